@@ -1,0 +1,1 @@
+"""Medallion: a lakehouse from YAML contracts. docs/api.md lists what is public."""

@@ -1,0 +1,61 @@
+"""The command line. Each command imports what it needs when it runs, so that --help and sql start quickly."""
+
+import os
+import sys
+
+import typer
+
+from medallion_assets.cli import (
+    backfill,
+    console,
+    contracts,
+    demo,
+    dev,
+    init,
+    metrics,
+    quarantine,
+    reset,
+    run,
+    sql,
+    status,
+)
+from medallion_resources.errors import MedallionError
+
+app = typer.Typer(
+    name="medallion",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.callback(help="A lakehouse from YAML contracts.")(console.remember_project)
+for command in (
+    init.init,
+    demo.demo,
+    run.run,
+    dev.dev,
+    status.status,
+    sql.sql,
+    quarantine.quarantine,
+    backfill.backfill,
+    reset.reset,
+    metrics.metrics,
+):
+    app.command()(command)
+app.add_typer(contracts.app, name="contracts")
+
+
+def main() -> None:
+    try:
+        app()
+    except MedallionError as error:
+        console.complain(str(error))
+        sys.exit(error.exit_status)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        console.complain(
+            f"{error.filename or 'A file'} cannot be used: {error.strerror or error}. Mend that, and try again."
+        )
+        sys.exit(1)

@@ -1,0 +1,86 @@
+"""What the commands share: options, and plain output in which users' text stays text."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Collection, Iterable, Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from medallion_resources.paths import PROJECT_VARIABLE
+
+if TYPE_CHECKING:
+    from medallion_assets.layers.workspace import Workspace
+
+ProjectOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--project", metavar="DIR", help=f"The project's folder; else ${PROJECT_VARIABLE}, else the current one."
+    ),
+]
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+FormatOption = Annotated[Format, typer.Option("--format", help="For people, or for programs.")]
+
+
+def remember_project(project: ProjectOption = None) -> None:
+    """--project may also come before the command."""
+    if project:
+        os.environ[PROJECT_VARIABLE] = str(project)
+
+
+def open_workspace(project: Path | None) -> "Workspace":
+    from medallion_assets.contract.project import load_project
+    from medallion_assets.layers.workspace import Workspace
+
+    return Workspace.of(load_project(project))
+
+
+def printable(text: str) -> str:
+    """On one line, with nothing that a terminal would obey."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def say(*lines: str) -> None:
+    print("\n".join(map(printable, lines)))
+
+
+def complain(text: str) -> None:
+    sys.stdout.flush()
+    print("\n".join(map(printable, text.split("\n"))), file=sys.stderr)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun if count == 1 else noun + 's'}"
+
+
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[int] = (), indent: str = ""
+) -> None:
+    from rich.cells import cell_len
+
+    lines = [[printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    for line in lines:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
+        cells = (gap + cell if n in right else cell + gap for n, (cell, gap) in enumerate(zip(line, gaps, strict=True)))
+        print(indent + "  ".join(cells).rstrip())
+
+
+def print_json(content: Any) -> None:
+    print(
+        json.dumps(
+            content, indent=2, default=lambda value: value.isoformat() if hasattr(value, "isoformat") else str(value)
+        )
+    )

@@ -1,0 +1,86 @@
+"""Printing a query's rows. DuckDB spells the values, so that none is rounded on the way."""
+
+import sys
+from collections.abc import Iterator, Sequence
+
+import duckdb
+
+from medallion_assets.cli.console import counted, print_table, say
+from medallion_resources import duck
+
+MAX_TABLE_ROWS = 1000
+_BATCH_ROWS = 10_000
+_NUMBERS = ("int", "decimal", "float", "double")
+
+
+def print_as_table(relation: duckdb.DuckDBPyRelation) -> None:
+    texts = ", ".join(f"coalesce({cell}::varchar, 'NULL')" for cell in _cells(relation))
+    rows = relation.select(texts).limit(MAX_TABLE_ROWS + 1).fetchall()
+    numeric = [
+        n
+        for n, kind in enumerate(relation.types)
+        if kind.id != "interval" and any(word in kind.id for word in _NUMBERS)
+    ]
+    print_table(relation.columns, rows[:MAX_TABLE_ROWS], right=numeric)
+    say(
+        f"(the first {MAX_TABLE_ROWS:,} rows; --format csv gives all)"
+        if len(rows) > MAX_TABLE_ROWS
+        else f"({counted(len(rows), 'row')})"
+    )
+
+
+def print_as_csv(relation: duckdb.DuckDBPyRelation) -> None:
+    def field(text: str, *, guard: bool) -> str:
+        # A spreadsheet would run text that starts like a formula. A signed number, as a phone number is, is harmless.
+        if guard:
+            formula = rf"regexp_matches({text}, '^[=+\-@\t\r]') and not regexp_full_match({text}, '[+-][0-9.]*')"
+            text = f"if({formula}, '''' || {text}, {text})"
+        quoted = f"""'"' || replace({text}, '"', '""') || '"'"""
+        return rf"""coalesce(if(regexp_matches({text}, '^$|[",\r\n]'), {quoted}, {text}), '')"""
+
+    cells = [
+        field(f"{cell}::varchar", guard=kind.id in ("varchar", "enum"))
+        for cell, kind in zip(_cells(relation), relation.types, strict=True)
+    ]
+    header = duck.connect().sql(
+        f"select {_joined([field(duck.literal(name), guard=True) for name in relation.columns])}"
+    )
+    for source in (header, relation.select(_joined(cells))):
+        for batch in _batches(source):
+            sys.stdout.write("\n".join(batch) + "\n")
+
+
+def print_as_json(relation: duckdb.DuckDBPyRelation) -> None:
+    def value(cell: str, kind: str) -> str:
+        if kind in ("decimal", "hugeint", "uhugeint"):
+            return rf"regexp_replace({cell}::varchar, '^(-?)\.', '\10.')"
+        if kind in ("float", "double"):
+            return f"if(isfinite({cell}), {cell}::varchar, to_json({cell}::varchar)::varchar)"
+        if kind.startswith("timestamp"):
+            return rf"to_json(regexp_replace(replace({cell}::varchar, ' ', 'T'), '\+00$', '+00:00'))::varchar"
+        return f"to_json({cell})::varchar"
+
+    names = [name if name not in relation.columns[:n] else f"{name}_{n}" for n, name in enumerate(relation.columns)]
+    pairs = [
+        f"to_json({duck.literal(name)})::varchar || ': ' || coalesce({value(cell, kind.id)}, 'null')"
+        for name, cell, kind in zip(names, _cells(relation), relation.types, strict=True)
+    ]
+    opening = "["
+    for batch in _batches(relation.select(f"'{{' || {_joined(pairs, ', ')} || '}}'")):
+        sys.stdout.write(f"{opening}\n" + ",\n".join(batch))
+        opening = ","
+    sys.stdout.write("[]\n" if opening == "[" else "\n]\n")
+
+
+def _cells(relation: duckdb.DuckDBPyRelation) -> list[str]:
+    return [f"#{number}" for number in range(1, len(relation.columns) + 1)]
+
+
+def _joined(texts: Sequence[str], separator: str = ",") -> str:
+    return f"concat_ws('{separator}', {', '.join(texts)})"
+
+
+def _batches(lines: duckdb.DuckDBPyRelation) -> Iterator[list[str]]:
+    for batch in lines.to_arrow_reader(_BATCH_ROWS):
+        if batch.num_rows:
+            yield batch.column(0).to_pylist()

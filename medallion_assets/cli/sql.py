@@ -1,0 +1,83 @@
+import datetime as dt
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from medallion_assets.cli.console import ProjectOption, open_workspace
+from medallion_resources.errors import UsageError
+from medallion_resources.paths import ProjectPaths
+
+if TYPE_CHECKING:
+    import duckdb
+
+
+class RowFormat(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+
+
+def sql(
+    query: Annotated[str, typer.Argument(help="A DuckDB query, such as 'show all tables'.")],
+    output: Annotated[RowFormat, typer.Option("--format", help="JSON is an array of objects.")] = RowFormat.TABLE,
+    all_layers: Annotated[
+        bool, typer.Option("--all-layers", help="Read every layer and the ledger, not only Gold.")
+    ] = False,
+    as_of: Annotated[
+        dt.datetime | None,
+        typer.Option(
+            formats=["%Y-%m-%d"], metavar="DATE", help="Silver and Gold as they were known at the end of that day."
+        ),
+    ] = None,
+    project: ProjectOption = None,
+) -> None:
+    """Query Gold."""
+    import duckdb
+
+    from medallion_assets.cli import rows
+    from medallion_resources import duck
+
+    with duck.connect() as connection:
+        try:
+            statements = connection.extract_statements(query)
+            if len(statements) != 1 or statements[0].type not in (
+                duckdb.StatementType.SELECT,
+                duckdb.StatementType.EXPLAIN,
+            ):
+                raise UsageError("The lake is read-only here. Give one query, such as a select.")
+            if as_of:
+                from medallion_assets.operations.as_of import add_views_as_of
+
+                add_views_as_of(connection, open_workspace(project), as_of.date(), query)
+            elif all_layers or not _use_gold_database(connection, ProjectPaths.find(project).gold_database):
+                from medallion_assets.operations.query import add_lake_views
+
+                add_lake_views(connection, open_workspace(project), all_layers=all_layers)
+            {"table": rows.print_as_table, "csv": rows.print_as_csv, "json": rows.print_as_json}[output](
+                connection.sql(query)
+            )
+        except duckdb.Error as error:
+            hint = ""
+            if isinstance(error, duckdb.CatalogException) and not (all_layers or as_of):
+                hint = (
+                    " Only released Gold tables are in view: "
+                    "`medallion run` releases them, and --all-layers adds the rest."
+                )
+            raise UsageError(f"The query failed: {duck.explain(error, quote_data=True)}{hint}") from None
+
+
+def _use_gold_database(connection: "duckdb.DuckDBPyConnection", file: Path) -> bool:
+    """False if the file is missing, or an analyst has it open for writing. The lake itself answers then."""
+    import duckdb
+
+    from medallion_resources import duck
+    from medallion_resources.lake_format import check_format
+
+    check_format(file.parent)
+    try:
+        connection.execute(f"attach {duck.literal(str(file))} as gold (read_only); use gold").fetchall()
+    except duckdb.Error:
+        return False
+    return True

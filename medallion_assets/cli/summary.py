@@ -1,0 +1,110 @@
+"""Following a run, and saying what it did."""
+
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from medallion_assets.cli.console import complain, counted, print_table, printable, say
+from medallion_resources.errors import MedallionError
+
+if TYPE_CHECKING:
+    from medallion_assets.lake.audit_log import Finding
+    from medallion_assets.layers.outcome import Outcome, TableOutcome
+    from medallion_assets.operations.steps import Step
+
+_QUIET_SECONDS = 3  # between lines of progress, where they cannot overwrite each other
+_SHOWN_KEYS = 5
+
+
+class RunWatcher:
+    def __init__(self) -> None:
+        self.results: dict[str, Outcome | MedallionError] = {}
+        self._said_at = time.monotonic()
+
+    def progressed(self, step: "Step", text: str) -> None:
+        line = printable(f"{step.tables[0].name}{': ' if text else ''}{text}")
+        if sys.stderr.isatty():
+            print(f"\r\x1b[K{line[:79]}", end="", file=sys.stderr, flush=True)
+        elif text and (time.monotonic() - self._said_at > _QUIET_SECONDS or text.startswith("waiting")):
+            self._said_at = time.monotonic()
+            print(line, file=sys.stderr, flush=True)
+
+    def finished(self, step: "Step", result: "Outcome | MedallionError") -> None:
+        self.results[step.name] = result
+        if sys.stderr.isatty():
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+    def summarise(self, steps: Sequence["Step"], bugs: Sequence[str]) -> int:
+        """Print what changed, what was set aside and what failed. Returns the exit status."""
+        errors = [result for result in self.results.values() if isinstance(result, MedallionError)]
+        outcomes = [result for result in self.results.values() if not isinstance(result, MedallionError)]
+        changes = [
+            (table.table.spec.name, f"{table.table.rows:,}", _change(outcome, table))
+            for outcome in outcomes
+            for table in outcome.tables
+            if table.table.spec.layer in ("gold", "enriched") or table is outcome.tables[0]
+            if not outcome.blocked and (table.changed_days or (outcome.counts and table is outcome.tables[0]))
+        ]
+        refused = [sentence for outcome in outcomes for sentence in outcome.refused]
+        failed = bool(errors or bugs or refused) or any(outcome.blocked for outcome in outcomes)
+        if changes:
+            print_table(["table", "rows", "change"], changes, right=[1])
+        elif not any(outcome.release for outcome in outcomes):
+            say("No table changed." if failed else "Nothing new: every table is up to date.")
+        _section("Released", [outcome.release for outcome in outcomes if outcome.release])
+        _section("Quarantined", [line for outcome in outcomes for line in _quarantine_lines(outcome)])
+        _section("Notes", [note for outcome in outcomes for note in outcome.notes])
+        _section("Warnings", _finding_lines(outcomes, blocking=False))
+        _section("Refused, and left in place", refused)
+        _section("Blocked by a check, so the last good rows stay", _finding_lines(outcomes, blocking=True))
+        _section(
+            "Not run",
+            [table.name for step in steps if step.name not in self.results for table in step.tables if not bugs],
+        )
+        for problem in (*map(str, errors), *bugs):
+            complain(f"\n{problem}")
+        return max([int(failed), *(error.exit_status for error in errors)])
+
+
+def describe_findings(table: str, findings: Iterable["Finding"]) -> Iterator[str]:
+    alike = defaultdict(list)
+    for finding in findings:
+        alike[finding.check, finding.message].append(finding)
+    for (check, message), found in alike.items():
+        rows, keys = sum(each.rows for each in found), [key for each in found for key in each.keys][:_SHOWN_KEYS]
+        which = f": {'; '.join(keys)}{'; …' if rows > len(keys) and len(keys) == _SHOWN_KEYS else ''}" if keys else ""
+        yield f"{table} {check}: {message.rstrip('.')}" + (f" ({counted(rows, 'row')}{which})" if rows else "")
+
+
+def _section(title: str, lines: Iterable[str]) -> None:
+    if listed := [f"  {line}" for line in lines]:
+        say("", f"{title}:", *listed)
+
+
+def _change(outcome: "Outcome", table: "TableOutcome") -> str:
+    counts = outcome.counts if table is outcome.tables[0] else {}
+    if table.table.spec.layer == "bronze":
+        return f"+{counted(counts['records'], 'record')}"
+    parts = [f"{count:,} {name}" for name, count in counts.items() if count and name != "records"]
+    if table.table.spec.partition:
+        parts.append(f"{counted(len(table.changed_days), 'day')} changed")
+    return ", ".join(parts) or "rebuilt"
+
+
+def _quarantine_lines(outcome: "Outcome") -> Iterator[str]:
+    from medallion_assets.layers.silver.reasons import REASONS
+
+    name = outcome.tables[0].table.spec.name
+    for (reason, column), count in outcome.quarantined.most_common():
+        yield f"{name}: {count:,} {reason}{f' in {column}' if column else ''}. {REASONS[reason]}"
+    if outcome.quarantined:
+        yield f"  To see them: medallion quarantine {name}"
+
+
+def _finding_lines(outcomes: Iterable["Outcome"], *, blocking: bool) -> Iterator[str]:
+    for table in (table for outcome in outcomes for table in outcome.tables):
+        # A refused file has a section of its own.
+        findings = [each for each in table.findings if each.blocking == blocking and each.check != "input_readable"]
+        yield from describe_findings(table.table.spec.name, findings)

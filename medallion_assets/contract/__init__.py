@@ -1,0 +1,1 @@
+"""The contract model. Iceberg, pandera and Dagster schemas derive from it."""

@@ -1,0 +1,56 @@
+"""An enriched contract: one model's table, which may read reference sources."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from medallion_assets.contract.columns import SourceColumnEntry
+from medallion_assets.contract.fields import ColumnName, Name, Names, Section, Version
+from medallion_assets.contract.product import ModelContract
+from medallion_assets.contract.table import Owned
+
+
+class ReferenceSource(Section):
+    """Outside data. Each state of it is kept as a snapshot, and a row keeps the snapshot that it was enriched with."""
+
+    files: Names = Field(min_length=1)
+    """CSV files, relative to the project; * matches any name. Where two have a key, the later path counts."""
+    reader: str | None = None
+    """package.module:function, from one file's cells as text to these columns."""
+    key: Names = Field(min_length=1)
+    columns: dict[ColumnName, SourceColumnEntry] = Field(min_length=1)
+    complete_through: str | None = None
+    """A date column. Rows of a day after its latest value are provisional."""
+    fills: Names = Field([])
+    """The table's columns that are null where this source lacks a value. By default, all that no input has."""
+    description: str | None = None
+
+    @model_validator(mode="after")
+    def _names_are_columns(self) -> Self:
+        if unknown := set(self.key) - self.columns.keys():
+            raise ValueError(f"key names {min(unknown)!r}, which is not a column; mend the name")
+        column = self.columns.get(self.complete_through or "")
+        if self.complete_through and (column is None or column.type != "date"):
+            raise ValueError("complete_through must name one of the source's date columns")
+        return self
+
+
+class EnrichedContract(Owned, ModelContract):
+    domain: Name = ""
+    """The folder's name, if left out."""
+    version: Version = "1.0.0"
+    sources: dict[Name, ReferenceSource] = Field({})
+    """Reference sources, by the short names that the model uses."""
+
+    @model_validator(mode="after")
+    def _sources_fit_the_table(self) -> Self:
+        if not self.inputs:
+            raise ValueError("an enriched table needs an input; name a Silver table under `inputs`")
+        for name, source in self.sources.items():
+            if name.lower() in map(str.lower, self.inputs):
+                raise ValueError(f"{name!r} is both an input and a source; rename one")
+            if unknown := set(source.fills) - self.columns.keys():
+                raise ValueError(f"source {name} fills {min(unknown)!r}, which is not a column; mend the name")
+            if source.complete_through and not self.partition:
+                raise ValueError(f"source {name} has `complete_through`, so the table needs a `partition`")
+        return self

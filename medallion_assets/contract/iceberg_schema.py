@@ -1,0 +1,83 @@
+"""A table's Iceberg schema, partition spec and properties."""
+
+import itertools
+import json
+from collections.abc import Iterator
+
+from pyiceberg import types as iceberg
+from pyiceberg.partitioning import PartitionField, PartitionSpec
+from pyiceberg.schema import Schema
+from pyiceberg.transforms import DayTransform
+
+from medallion_assets.contract.spec import TableSpec
+from medallion_assets.contract.types import ColumnType
+
+FIXED_PROPERTY = "medallion.fixed"
+_METRICS = "write.metadata.metrics"
+_SIMPLE: dict[str, iceberg.IcebergType] = {
+    str(kind()): kind()
+    for kind in (
+        iceberg.BooleanType, iceberg.IntegerType, iceberg.LongType, iceberg.FloatType, iceberg.DoubleType,
+        iceberg.DateType, iceberg.TimeType, iceberg.TimestampType, iceberg.TimestamptzType, iceberg.StringType,
+        iceberg.UUIDType, iceberg.BinaryType,
+    )
+}  # fmt: skip
+
+
+def to_iceberg(kind: ColumnType, ids: Iterator[int]) -> iceberg.IcebergType:
+    if kind.kind == "decimal":
+        return iceberg.DecimalType(kind.precision, kind.scale)
+    if kind.kind == "list":
+        return iceberg.ListType(next(ids), to_iceberg(kind.element, ids), element_required=False)
+    if kind.kind == "struct":
+        return iceberg.StructType(
+            *(iceberg.NestedField(next(ids), name, to_iceberg(c, ids)) for name, c in kind.children)
+        )
+    return _SIMPLE[kind.kind]
+
+
+def from_iceberg(kind: iceberg.IcebergType) -> ColumnType:
+    if isinstance(kind, iceberg.DecimalType):
+        return ColumnType("decimal", kind.precision, kind.scale)
+    if isinstance(kind, iceberg.ListType):
+        return ColumnType("list", children=(("element", from_iceberg(kind.element_type)),))
+    if isinstance(kind, iceberg.StructType):
+        return ColumnType(
+            "struct", children=tuple((field.name, from_iceberg(field.field_type)) for field in kind.fields)
+        )
+    return ColumnType(str(kind))
+
+
+def iceberg_schema(spec: TableSpec) -> Schema:
+    nested_ids = itertools.count(len(spec.columns) + 1)
+    return Schema(
+        *(
+            iceberg.NestedField(
+                number, column.name, to_iceberg(column.type, nested_ids), column.required, column.description
+            )
+            for number, column in enumerate(spec.columns, 1)
+        )
+    )
+
+
+def partition_spec(spec: TableSpec, schema: Schema) -> PartitionSpec:
+    if spec.partition is None:
+        return PartitionSpec()
+    return PartitionSpec(PartitionField(schema.find_field(spec.partition).field_id, 1000, DayTransform(), "_day"))
+
+
+def table_properties(spec: TableSpec) -> dict[str, str]:
+    unbounded = {column.name for column in spec.columns if not column.bounds}
+    leaves = [name for name in iceberg_schema(spec).column_names if name.partition(".")[0] in unbounded]
+    return {
+        "comment": spec.description,
+        "write.parquet.compression-codec": spec.codec,
+        "write.metadata.delete-after-commit.enabled": "true",
+        "write.metadata.previous-versions-max": "5",
+        # A retried stale commit would land the same input twice.
+        "commit.retry.num-retries": "0",
+        # Long enough to tell keys and log positions apart.
+        f"{_METRICS}.default": "truncate(64)",
+        **{f"{_METRICS}.column.{name}": "none" for name in sorted({*unbounded, *leaves})},
+        FIXED_PROPERTY: json.dumps(dict(spec.fixed), sort_keys=True),
+    }

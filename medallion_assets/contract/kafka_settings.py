@@ -1,0 +1,5 @@
+from medallion_assets.contract.fields import Section
+
+
+class KafkaSettings(Section):
+    pass

@@ -1,0 +1,185 @@
+"""How contracts refer to each other, and the order that follows."""
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+from medallion_assets.contract.model_tables import ModelTable, Product
+from medallion_assets.contract.source_tables import Source
+from medallion_assets.contract.spec import TableSpec
+from medallion_assets.contract.table import TableContract
+from medallion_assets.contract.types import ColumnType
+from medallion_resources.errors import ContractError
+
+Tables = Mapping[str, TableSpec]
+Label = Callable[[Path], str]
+
+
+def read_by_checks(contract: TableContract, tables: Tables) -> set[str]:
+    """The tables that a contract's references and SQL checks name."""
+    read = {column.references.table for column in contract.columns.values() if column.references}
+    for check in contract.checks.values():
+        read |= named_in(check.sql, tables)
+    return read
+
+
+def named_in(sql: str, tables: Tables) -> set[str]:
+    named = {f"{a}.{b}".lower() for a, b in re.findall(r'\b(\w+)"?\s*\.(?=\s*"?(\w+))', sql)}
+    return {name for name in tables if name.lower() in named}
+
+
+def join_anchors(model: ModelTable, tables: Tables) -> dict[str, list[str]]:
+    """For each input read by key, in the order to read them: the inputs whose rows it joins."""
+    anchors: dict[str, list[str]] = {}
+    waiting = {name: read for name, read in model.contract.inputs.items() if read.join_columns}
+    while waiting:
+        settled = [*model.day_inputs, *anchors]
+        found = {
+            name: [
+                a
+                for a in settled
+                if set(read.join_columns) <= set(tables[model.contract.inputs[a].table].model_columns)
+            ]
+            for name, read in waiting.items()
+        }
+        if not any(found.values()):
+            name, read = next(iter(waiting.items()))
+            raise ValueError(
+                f"input {name} joins on {', '.join(read.join_columns)}, which no input read `by: partition` leads to. "
+                "Add such an input, or read this one whole"
+            )
+        anchors |= {name: joined for name, joined in found.items() if joined}
+        waiting = {name: read for name, read in waiting.items() if name not in anchors}
+    return anchors
+
+
+def check_links(sources: Sequence[Source], products: Sequence[Product], tables: Tables, label: Label) -> None:
+    models = [model for product in products for model in product.tables]
+    claims = [(f"the table {spec.name}", source.path) for source in sources for spec in source.tables]
+    claims += [(f"the table {model.name}", model.path) for model in models]
+    claims += [(f"the product {product.name.replace('-', '_')}", product.path) for product in products]
+    owners: dict[str, Path] = {}
+    for claim, path in claims:
+        if claim.lower() in owners:
+            raise ContractError(
+                f"{label(owners[claim.lower()])} and {label(path)} both give {claim}. Rename one of them."
+            )
+        owners[claim.lower()] = path
+    problems = []
+    tables_of_contracts: list[Source | ModelTable] = [*sources, *models]
+    for owner in tables_of_contracts:
+        try:
+            _check_table(owner.contract, tables[owner.name], tables)
+            if isinstance(owner, ModelTable):
+                _check_inputs(owner, tables)
+        except ValueError as error:
+            problems.append(f"{label(owner.path)}: in {owner.name}, {error}.")
+    if problems:
+        raise ContractError("\n".join(problems))
+
+
+def _known(name: str, tables: Tables) -> TableSpec:
+    if name not in tables:
+        close = difflib.get_close_matches(name, tables, 1, 0.4)
+        mend = f"Perhaps it is {close[0]}" if close else "Add its contract, and name it as namespace.table"
+        raise ValueError(f"no contract gives the table {name!r}. {mend}")
+    return tables[name]
+
+
+def _comparable(one: ColumnType, other: ColumnType) -> bool:
+    return not one.is_nested and (one.widens_to(other) or other.widens_to(one))
+
+
+def _check_table(contract: TableContract, spec: TableSpec, tables: Tables) -> None:
+    for name, count in Counter(check.name for check in spec.checks).items():
+        if count > 1 or name == "freshness":
+            raise ValueError(f"the check {name!r} has the name of a built-in one. Rename it")
+    for name, column in contract.columns.items():
+        if reference := column.references:
+            parent = _known(reference.table, tables).by_name.get(reference.column)
+            if parent is None:
+                raise ValueError(f"{name} references {reference.to}, but that table has no such column. Mend the name")
+            if not _comparable(spec.by_name[name].type, parent.type):
+                raise ValueError(
+                    f"{name} is stored as {spec.by_name[name].type} and {reference.to} as {parent.type}. "
+                    "Give them one type, and `pii: token` to both or neither"
+                )
+
+
+def _check_inputs(model: ModelTable, tables: Tables) -> None:
+    inputs = model.contract.inputs
+    if len({name.lower() for name in inputs}) < len(inputs):
+        raise ValueError("two inputs differ only in case. Rename one")
+    for name, read in inputs.items():
+        spec = _known(read.table, tables)
+        if spec.layer == "bronze":
+            raise ValueError(f"input {name} is a Bronze table. Read the Silver table that its contract gives")
+        if read.by == "partition" and not (spec.partition and model.contract.partition):
+            lacking = model.name if spec.partition else spec.name
+            raise ValueError(
+                f"input {name} is read by partition, but {lacking} has none. Add `partition`, or read it whole"
+            )
+        if absent := [column for column in read.join_columns if column not in spec.model_columns]:
+            raise ValueError(f"input {name} joins on {absent[0]!r}, which {spec.name} lacks. Mend the name")
+    for name, anchors in join_anchors(model, tables).items():
+        for column in inputs[name].join_columns:
+            one, *others = (tables[inputs[each].table].by_name[column].type for each in (name, *anchors))
+            if not all(_comparable(one, other) for other in others):
+                raise ValueError(
+                    f"inputs {name} and {', '.join(anchors)} store {column} as different types. Give them one"
+                )
+
+
+def order_sources(sources: Sequence[Source], tables: Tables) -> tuple[Source, ...]:
+    """Parents first, so that a parent row of the same run is not reported missing. Tables may refer in a circle."""
+    owner = {spec.name: source for source in sources for spec in source.silver_tables}
+    ordered: dict[str, Source] = {}
+    seen = set()
+
+    def visit(source: Source) -> None:
+        if source.name not in seen:
+            seen.add(source.name)
+            for parent in sorted(read_by_checks(source.contract, tables) & owner.keys()):
+                visit(owner[parent])
+            ordered[source.name] = source
+
+    for source in sources:
+        visit(source)
+    return tuple(ordered.values())
+
+
+def order_products(products: Sequence[Product], tables: Tables, label: Label) -> tuple[Product, ...]:
+    owner = {model.name: product for product in products for model in product.tables}
+    models = {model.name: model for product in products for model in product.tables}
+    inputs = {
+        name: {read.table for read in model.contract.inputs.values()} & models.keys() for name, model in models.items()
+    }
+    needs = {
+        product.name: {
+            owner[table].name
+            for model in product.tables
+            for table in inputs[model.name] | (read_by_checks(model.contract, tables) & models.keys())
+        }
+        - {product.name}
+        for product in products
+    }
+    by_name = {product.name: product for product in products}
+    try:
+        table_order = list(TopologicalSorter({name: sorted(read) for name, read in inputs.items()}).static_order())
+        product_order = list(TopologicalSorter({name: sorted(read) for name, read in needs.items()}).static_order())
+    except CycleError as error:
+        circle = error.args[1]
+        path = (owner.get(circle[0]) or by_name[circle[0]]).path
+        raise ContractError(
+            f"{label(path)}: {' → '.join(circle)} read each other in a circle. Remove one input."
+        ) from None
+    return tuple(
+        replace(
+            by_name[name], tables=tuple(sorted(by_name[name].tables, key=lambda model: table_order.index(model.name)))
+        )
+        for name in product_order
+    )

@@ -1,0 +1,84 @@
+"""A data product's contract: the Gold tables that are released together."""
+
+import datetime as dt
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from medallion_assets.contract.columns import Column, TypeText, expand_type
+from medallion_assets.contract.fields import ColumnName, Duration, Fraction, Name, Names, Section, Version
+from medallion_assets.contract.table import Owned, TableContract
+
+
+class ModelColumn(Column):
+    derived_from: Names | None = None
+    """The input columns that it is made from, as input.column. Worked out for SQL models."""
+
+
+class Input(Section):
+    table: str
+    """The table, as namespace.table."""
+    by: Literal["partition"] | list[str] | None = None
+    """Read only the days being built, or only the rows that join on these columns."""
+    lookback: int = Field(0, ge=0, le=3660)
+    """With `by: partition`, read this many earlier days too."""
+
+    @property
+    def join_columns(self) -> list[str]:
+        return self.by if isinstance(self.by, list) else []
+
+    @model_validator(mode="after")
+    def _lookback_needs_days(self) -> Self:
+        if self.lookback and self.by != "partition":
+            raise ValueError("`lookback` needs `by: partition`")
+        if self.by == []:
+            raise ValueError("`by` names no column; name the join columns, or remove it to read the whole table")
+        return self
+
+
+def _input(value: Any) -> Any:
+    if isinstance(value, dict) and isinstance(by := value.get("by"), str) and by != "partition":
+        raise ValueError(f"`by` is `partition` or a list of join columns, such as [{by}]")
+    return {"table": value} if isinstance(value, str) else value
+
+
+class ModelContract(TableContract):
+    model: str
+    """A .sql file relative to the project, or package.module:function."""
+    inputs: dict[Name, Annotated[Input, BeforeValidator(_input, json_schema_input_type=Input | str)]] = Field({})
+    """The tables that the model reads, by the short names that it uses."""
+    columns: dict[
+        ColumnName, Annotated[ModelColumn, BeforeValidator(expand_type, json_schema_input_type=ModelColumn | TypeText)]
+    ] = Field(min_length=1)
+    max_row_change: Fraction | None = None
+    """Block a release whose row count differs from the previous one's by more than this share."""
+
+
+class Consumer(Section):
+    """Something outside the lake that reads a product."""
+
+    kind: Name = "dashboard"
+    tables: Names = Field([])
+    """The product's tables that it reads. All of them if none is named."""
+    url: str | None = Field(None, pattern=r"^https?://")
+    owner: str | None = None
+    description: str | None = None
+
+
+class ProductContract(Owned):
+    version: Version
+    """major.minor.patch"""
+    description: str | None = None
+    tables: dict[Name, ModelContract] = Field(min_length=1)
+    consumers: dict[Name, Consumer] = Field({})
+    certify_after: Duration = dt.timedelta(hours=6)
+    """How long after its end, in UTC, a day may be certified."""
+    late_data: Literal["hold", "allow"] = "hold"
+    """Whether late data may change a certified day without approval. Either way it is recorded."""
+
+    @model_validator(mode="after")
+    def _consumers_read_its_tables(self) -> Self:
+        for name, consumer in self.consumers.items():
+            if unknown := set(consumer.tables) - self.tables.keys():
+                raise ValueError(f"consumer {name} reads {min(unknown)!r}, which is not among `tables`; mend the name")
+        return self

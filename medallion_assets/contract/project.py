@@ -1,0 +1,168 @@
+"""A project's contracts, loaded and checked against each other."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from medallion_assets.contract import links
+from medallion_assets.contract.code import load_code, read_text
+from medallion_assets.contract.fields import plain_name
+from medallion_assets.contract.model_tables import ModelTable, Product
+from medallion_assets.contract.product import ProductContract
+from medallion_assets.contract.settings import Settings
+from medallion_assets.contract.source import SourceContract
+from medallion_assets.contract.source_tables import Source
+from medallion_assets.contract.spec import TableSpec
+from medallion_assets.contract.table import TableContract
+from medallion_assets.contract.yaml_file import read_yaml
+from medallion_resources.errors import ContractError, UsageError
+from medallion_resources.paths import ProjectPaths
+
+_Loaded = TypeVar("_Loaded")
+
+
+@dataclass(frozen=True)
+class Project:
+    paths: ProjectPaths
+    settings: Settings
+    sources: tuple[Source, ...]  # parents before the tables that refer to them
+    products: tuple[Product, ...]  # each after those that it reads
+
+    @cached_property
+    def tables(self) -> dict[str, TableSpec]:
+        """Every table, layer by layer."""
+        specs = [
+            *(source.bronze for source in self.sources),
+            *(spec for source in self.sources for spec in source.silver_tables),
+            *(model.spec for model in self.models.values()),
+        ]
+        return {spec.name: spec for spec in specs}
+
+    @cached_property
+    def models(self) -> dict[str, ModelTable]:
+        return {model.name: model for product in self.products for model in product.tables}
+
+    @cached_property
+    def source_of(self) -> dict[str, Source]:
+        """The source behind each Bronze, Silver and quarantine table."""
+        return {spec.name: source for source in self.sources for spec in source.tables}
+
+    def tables_read_by_checks(self, contract: TableContract) -> set[str]:
+        return links.read_by_checks(contract, self.tables)
+
+    def label(self, path: Path) -> str:
+        return path.relative_to(self.paths.root).as_posix()
+
+    def find_table(self, name: str) -> TableSpec:
+        """A table by its full name, or by a short one that only one Silver or model table has."""
+        if name in self.tables:
+            return self.tables[name]
+        matches = [s for s in self.tables.values() if s.short_name == name and s.layer not in ("bronze", "quarantine")]
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            raise UsageError(f"{name} could be {' or '.join(spec.name for spec in matches)}. Give the full name.")
+        close = difflib.get_close_matches(name, self.tables, 1, 0.4)
+        raise UsageError(
+            f"There is no table {name}. {f'Did you mean {close[0]}?' if close else '`medallion status` lists them.'}"
+        )
+
+    def find_source(self, name: str) -> Source:
+        matches = [source for source in self.sources if name in (source.table, f"{source.source}/{source.table}")]
+        if len(matches) == 1:
+            return matches[0]
+        table = self.find_table(name).name
+        if table not in self.source_of:
+            raise UsageError(f"{table} is built by a model. Name a table that has a source contract.")
+        return self.source_of[table]
+
+
+def load_project(folder: str | Path | None = None) -> Project:
+    paths = ProjectPaths.find(folder)
+    settings = read_yaml(paths.settings, Settings, paths.settings.name) if paths.settings.exists() else Settings()
+    sources: list[Source] = []
+    products: list[Product] = []
+    problems = []
+    for path in _contract_files(paths):
+        try:
+            match path.relative_to(paths.contracts).parts:
+                case ("sources", _, _):
+                    sources.append(_load_source(paths.root, path))
+                case ("data-products", _):
+                    products.append(_load_product(paths.root, path))
+                case _:
+                    raise ContractError(
+                        f"{path.relative_to(paths.root)} is not where a contract belongs. Move it to "
+                        "contracts/sources/<source>/<table>.yaml or contracts/data-products/<product>.yaml."
+                    )
+        except ContractError as error:
+            problems.append(str(error))
+    if not (problems or sources or products):
+        problems.append(f"{paths.contracts} holds no contract. Add contracts/sources/<source>/<table>.yaml.")
+    if problems:
+        raise ContractError("\n".join(problems))
+    project = Project(paths, settings, tuple(sources), tuple(products))
+    links.check_links(project.sources, project.products, project.tables, project.label)
+    return replace(
+        project,
+        sources=links.order_sources(project.sources, project.tables),
+        products=links.order_products(project.products, project.tables, project.label),
+    )
+
+
+def _contract_files(paths: ProjectPaths) -> Iterator[Path]:
+    for path in sorted(paths.contracts.rglob("*")):
+        hidden = any(part.startswith(".") for part in path.relative_to(paths.contracts).parts)
+        if path.suffix.lower() in (".yaml", ".yml") and not hidden:
+            yield path
+
+
+def _within(label: str, load: Callable[[], _Loaded]) -> _Loaded:
+    try:
+        return load()
+    except ContractError as error:
+        raise ContractError(f"{label}: {error}") from None
+
+
+def _load_source(root: Path, path: Path) -> Source:
+    label = path.relative_to(root).as_posix()
+    try:
+        source, table = plain_name(path.parent.name), plain_name(path.stem)
+    except ValueError as error:
+        raise ContractError(f"{label}: its folder and file name the table, and {error}.") from None
+    contract = read_yaml(path, SourceContract, label)
+    if contract.split and ":" not in contract.split:
+        raise ContractError(f"{label}: split must be a Python function. Write it as package.module:function.")
+    return _within(
+        label,
+        lambda: Source(
+            source,
+            table,
+            contract,
+            path,
+            load_code(root, contract.split) if contract.split else None,
+            {name: read_text(root, file) for name, file in contract.mappings.items()},
+            read_text(root, contract.avro_schema) if contract.avro_schema else None,
+        ),
+    )
+
+
+def _load_product(root: Path, path: Path) -> Product:
+    label = path.relative_to(root).as_posix()
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", path.stem):
+        raise ContractError(
+            f"{label}: the file's name is the product's. Start it with a letter, and use letters, digits, - and _."
+        )
+    contract = read_yaml(path, ProductContract, label)
+    tables = _within(
+        label,
+        lambda: tuple(
+            ModelTable(f"{contract.domain}_mart.{name}", table, load_code(root, table.model), path, contract)
+            for name, table in contract.tables.items()
+        ),
+    )
+    return Product(path.stem, contract, path, tables)

@@ -1,0 +1,123 @@
+"""A source contract, which gives a Bronze table, Silver tables and a quarantine."""
+
+import codecs
+import datetime as dt
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from medallion_assets.contract.columns import SourceColumn, SourceColumnEntry
+from medallion_assets.contract.fields import (
+    ColumnName,
+    DateOrder,
+    DecimalMark,
+    Duration,
+    Fraction,
+    Name,
+    Section,
+    Unit,
+    Zone,
+)
+from medallion_assets.contract.table import Owned, Storage, TableContract
+
+_ONLY_FOR = {
+    "tombstones": ("debezium",),
+    "unavailable_value": ("debezium",),
+    "dedupe_window": ("events",),
+    "versions": ("events", "extract"),
+    "mode": ("extract",),
+    "marker": ("extract",),
+    "topic": ("debezium", "events"),
+}
+
+
+def _charset(name: str) -> str:
+    try:
+        "".encode(name)
+        return codecs.lookup(name).name
+    except (LookupError, ValueError):
+        raise ValueError(f"{name!r} is not a character set; use one such as utf-8, utf-16 or windows-1252") from None
+
+
+class VersionedField(Section):
+    """How one version of the payload differs for a column."""
+
+    path: str | None = None
+    unit: Unit | None = None
+    timezone: Zone | None = None
+
+
+class SourceContract(Owned, TableContract):
+    format: Literal["debezium", "events", "extract"]
+    columns: dict[ColumnName, SourceColumnEntry] = Field(min_length=1)
+    topic: str | None = Field(None, pattern=r"^[A-Za-z0-9._-]{1,249}$")
+    """A Kafka topic to read, beside any landing files."""
+    framing: Literal["auto", "value", "wrapper", "kcat"] = "auto"
+    """What a JSON line is: the message's value alone, or a wrapper with its Kafka coordinates."""
+    tombstones: Literal["ignore", "delete"] = "ignore"
+    """Whether a message with no value deletes its key, as in a compacted topic."""
+    unavailable_value: str = Field("__debezium_unavailable_value", min_length=1)
+    """The connector's placeholder for an unchanged TOAST value."""
+    dedupe_window: Duration = dt.timedelta(days=7)
+    """How far, in event time, to look for other values under the same key."""
+    mode: Literal["changes", "full"] = "changes"
+    """With full, a key in none of the latest day's files is gone."""
+    marker: str | None = Field(None, pattern=r"^[^/\\]*[^/\\.]$")
+    """Leave a folder's files until a file of this name is beside them."""
+    avro_schema: str | None = None
+    """An .avsc file, relative to the project, that Avro batches must be readable as."""
+    charset: Annotated[str, AfterValidator(_charset)] | None = None
+    """The character set of text files, where it cannot be told."""
+    delimiter: str | None = Field(None, pattern=r"^[\t !#-~]$")
+    """The CSV field separator, where it cannot be told."""
+    date_order: DateOrder | None = None
+    """How to read a date such as 03/04/2026, in every column."""
+    decimal_mark: DecimalMark | None = None
+    """How to read a number such as 1,234, in every column."""
+    version_field: str = "schema_version"
+    """The payload field that `versions` goes by."""
+    versions: dict[str, dict[str, VersionedField]] = Field({})
+    """Every known payload version, with the columns that it keeps elsewhere."""
+    split: str | None = None
+    """package.module:function, from a frame of typed rows to the same rows."""
+    split_fields: dict[ColumnName, SourceColumnEntry] = Field({})
+    """Payload fields that the split function reads and Silver does not store."""
+    mappings: dict[Name, str] = Field({})
+    """CSV files, relative to the project, that the split function takes as arguments."""
+    max_quarantine_rate: Fraction | None = None
+    """Block a run that quarantines more than this share of its records."""
+    quiet_for: Duration | None = None
+    """How long the source may send nothing before its freshness check fails."""
+    bronze: Storage = Storage()
+    """Storage settings of the Bronze table."""
+
+    @property
+    def payload_fields(self) -> dict[str, SourceColumn]:
+        return self.columns | self.split_fields
+
+    @model_validator(mode="after")
+    def _options_fit_the_format(self) -> Self:
+        for option, formats in _ONLY_FOR.items():
+            if option in self.model_fields_set and self.format not in formats:
+                raise ValueError(f"`{option}` is for format {' or '.join(formats)}, not {self.format}; remove it")
+        if (self.mappings or self.split_fields) and not self.split:
+            raise ValueError("`mappings` and `split_fields` go to a split function; add `split` or remove them")
+        if (self.max_quarantine_rate or 0) > 1:
+            raise ValueError("max_quarantine_rate is above 100%; write it like 5% or 0.05")
+        if both := self.columns.keys() & self.split_fields.keys():
+            raise ValueError(f"{min(both)!r} is in both `columns` and `split_fields`; keep it in one")
+        for version, fields in self.versions.items():
+            if unknown := fields.keys() - self.payload_fields.keys():
+                raise ValueError(
+                    f"version {version} names {min(unknown)!r}, which is not a column; add it or remove it"
+                )
+        for name in self.key:
+            if self.columns[name].default is not None and self.format == "debezium":
+                raise ValueError(
+                    f"key column {name!r} has a default, so a keyless delete would hit a real row; remove it"
+                )
+        for name, column in self.payload_fields.items():
+            region = column.phone_region
+            if region and region not in self.payload_fields and not (len(region) == 2 and region.isupper()):
+                raise ValueError(f"phone_region of {name!r} is neither a column nor a region code such as US")
+        return self

@@ -1,0 +1,207 @@
+"""The tables that a source contract gives."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from medallion_assets.contract.code import Code, Recipe
+from medallion_assets.contract.source import SourceContract
+from medallion_assets.contract.spec import (
+    CheckSpec,
+    StoredColumn,
+    TableSpec,
+    contract_columns,
+    declared_checks,
+    engine_column,
+)
+
+# Raised only when the same payload and contract would give another row.
+SPLITTER_ENGINE = 1
+_SPLITTER_KEYS = {
+    "format", "key", "partition", "columns", "framing", "tombstones", "unavailable_value", "mode", "date_order",
+    "decimal_mark", "version_field", "versions", "split", "split_fields", "mappings",
+}  # fmt: skip
+_NOT_IN_SPLITTER = {"description", "references", "subject"}
+
+_IDENTITY = (
+    engine_column("_batch", "long", "The Bronze batch: one file, or one read of a topic. It rises.", required=True),
+    engine_column("_ordinal", "long", "The record's place in its batch.", required=True),
+    engine_column("_ingested_at", "timestamptz", "When the record reached Bronze.", required=True, for_models=True),
+)
+_ORIGIN = (
+    engine_column("_file", "string", "The landing file, relative to the table's landing folder.", bounds=False),
+    engine_column("_line", "long", "The line in that file; for Avro and Parquet, the row."),
+    engine_column("_topic", "string", "The Kafka topic."),
+    engine_column("_partition", "int", "The Kafka partition."),
+    engine_column("_offset", "long", "The Kafka offset."),
+)
+_PROOF = (
+    engine_column("_raw_sha256", "string", "SHA-256 of the Bronze payload.", required=True, bounds=False),
+    engine_column("_splitter", "string", "The digest of the contract and code that read it.", required=True),
+)
+_BATCH_DAY = engine_column("_batch_day", "date", "The day of the record's batch.", required=True, for_models=True)
+_UPDATED_AT = engine_column(
+    "_updated_at", "timestamptz", "When this version of the row reached Bronze.", for_models=True
+)
+_UNAVAILABLE = engine_column(
+    "_unavailable", "string", "The columns whose value the connector left out, joined by commas."
+)
+_CHANGE = (
+    engine_column("_op", "string", "r snapshot read, c create, u update, d delete, t truncate.", required=True),
+    engine_column("_epoch", "int", "The number of resets before the change.", required=True),
+    engine_column(
+        "_position", "string", "The log position, in a form that sorts. Empty if there is none.", required=True
+    ),
+    engine_column("_source_ts", "timestamptz", "When the source database made the change."),
+    _UNAVAILABLE,
+)
+_BRONZE = (
+    engine_column("payload", "binary", "The record as it came; of a kept file, the row as JSON.", bounds=False),
+    engine_column("key", "binary", "The Kafka key.", bounds=False),
+    engine_column("headers", "list<struct<name: string, value: binary>>", "The Kafka headers.", bounds=False),
+    *_IDENTITY,
+    _BATCH_DAY,
+    *_ORIGIN,
+    engine_column("_timestamp", "timestamptz", "The Kafka timestamp."),
+    engine_column(
+        "_encoding", "string", "What the payload is: line, message, csv, avro, parquet or empty.", required=True
+    ),
+    engine_column("_schema", "string", "What the payload needs to be read, such as its writer's schema.", bounds=False),
+    engine_column("_key_schema", "string", "The writer's schema of the Kafka key.", bounds=False),
+    engine_column("_kept_file", "string", "The unchanged copy of the file, relative to the warehouse.", bounds=False),
+)
+_QUARANTINE = (
+    engine_column("reason", "string", "Why the record was set aside: a stable code.", required=True),
+    engine_column("column", "string", "The column at fault, if one is."),
+    engine_column("key", "string", "The row's key as a JSON array, if it could be read.", bounds=False),
+    *_IDENTITY,
+    *_ORIGIN,
+    *_PROOF,
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    source: str
+    table: str
+    contract: SourceContract
+    path: Path
+    split: Code | None = None
+    mappings: dict[str, str] = field(default_factory=dict)  # the text of each mapping table
+    avro_schema: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.contract.domain}_clean.{self.table}"
+
+    @property
+    def uses_tokens(self) -> bool:
+        return any(column.pii == "token" for column in self.contract.columns.values())
+
+    @property
+    def silver_tables(self) -> tuple[TableSpec, ...]:
+        return tuple(spec for spec in (self.current, self.history, self.quarantine) if spec)
+
+    @property
+    def tables(self) -> tuple[TableSpec, ...]:
+        return (self.bronze, *self.silver_tables)
+
+    def splitter(self, token_key_id: str | None) -> Recipe:
+        # Defaults are left out, so that a release with a new option changes no digest.
+        per_column = {"__all__": _NOT_IN_SPLITTER}
+        exclude = {"columns": per_column, "split_fields": per_column}
+        parts = {
+            "engine": SPLITTER_ENGINE,
+            "contract": self.contract.model_dump(
+                mode="json", include=_SPLITTER_KEYS, exclude=exclude, exclude_defaults=True
+            ),
+            "dedupe_seconds": self.contract.dedupe_window.total_seconds() if self.contract.format == "events" else None,
+            "split": self.split and self.split.record(),
+            "mappings": self.mappings,
+            "token_key": token_key_id if self.uses_tokens else None,
+        }
+        return Recipe.of({name: part for name, part in parts.items() if part})
+
+    @cached_property
+    def bronze(self) -> TableSpec:
+        return TableSpec(
+            f"raw_{self.source}.{self.table}",
+            "bronze",
+            _BRONZE,
+            f"Every record of {self.source}/{self.table}, as it came.",
+            partition="_ingested_at",
+            storage=self.contract.bronze,
+            checks=(
+                CheckSpec("rows_written", True, "A sync that found input wrote all of its records."),
+                CheckSpec("ingested_at_set", True, "Every new record has its _ingested_at."),
+                CheckSpec("input_readable", False, "No landing file or topic was refused."),
+            ),
+        )
+
+    @cached_property
+    def current(self) -> TableSpec:
+        contract = self.contract
+        extra = {"debezium": (_UNAVAILABLE,), "events": (), "extract": (_BATCH_DAY, _UPDATED_AT)}[contract.format]
+        tokens = [name for name, column in contract.columns.items() if column.pii == "token"]
+        return TableSpec(
+            self.name,
+            "silver",
+            (*contract_columns(contract, tokenised=True), *_IDENTITY, *extra, *_PROOF),
+            contract.description
+            or f"The current rows of {self.source}/{self.table}, one for each {', '.join(contract.key)}.",
+            key=tuple(contract.key),
+            partition=contract.partition,
+            storage=contract,
+            checks=(*self._silver_checks(), *declared_checks(contract)),
+            fixed={"format": contract.format, "mode": contract.mode, "key": contract.key, "tokens": tokens},
+        )
+
+    @cached_property
+    def history(self) -> TableSpec | None:
+        if self.contract.format == "events":
+            return None
+        is_cdc = self.contract.format == "debezium"
+        # A delete has only its key, and a truncate not even that.
+        data = [replace(column, required=False) for column in contract_columns(self.contract, tokenised=True)]
+        order: list[StoredColumn] = [replace(c, for_models=True) for c in (*(_CHANGE if is_cdc else ()), *_IDENTITY)]
+        return TableSpec(
+            f"{self.name}_history",
+            "silver",
+            (*data, *order, _BATCH_DAY, *_PROOF),
+            f"Every {'distinct change to' if is_cdc else 'batch of'} {self.source}/{self.table}.",
+            partition="_batch_day",
+            storage=self.contract,
+        )
+
+    @cached_property
+    def quarantine(self) -> TableSpec:
+        return TableSpec(
+            f"{self.contract.domain}_quarantine.{self.table}",
+            "quarantine",
+            _QUARANTINE,
+            f"The records of {self.source}/{self.table} that were set aside, and why.",
+            partition="_ingested_at",
+        )
+
+    def _silver_checks(self) -> list[CheckSpec]:
+        has_limit = self.contract.max_quarantine_rate is not None
+        checks = [
+            CheckSpec("unique_key", True, "No two rows share a key."),
+            CheckSpec(
+                "required_columns", True, "New rows have the contract's columns, and a value in each required one."
+            ),
+            CheckSpec(
+                "accounted_for", True, "Every Bronze record is applied, a duplicate, a control message or quarantined."
+            ),
+            CheckSpec("quarantine_rate", has_limit, "Few of the run's records were quarantined."),
+            CheckSpec("known_fields", False, "The payloads hold no field that the contract lacks."),
+        ]
+        if self.contract.format == "debezium":
+            checks.append(
+                CheckSpec("values_available", False, "Each value that the connector left out was found in history.")
+            )
+        if self.split:
+            checks.append(
+                CheckSpec("repeatable_split", True, "The split function gives the same rows twice on a sample.")
+            )
+        return checks

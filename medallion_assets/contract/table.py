@@ -1,0 +1,84 @@
+"""What the contract of every table has."""
+
+from collections.abc import Mapping
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from medallion_assets.contract.columns import Column
+from medallion_assets.contract.fields import Duration, Name, Names, Section, Severity, Zone
+
+
+class Check(Section):
+    sql: str
+    """A select that returns the offending rows."""
+    severity: Severity = "block"
+    by: Literal["partition"] | None = None
+    """Show the query only the days being written, of every table that has days."""
+    description: str | None = None
+
+
+class Storage(Section):
+    codec: Literal["zstd", "snappy", "gzip", "uncompressed"] | None = None
+    keep_snapshots: Duration | None = None
+    """How long old snapshots stay readable."""
+    fresh_within: Duration | None = None
+    """How far the table may lag behind its input."""
+
+
+class Schedule(Section):
+    cron: str = Field(pattern=r"^(@[a-z]+|\S+( +\S+){4})$")
+    """Five fields, such as 0 6 * * *."""
+    timezone: Zone = "UTC"
+
+
+class Owned(Section):
+    domain: Name
+    """The first part of the tables' namespaces."""
+    owner: str = Field(min_length=1)
+    """A team name or an email address."""
+    tags: dict[str, str] = Field({})
+    """Shown on the assets in Dagster."""
+    schedule: Schedule | None = None
+    """Run at these times, in place of running on arrival."""
+
+
+class TableContract(Storage):
+    description: str | None = None
+    key: Names = Field(min_length=1)
+    """The columns that identify a row."""
+    partition: str | None = None
+    """The date or time column that gives each row its day."""
+    columns: Mapping[str, Column]
+    checks: dict[Name, Check] = Field({})
+
+    def is_required(self, name: str) -> bool:
+        return name in self.key or self.columns[name].required
+
+    @model_validator(mode="after")
+    def _names_are_columns(self) -> Self:
+        known = f"the columns are {', '.join(self.columns)}"
+        if len({name.lower() for name in self.columns}) < len(self.columns):
+            raise ValueError("two columns differ only in case, which SQL cannot tell apart; rename one")
+        if len(set(self.key)) < len(self.key):
+            raise ValueError("key names a column twice; name each once")
+        for name in self.key:
+            if name not in self.columns:
+                raise ValueError(f"key names {name!r}, which is not a column; {known}")
+            if self.columns[name].parsed_type.is_nested:
+                raise ValueError(f"key column {name!r} is a list or struct; lift the field out with `path`")
+        if self.partition is not None:
+            column = self.columns.get(self.partition)
+            if column is None:
+                raise ValueError(f"partition names {self.partition!r}, which is not a column; {known}")
+            if not column.parsed_type.has_day or column.pii:
+                raise ValueError(
+                    f"partition column {self.partition!r} must be a date, timestamp or timestamptz without `pii`"
+                )
+        old_names = [column.renamed_from for column in self.columns.values() if column.renamed_from]
+        for old in old_names:
+            if old in self.columns or old_names.count(old) > 1:
+                raise ValueError(
+                    f"renamed_from names {old!r}, which is still in use; give each old name to one column only"
+                )
+        return self

@@ -1,0 +1,1 @@
+"""Example lakehouses, built from the same public pieces that a user has."""

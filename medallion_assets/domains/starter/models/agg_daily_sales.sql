@@ -1,0 +1,4 @@
+select order_date, count(*) as orders, sum(amount) as revenue
+from orders
+where status <> 'cancelled'
+group by order_date

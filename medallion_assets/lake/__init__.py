@@ -1,0 +1,1 @@
+"""Commits, progress, the ledger and releases."""

@@ -1,0 +1,69 @@
+"""gold.duckdb: a copy of the latest releases. A new file is swapped in, so an open one blocks nothing."""
+
+import json
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import duckdb
+
+from medallion_assets.lake import releases
+from medallion_assets.lake.lake import Lake
+from medallion_assets.lake.view import View
+from medallion_resources import duck
+
+Connect = Callable[[], AbstractContextManager[duckdb.DuckDBPyConnection]]
+# The oldest file format, which every DuckDB since 1.0 opens.
+_STORAGE_VERSION = "v1.0.0"
+
+
+def refresh(lake: Lake, file: Path, products: Collection[str], connect: Connect = duck.connect) -> None:
+    """Make the file hold these products' latest releases, unless it does."""
+    with lake.lock(file.name):
+        current = releases.current(lake, products)
+        label = json.dumps({release.id: release.released_at.isoformat() for release in current})
+        if not current or _label_of(file) == label:
+            return
+        draft = file.with_name(f".{file.name}.draft")
+        for leftover in (draft, _log_of(draft)):
+            leftover.unlink(missing_ok=True)
+        with connect() as connection:
+            _write(connection, draft, releases.views(lake, current), label)
+        # The log of an analyst's own edits belongs to the old file, and would damage the new one.
+        _log_of(file).unlink(missing_ok=True)
+        draft.replace(file)
+
+
+def _log_of(file: Path) -> Path:
+    return file.with_name(f"{file.name}.wal")
+
+
+def _label_of(file: Path) -> str | None:
+    try:
+        with duck.connect(threads=1) as connection:
+            connection.execute(f"attach {duck.literal(str(file))} as gold (read_only)").fetchall()
+            return str(connection.execute("select gold.main.medallion_releases()").fetchall()[0][0])
+    except duckdb.Error:
+        return None
+
+
+def _write(connection: duckdb.DuckDBPyConnection, file: Path, tables: Mapping[str, View], label: str) -> None:
+    statements = [
+        f"attach {duck.literal(str(file))} as gold (storage_version '{_STORAGE_VERSION}')",
+        "use gold",
+        f"create macro medallion_releases() as {duck.literal(label)}",
+    ]
+    for name, view in tables.items():
+        table = duck.qualified(name)
+        statements += [
+            f"create schema if not exists {duck.identifier(view.spec.namespace)}",
+            f"create table {table} as {view.sql()}",
+            f"comment on table {table} is {duck.literal(view.spec.description)}",
+            *(
+                f"comment on column {table}.{duck.identifier(column.name)} is {duck.literal(column.description)}"
+                for column in view.spec.columns
+                if column.description
+            ),
+        ]
+    for statement in (*statements, "use memory", "detach gold"):
+        connection.execute(statement).fetchall()

@@ -1,0 +1,84 @@
+"""What a snapshot has taken in. It is committed with the data, in the snapshot's summary."""
+
+import datetime as dt
+import uuid
+from collections.abc import Iterable
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict
+from pyiceberg.io import FileIO
+from pyiceberg.table.snapshots import Snapshot
+
+from medallion_assets.contract.spec import Day
+from medallion_resources.lake_format import FORMAT_VERSION, refuse_newer_format
+
+FORMAT_KEY = "medallion.format"
+INLINE_KEY = "medallion.progress"
+FILE_KEY = "medallion.progress-file"
+_MAX_INLINE = 2048
+_NO_DAY = "none"
+
+
+def day_text(day: Day) -> str:
+    return day.isoformat() if day else _NO_DAY
+
+
+def parse_day(text: str) -> Day:
+    return None if text == _NO_DAY else dt.date.fromisoformat(text)
+
+
+def in_order(days: Iterable[Day]) -> list[Day]:
+    return sorted(days, key=lambda day: day or dt.date.min)
+
+
+class Mark(BaseModel):
+    """How far an input table has been read."""
+
+    uuid: str
+    version: int = 0
+    batch: int = 0
+
+
+class Progress(BaseModel):
+    """The part that every table has. Each layer adds its own, which passes through here untouched."""
+
+    model_config = ConfigDict(extra="allow")
+
+    version: int = 0  # rises when rows change, and only then
+    days: dict[str, int] = {}  # the version at which each day last changed
+    changed_at: dt.datetime | None = None
+    inputs: dict[str, Mark] = {}
+
+    def after_changing(self, days: Iterable[Day]) -> Self:
+        changed = {day_text(day): self.version + 1 for day in days}
+        if not changed:
+            return self.model_copy()
+        now = dt.datetime.now(dt.UTC)
+        return self.model_copy(update={"version": self.version + 1, "days": self.days | changed, "changed_at": now})
+
+    def days_changed_since(self, version: int) -> set[Day]:
+        return {parse_day(day) for day, changed in self.days.items() if changed > version}
+
+
+def store(progress: Progress, io: FileIO, table_location: str) -> dict[str, str]:
+    """The summary entries for this progress."""
+    text = progress.model_dump_json(exclude_none=True)
+    if len(text) <= _MAX_INLINE:
+        return {FORMAT_KEY: str(FORMAT_VERSION), INLINE_KEY: text}
+    name = f"metadata/progress-{uuid.uuid4()}.json"
+    with io.new_output(f"{table_location}/{name}").create() as stream:
+        stream.write(text.encode())
+    return {FORMAT_KEY: str(FORMAT_VERSION), FILE_KEY: name}
+
+
+def load(snapshot: Snapshot, io: FileIO, table_location: str) -> str | None:
+    """A snapshot's progress as JSON, or None if it has none."""
+    summary = snapshot.summary.additional_properties if snapshot.summary else {}
+    refuse_newer_format(int(summary.get(FORMAT_KEY, 0)), table_location)
+    if FILE_KEY not in summary:
+        return summary.get(INLINE_KEY)
+    try:
+        with io.new_input(f"{table_location}/{summary[FILE_KEY]}").open() as stream:
+            return stream.read().decode()
+    except FileNotFoundError:
+        return None

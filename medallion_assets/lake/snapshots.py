@@ -1,0 +1,122 @@
+"""Writing a snapshot's manifests, and choosing which old snapshots to thin out.
+
+pyiceberg's own producers commit as they go and merge manifests only on appends. Building the snapshot here lets
+one catalog commit carry the files, the progress, a schema change, a tag and the thinning.
+"""
+
+import datetime as dt
+import uuid
+from collections.abc import Callable, Sequence
+
+from pyiceberg.io import FileIO
+from pyiceberg.manifest import (
+    DataFile,
+    ManifestEntry,
+    ManifestEntryStatus,
+    ManifestFile,
+    write_manifest,
+    write_manifest_list,
+)
+from pyiceberg.schema import Schema
+from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
+from pyiceberg.table.snapshots import Operation, Snapshot, SnapshotSummaryCollector, Summary, update_snapshot_summaries
+from pyiceberg.table.update import SetSnapshotRefUpdate
+
+RECENT_SNAPSHOTS = 12
+RELEASE_TAG_PREFIX = "release-"
+_MAX_SMALL_MANIFESTS = 12
+_SMALL_MANIFEST_FILES = 200
+_DAY_MS = 86_400_000
+
+Manifests = list[tuple[ManifestFile, list[ManifestEntry]]]
+
+
+def write_snapshot(
+    metadata: TableMetadata,
+    schema: Schema,
+    io: FileIO,
+    parent: Snapshot | None,
+    manifests: Manifests,
+    files: Sequence[DataFile],
+    properties: dict[str, str],
+) -> Snapshot:
+    """A child of `parent` that holds exactly these files."""
+    snapshot_id, commit = metadata.new_snapshot_id(), uuid.uuid4()
+    wanted = {file.file_path for file in files}
+    held = {entry.data_file.file_path for _, entries in manifests for entry in entries}
+    added = [file for file in files if file.file_path not in held]
+
+    merging = sum(len(entries) < _SMALL_MANIFEST_FILES for _, entries in manifests) > _MAX_SMALL_MANIFESTS
+    listed: list[ManifestFile] = []
+    carried: list[ManifestEntry] = []
+    removed: list[ManifestEntry] = []
+    for manifest, entries in manifests:
+        intact = all(entry.data_file.file_path in wanted for entry in entries)
+        if entries and intact and not (merging and len(entries) < _SMALL_MANIFEST_FILES):
+            listed.append(manifest)
+        else:
+            for entry in entries:
+                (carried if entry.data_file.file_path in wanted else removed).append(entry)
+
+    # New files get a manifest of their own, because they are the likeliest to be replaced next.
+    fresh = [ManifestEntry.from_args(status=ManifestEntryStatus.ADDED, data_file=file) for file in added]
+    for number, (adding, deleting, keeping) in enumerate([([], [], carried), (fresh, removed, [])]):
+        if adding or deleting or keeping:
+            output = io.new_output(f"{metadata.location}/metadata/{commit}-m{number}.avro")
+            with write_manifest(
+                metadata.format_version, metadata.spec(), schema, output, snapshot_id, "deflate"
+            ) as writer:
+                for write, entries in ((writer.add, adding), (writer.delete, deleting), (writer.existing, keeping)):
+                    for entry in entries:
+                        write(entry)
+            listed.append(writer.to_manifest_file())
+
+    parent_id, sequence = parent.snapshot_id if parent else None, metadata.next_sequence_number()
+    manifest_list = f"{metadata.location}/metadata/snap-{snapshot_id}-{commit}.avro"
+    with write_manifest_list(
+        metadata.format_version, io.new_output(manifest_list), snapshot_id, parent_id, sequence, "deflate"
+    ) as list_writer:
+        list_writer.add_manifests(listed)
+
+    counts = SnapshotSummaryCollector()
+    for file in added:
+        counts.add_file(file, schema, metadata.spec())
+    for entry in removed:
+        counts.remove_file(entry.data_file, schema, metadata.spec())
+    summary = Summary(Operation.OVERWRITE if removed else Operation.APPEND, **counts.build(), **properties)
+    return Snapshot(
+        snapshot_id=snapshot_id,
+        parent_snapshot_id=parent_id,
+        manifest_list=manifest_list,
+        sequence_number=sequence,
+        summary=update_snapshot_summaries(summary, parent.summary if parent else None),
+        schema_id=schema.schema_id,
+    )
+
+
+def point_ref(snapshot_id: int, tag: str | None = None) -> SetSnapshotRefUpdate:
+    """A tag, or else main."""
+    kind = SnapshotRefType.TAG if tag else SnapshotRefType.BRANCH
+    return SetSnapshotRefUpdate.model_validate(
+        {"ref-name": tag or MAIN_BRANCH, "type": kind, "snapshot-id": snapshot_id}
+    )
+
+
+def thinned(metadata: TableMetadata, period: dt.timedelta, is_kept_release: Callable[[str], bool]) -> list[int]:
+    """The snapshots to drop: all but the recent ones, each day's last within the period, and those with a ref.
+
+    Every release has a tag, so only the tags of releases that must be kept count as refs.
+    """
+    refs = {
+        ref.snapshot_id
+        for name, ref in metadata.refs.items()
+        if not name.startswith(RELEASE_TAG_PREFIX) or is_kept_release(name)
+    }
+    snapshots = sorted(metadata.snapshots, key=lambda snapshot: snapshot.sequence_number or 0)
+    oldest_ms = (dt.datetime.now(dt.UTC).timestamp() - period.total_seconds()) * 1000
+    within = [snapshot for snapshot in snapshots if snapshot.timestamp_ms >= oldest_ms]
+    published = {entry.snapshot_id for entry in metadata.snapshot_log}
+    daily = {s.timestamp_ms // _DAY_MS: s.snapshot_id for s in within if s.snapshot_id in published}
+    kept = {*refs, *daily.values(), *(snapshot.snapshot_id for snapshot in within[-RECENT_SNAPSHOTS:])}
+    return [snapshot.snapshot_id for snapshot in snapshots if snapshot.snapshot_id not in kept]

@@ -1,0 +1,194 @@
+"""A set of a table's data files, read by field id under one schema."""
+
+import datetime as dt
+import glob
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import polars as pl
+import pyarrow.parquet as pq
+from pyiceberg.conversions import from_bytes
+from pyiceberg.io import FileIO
+from pyiceberg.manifest import DataFile
+from pyiceberg.schema import Schema
+from pyiceberg.types import PrimitiveType
+
+from medallion_assets.contract.spec import Day, StoredColumn, TableSpec
+from medallion_assets.lake.parquet import EPOCH
+from medallion_resources import duck
+from medallion_resources.iceberg import readable
+
+_PRUNABLE = ("int", "long", "string", "decimal", "date", "timestamp", "timestamptz")
+
+
+def day_of(file: DataFile) -> Day:
+    days = file.partition[0] if len(file.partition) else None
+    return None if days is None else EPOCH + dt.timedelta(days)
+
+
+@dataclass(frozen=True)
+class View:
+    """Immutable, so it serves as a snapshot, as part of one, and as a candidate that is audited before its commit."""
+
+    spec: TableSpec
+    schema: Schema
+    io: FileIO
+    files: tuple[DataFile, ...] = ()
+    evolved: bool = False  # whether files may have other columns than the schema
+
+    @property
+    def rows(self) -> int:
+        return sum(file.record_count for file in self.files)
+
+    @property
+    def paths(self) -> set[str]:
+        return {file.file_path for file in self.files}
+
+    def rows_by_day(self) -> dict[Day, int]:
+        return {day: part.rows for day, part in self.by_day().items()}
+
+    def by_day(self) -> dict[Day, "View"]:
+        days = defaultdict(list)
+        for file in self.files:
+            days[day_of(file)].append(file)
+        return {day: self.of(files) for day, files in days.items()}
+
+    def of(self, files: Iterable[DataFile]) -> "View":
+        return replace(self, files=tuple(files))
+
+    def where(self, keep: Callable[[DataFile], bool]) -> "View":
+        return self.of(filter(keep, self.files))
+
+    def on_days(self, days: Collection[Day]) -> "View":
+        return self.where(lambda file: day_of(file) in days)
+
+    def at_paths(self, paths: Iterable[str]) -> "View":
+        """The files that a scan `with_path` named."""
+        wanted = set(paths)
+        return self.where(lambda file: readable(file.file_path) in wanted)
+
+    def without(self, other: "View") -> "View":
+        gone = other.paths
+        return self.where(lambda file: file.file_path not in gone)
+
+    def plus(self, files: Iterable[DataFile]) -> "View":
+        return self.of((*self.files, *files))
+
+    def in_parts(self, rows: int, stored_bytes: int = 64 << 20) -> Iterator["View"]:
+        """Runs of files, each a single file or within both limits."""
+        part: list[DataFile] = []
+        filled = 0.0
+        for file in self.files:
+            share = max(file.record_count / rows, file.file_size_in_bytes / stored_bytes)
+            if part and filled + share > 1:
+                yield self.of(part)
+                part, filled = [], 0.0
+            part.append(file)
+            filled += share
+        if part:
+            yield self.of(part)
+
+    def bounds(self, file: DataFile, column: str) -> tuple[Any, Any] | None:
+        """A file's lowest and highest value, with dates and times as integers."""
+        field = self.schema.find_field(column)
+        low, high = ((limits or {}).get(field.field_id) for limits in (file.lower_bounds, file.upper_bounds))
+        if low is None or high is None or self.spec.by_name[column].type.kind not in _PRUNABLE:
+            return None
+        kind = cast(PrimitiveType, field.field_type)
+        return from_bytes(kind, low), from_bytes(kind, high)
+
+    def between(self, column: str, low: Any, high: Any) -> "View":
+        """The files that may hold a value in this range. None leaves a side open."""
+
+        def may_hold(file: DataFile) -> bool:
+            found = self.bounds(file, column)
+            return found is None or ((low is None or found[1] >= low) and (high is None or found[0] <= high))
+
+        return self.where(may_hold)
+
+    def holding(self, wanted: pl.DataFrame) -> "View":
+        """The files whose statistics allow one of these rows."""
+        view = self if wanted.height else self.of(())
+        for name in wanted.columns:
+            known = [(file, found) for file in view.files if (found := view.bounds(file, name))]
+            if not known:
+                continue
+            values = wanted[name].drop_nulls()
+            values = (values.to_physical() if values.dtype.is_temporal() else values).sort()
+            lows, highs = (
+                pl.Series([found[side] for _, found in known], dtype=values.dtype, strict=False) for side in (0, 1)
+            )
+            # A bound too wide for the wanted type became null, and rules nothing out.
+            empty = (
+                (values.search_sorted(lows, "left") == values.search_sorted(highs, "right"))
+                & lows.is_not_null()
+                & highs.is_not_null()
+            )
+            view = view.without(view.of(file for (file, _), ruled_out in zip(known, empty, strict=True) if ruled_out))
+        return view
+
+    def matching(self, wanted: pl.DataFrame, *, with_path: bool = False) -> pl.LazyFrame:
+        """The rows that equal one of these on its columns."""
+        wanted = wanted.cast({name: self.spec.schema[name] for name in wanted.columns}, strict=False).drop_nulls()
+        rows = self.holding(wanted).scan(with_path=with_path)
+        if wanted.height and self.spec.by_name[first := wanted.columns[0]].type.kind in _PRUNABLE:
+            # The range lets the reader skip row groups.
+            rows = rows.filter(pl.col(first).is_between(pl.lit(wanted[first].min()), pl.lit(wanted[first].max())))
+        return rows.join(wanted.lazy(), on=wanted.columns, how="semi")
+
+    def scan(self, *, with_path: bool = False) -> pl.LazyFrame:
+        path = ["_path"] if with_path else []
+        parts = [
+            pl.scan_parquet(
+                paths, glob=False, hive_partitioning=False, include_file_paths=next(iter(path), None)
+            ).select(*map(_as_polars, self.spec.columns, names), *path)
+            for names, paths in self._layouts()
+        ]
+        if not parts:
+            return self.spec.empty().lazy().with_columns(pl.lit(None, pl.String).alias(name) for name in path)
+        return pl.concat(parts)
+
+    def read(self, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        return self.scan().select(columns or pl.all()).collect()
+
+    def sql(self) -> str:
+        """A DuckDB select of these rows, which needs no extension."""
+
+        def select(names: Sequence[str | None]) -> str:
+            return "select " + ", ".join(
+                f"{duck.identifier(stored) if stored else 'null'}::{column.type.duckdb} as "
+                f"{duck.identifier(column.name)}"
+                for column, stored in zip(self.spec.columns, names, strict=True)
+            )
+
+        parts = [
+            f"{select(names)} from read_parquet([{', '.join(duck.literal(glob.escape(path)) for path in paths)}], "
+            "hive_partitioning = false)"
+            for names, paths in self._layouts()
+        ]
+        return " union all ".join(parts) or f"{select([None] * len(self.spec.columns))} where false"
+
+    def _layouts(self) -> list[tuple[Sequence[str | None], list[str]]]:
+        """Files grouped by shape, each group with its name for every column of the schema."""
+        if not self.evolved:
+            paths = [readable(file.file_path) for file in self.files]
+            return [(list(self.spec.by_name), paths)] if paths else []
+        shapes = defaultdict(list)
+        for file in self.files:
+            with self.io.new_input(file.file_path).open() as stream:
+                fields = pq.read_schema(stream)
+            shape = tuple((int(field.metadata[b"PARQUET:field_id"]), field.name, str(field.type)) for field in fields)
+            shapes[shape].append(readable(file.file_path))
+        ids = [self.schema.find_field(name).field_id for name in self.spec.by_name]
+        return [([{n: name for n, name, _ in shape}.get(n) for n in ids], paths) for shape, paths in shapes.items()]
+
+
+def _as_polars(column: StoredColumn, stored: str | None) -> pl.Expr:
+    if stored is None:
+        return pl.repeat(None, pl.len(), dtype=column.type.polars).alias(column.name)
+    if column.type.kind == "uuid":
+        digits = pl.col(stored).ext.storage().bin.encode("hex")
+        return digits.str.replace(r"(.{8})(.{4})(.{4})(.{4})", "${1}-${2}-${3}-${4}-").alias(column.name)
+    return pl.col(stored).cast(column.type.polars).alias(column.name)

@@ -1,0 +1,111 @@
+"""Collecting what a table's checks find in one step."""
+
+from collections.abc import Collection, Iterable
+
+import polars as pl
+
+from medallion_assets.contract.spec import Day, TableSpec
+from medallion_assets.lake import audit_log
+from medallion_assets.lake.audit_log import AuditLog, Finding
+from medallion_assets.lake.lake import Lake
+from medallion_assets.lake.progress import day_text
+from medallion_assets.lake.table import Table
+from medallion_assets.layers.outcome import TableOutcome
+
+SHOWN_KEYS = 10
+_MAX_KEY_LENGTH = 200
+
+
+class Audit:
+    def __init__(self, lake: Lake, spec: TableSpec) -> None:
+        self.spec = spec
+        self.before = audit_log.read(lake, spec.name)
+        self.passed_basis = self.before  # its `definition` and `seen` are kept if nothing blocks
+        self._lake = lake
+        self._blocking = {check.name: check.blocking for check in spec.checks}
+        self._findings: dict[tuple[str, str | None, str], Finding] = {}
+        self._ran: dict[str, set[str] | None] = {}
+        self._days: set[Day] = set()
+
+    @property
+    def blocked(self) -> bool:
+        return any(finding.blocking for finding in self._findings.values())
+
+    def ran(self, *checks: str, days: Collection[Day] | None = None) -> None:
+        """These checks have looked at these days, or at the whole table, so their older findings there lapse."""
+        self._days |= set(days or ())
+        for check in checks:
+            earlier = self._ran.get(check, set())
+            self._ran[check] = None if days is None or earlier is None else earlier | {day_text(day) for day in days}
+
+    def fail(self, check: str, message: str, rows: int = 0, columns: Iterable[str] = ()) -> None:
+        """A failure of the table as a whole."""
+        self._add(
+            Finding(check=check, blocking=self._blocking[check], message=message, rows=rows, columns=list(columns))
+        )
+
+    def offend(self, check: str, message: str, rows: pl.DataFrame, columns: Iterable[str] = ()) -> None:
+        """A failure on each day that has one of these rows. Only their keys are shown."""
+        partition = self.spec.partition
+        if (
+            "_day" not in rows.columns
+            and partition in rows.columns
+            and rows.schema[partition] in (pl.Date, pl.Datetime)
+        ):
+            rows = rows.with_columns(self.spec.day)
+        dated = partition is not None and "_day" in rows.columns
+        for (day,), part in (rows.partition_by("_day", as_dict=True) if dated else {(None,): rows}).items():
+            if part.height:
+                self._days.add(day)
+                self._add(
+                    Finding(
+                        check=check,
+                        blocking=self._blocking[check],
+                        message=message,
+                        day=day_text(day) if dated else None,
+                        rows=part.height,
+                        keys=self._keys(part),
+                        columns=list(columns),
+                    )
+                )
+
+    def close(self, table: Table, changed_days: Iterable[Day] = (), *, complete: bool = True) -> TableOutcome:
+        """Record the findings beside the warnings that still stand. `complete` is false if the step stopped short."""
+        findings = [*filter(self._stands, self.before.findings), *self._findings.values()]
+        complete = complete and not self.blocked
+        basis = self.passed_basis if complete else self.before
+        audit_log.write(
+            self._lake, self.spec.name, AuditLog(findings=findings, definition=basis.definition, seen=basis.seen)
+        )
+        unchecked = set() if complete else self._blocking.keys() - self._ran.keys() - {f.check for f in findings}
+        return TableOutcome(table, set(changed_days), findings, self._days, unchecked)
+
+    def _stands(self, finding: Finding) -> bool:
+        # What was blocked is still pending, so every step audits it again.
+        if finding.blocking or finding.check not in self._blocking:
+            return False
+        if finding.check not in self._ran:
+            return True
+        days = self._ran[finding.check]
+        return (
+            days is not None and (finding.day or day_text(None)) not in days and (finding.day is not None or not days)
+        )
+
+    def _add(self, finding: Finding) -> None:
+        same = self._findings.setdefault((finding.check, finding.day, finding.message), finding)
+        if same is not finding:
+            same.rows += finding.rows
+            same.keys = list(dict.fromkeys([*same.keys, *finding.keys]))[:SHOWN_KEYS]
+
+    def _keys(self, rows: pl.DataFrame) -> list[str]:
+        names = [name for name in self.spec.key if name in rows.columns]
+        if not names:
+            return []
+        first = rows.select(names).unique().sort(names).head(SHOWN_KEYS)
+        return [
+            ", ".join(
+                f"{name}={'(private)' if self.spec.by_name[name].private else 'null' if value is None else value}"
+                for name, value in row.items()
+            )[:_MAX_KEY_LENGTH]
+            for row in first.iter_rows(named=True)
+        ]

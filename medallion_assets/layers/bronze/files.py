@@ -1,0 +1,196 @@
+"""Deciding what is new in a table's landing folder, and reading it."""
+
+import contextlib
+import datetime as dt
+import hashlib
+import json
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import polars as pl
+
+from medallion_assets.contract.source_tables import Source
+from medallion_assets.layers.bronze import readers
+from medallion_assets.layers.bronze.batches import BatchWriter
+from medallion_assets.layers.bronze.lines import LineReader
+from medallion_assets.layers.bronze.progress import BronzeProgress, FileMark
+from medallion_assets.layers.bronze.streams import MAX_FILE_BYTES, as_utf8, unzipped
+from medallion_assets.layers.framing import kafka_coordinates
+from medallion_assets.layers.workspace import Workspace
+from medallion_resources.errors import RefusedFileError
+from medallion_resources.landing import LandingFile
+from medallion_resources.local_files import write_atomically
+
+# How long a log's cut last line is left for its writer to finish.
+SETTLE_SECONDS = 300
+
+
+class StillBeingWrittenError(Exception):
+    """The file changed while it was read."""
+
+
+class LandingFiles:
+    """A table's landing files, set against what Bronze has read of them."""
+
+    def __init__(self, workspace: Workspace, source: Source, progress: BronzeProgress) -> None:
+        self.source = source
+        self.marks = dict(progress.files)
+        self._committed = progress.files
+        self._lake = workspace.lake
+        marker = source.contract.marker
+        listed = workspace.landing.files(source.source, source.table)
+        self._files = [file for file in listed if file.path.name != marker and (file.size or file.problem)]
+        # A file that was touched but not changed is worth no commit, so its new stamp is noted beside the table.
+        self._stamps_file = workspace.lake.folder / "state" / f"{source.bronze.name}.stamps.json"
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            for name, noted in json.loads(self._stamps_file.read_text(encoding="utf-8")).items():
+                mark, committed = FileMark.model_validate(noted), self.marks.get(name)
+                if mark.has_read_as_much_as(committed):
+                    self.marks[name] = mark
+
+    def pending(self) -> list[LandingFile]:
+        """The files that may hold something new. No file is opened to tell."""
+        return [file for file in self._files if self._has_marker(file) and self._may_be_new(file)]
+
+    def left_for_later(self) -> list[str]:
+        marker = self.source.contract.marker
+        return [
+            f"{self.label(file)} waits for {marker}." if not self._has_marker(file) else
+            f"{self.label(file)} ends in the middle of a line, which is left for its writer to finish."
+            for file in self._files
+            if not self._has_marker(file) or (file.name in self.marks and self.marks[file.name].waiting)
+        ]  # fmt: skip
+
+    def label(self, file: LandingFile) -> str:
+        return f"landing/{self.source.source}/{self.source.table}/{file.name}"
+
+    def ingest(self, file: LandingFile, writer: BatchWriter) -> None:
+        if file.problem:
+            raise RefusedFileError(f"{file.problem}. Mend or remove it")
+        if file.size > MAX_FILE_BYTES:
+            raise RefusedFileError(f"is larger than {MAX_FILE_BYTES >> 30} GiB. Deliver it in parts")
+        try:
+            file.open().close()
+        except OSError as error:
+            raise RefusedFileError(f"cannot be opened ({error.strerror}). Mend or remove it") from None
+        is_extract = self.source.contract.format == "extract"
+        kind = readers.kind_of(file.path, file.name, is_extract=is_extract)
+        if kind == "line" and not is_extract:
+            self.marks[file.name] = self._ingest_log(file, writer)
+        else:
+            self.marks[file.name] = self._ingest_whole(file, kind, writer)
+
+    @property
+    def has_moved(self) -> bool:
+        """Whether more has been read than is committed, be it only blank lines."""
+        return any(not mark.has_read_as_much_as(self._committed.get(name)) for name, mark in self.marks.items())
+
+    def note_stamps(self) -> None:
+        """Call when there is nothing to commit."""
+        touched = {name: mark.model_dump() for name, mark in self.marks.items() if mark != self._committed.get(name)}
+        if touched:
+            write_atomically(self._stamps_file, json.dumps(touched))
+
+    def _has_marker(self, file: LandingFile) -> bool:
+        marker = self.source.contract.marker
+        return marker is None or file.name in self.marks or file.has_sibling(marker)
+
+    def _may_be_new(self, file: LandingFile) -> bool:
+        mark = self.marks.get(file.name)
+        return mark is None or mark.stamp != file.stamp or (mark.waiting and _has_settled(file))
+
+    def _ingest_log(self, file: LandingFile, writer: BatchWriter) -> FileMark:
+        old = self.marks.get(file.name)
+        with contextlib.ExitStack() as stack:
+
+            def from_the_start() -> LineReader:
+                return LineReader(as_utf8(stack.enter_context(unzipped(file.open())), self.source.contract.charset))
+
+            reader = from_the_start()
+            if old:
+                reader.skip(old.size, old.lines)
+                if reader.sha256 != old.sha256:
+                    reader, old = from_the_start(), None
+            given_up = None
+
+            def chunks() -> Iterator[pl.DataFrame]:
+                nonlocal given_up
+                yield from reader.chunks()
+                cut = hashlib.sha256(reader.cut_line).hexdigest()
+                if old and (old.size, old.cut_line_sha256) == (reader.size, cut):
+                    given_up = cut
+                elif reader.cut_line and (_has_settled(file) or file.name.lower().endswith(".gz")):
+                    given_up = cut
+                    yield reader.cut_line_record()
+
+            writer.add(self._with_origin(chunk, file) for chunk in chunks())
+        waiting = bool(reader.cut_line) and given_up is None
+        return FileMark(
+            stamp=file.stamp,
+            sha256=reader.sha256,
+            size=reader.size,
+            lines=reader.lines,
+            cut_line_sha256=given_up,
+            waiting=waiting,
+        )
+
+    def _with_origin(self, chunk: pl.DataFrame, file: LandingFile) -> pl.DataFrame:
+        coordinates = kafka_coordinates(chunk["payload"], self.source.contract)
+        located = chunk if coordinates is None else chunk.hstack(coordinates)
+        return located.with_columns(_file=pl.lit(file.name), _encoding=pl.lit("line"))
+
+    def _ingest_whole(self, file: LandingFile, kind: readers.Kind, writer: BatchWriter) -> FileMark:
+        with file.open() as stream:
+            sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
+        mark = FileMark(stamp=file.stamp, sha256=sha256, size=file.size)
+        if file.name in self.marks and self.marks[file.name].sha256 == sha256:
+            return mark
+        day = _day_in_path(file.name) or writer.ingested_at.date()
+        bronze = self.source.bronze
+        kept = f"bronze/{bronze.namespace}/{bronze.short_name}/files/batch_day={day}/{sha256}/{_safe_name(file.path)}"
+
+        def chunks() -> Iterator[pl.DataFrame]:
+            rows = 0
+            try:
+                for chunk in readers.read(kind, file.path, self.source):
+                    rows += chunk.height
+                    yield chunk.with_columns(_encoding=pl.lit(kind))
+            except RefusedFileError:
+                if not file.changed_since_listing():
+                    raise
+            if not rows:
+                # A full extract with no rows says that every key is gone.
+                yield pl.DataFrame({"_encoding": ["empty"]})
+            _keep(file, self._lake.folder / kept)
+
+        writer.add((chunk.with_columns(_file=pl.lit(file.name), _kept_file=pl.lit(kept)) for chunk in chunks()), day)
+        return mark
+
+
+def _has_settled(file: LandingFile) -> bool:
+    return time.time() - file.modified_at > SETTLE_SECONDS
+
+
+def _day_in_path(name: str) -> dt.date | None:
+    days = re.findall(r"=(\d{4}-\d\d-\d\d)/", name)
+    try:
+        return dt.date.fromisoformat(days[-1]) if days else None
+    except ValueError:
+        raise RefusedFileError(f"is in a folder for {days[-1]}, which is no date. Rename the folder") from None
+
+
+def _safe_name(path: Path) -> str:
+    return re.sub(r"[^\w.+=-]", "_", path.name, flags=re.ASCII)[-100:]
+
+
+def _keep(file: LandingFile, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{target.name}")
+    shutil.copyfile(file.path, draft)
+    if file.changed_since_listing():
+        draft.unlink()
+        raise StillBeingWrittenError
+    draft.replace(target)

@@ -1,0 +1,83 @@
+"""Reading JSON Lines as bytes. Nothing is parsed here, so nothing is lost."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import IO
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from medallion_assets.layers import json_text
+from medallion_assets.layers.bronze.batches import CHUNK_BYTES
+from medallion_resources.errors import RefusedFileError
+
+MAX_LINE_BYTES = 256 << 20
+
+
+class LineReader:
+    """Reads a stream once, and keeps count of how far it has taken it."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self.size = 0
+        self.lines = 0
+        self.cut_line = b""  # a last line with no end that is not whole JSON; it is not counted as taken
+        self._stream = stream
+        self._hash = hashlib.sha256()
+
+    @property
+    def sha256(self) -> str:
+        return self._hash.hexdigest()
+
+    def skip(self, size: int, lines: int) -> None:
+        while self.size < size and (block := self._stream.read(min(CHUNK_BYTES, size - self.size))):
+            self._take(block)
+        self.lines = lines
+
+    def chunks(self) -> Iterator[pl.DataFrame]:
+        """Frames of `payload` and `_line`. Blank lines are no records."""
+        rest = b""
+        while block := self._stream.read(CHUNK_BYTES):
+            end = block.rfind(b"\n") + 1
+            if len(rest) + (block.find(b"\n") if end else len(block)) > MAX_LINE_BYTES:
+                raise RefusedFileError(f"has a line of over {MAX_LINE_BYTES >> 20} MiB. Write one record to a line")
+            if not end:
+                rest += block
+                continue
+            # The leading line break keeps Polars from taking the first bytes for a compression header.
+            whole = b"".join((b"\n", rest, memoryview(block)[:end]))
+            rest = block[end:]
+            self._take(memoryview(whole)[1:])
+            payloads = _split(whole)[1:]
+            yield self._numbered(payloads)
+            self.lines += len(payloads)
+        last = pl.Series([rest.removesuffix(b"\r")], dtype=pl.Binary)
+        if not rest.strip() or json_text.extract(json_text.screen(last)[0], ["/op"])[json_text.VALID][0]:
+            self._take(rest)
+            yield self._numbered(last)
+        else:
+            self.cut_line = rest
+
+    def cut_line_record(self) -> pl.DataFrame:
+        return self._numbered(pl.Series([self.cut_line], dtype=pl.Binary))
+
+    def _take(self, block: bytes | memoryview) -> None:
+        self._hash.update(block)
+        self.size += len(block)
+
+    def _numbered(self, payloads: pl.Series) -> pl.DataFrame:
+        rows = payloads.to_frame("payload").with_columns(_line=pl.int_range(pl.len(), dtype=pl.Int64) + self.lines + 1)
+        odd = rows.filter(~pl.col("payload").bin.starts_with(b"{"))
+        if odd.is_empty():
+            return rows
+        blank = odd.filter(pl.Series(pc.match_substring_regex(odd["payload"].to_arrow(), r"^[ \t\r\x1a]*$")))
+        return rows.filter(~pl.col("_line").is_in(blank["_line"].implode()))
+
+
+def _split(block: bytes) -> pl.Series:
+    try:
+        return pl.read_lines(block).to_series().cast(pl.Binary)
+    except pl.exceptions.ComputeError:
+        # Polars refuses a block with a broken character. Arrow is slower, but splits any bytes.
+        lines = pc.split_pattern(pa.array([block.replace(b"\r\n", b"\n")], pa.large_binary()), b"\n").values
+        return pl.Series(lines[:-1])

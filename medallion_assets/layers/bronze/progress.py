@@ -1,0 +1,23 @@
+"""How far a Bronze table has read its input."""
+
+from pydantic import BaseModel
+
+from medallion_assets.lake.progress import Progress
+
+
+class FileMark(BaseModel):
+    stamp: str
+    sha256: str  # of the bytes read; for a log, after unzipping
+    size: int
+    lines: int = 0
+    # A last line with no end that is not whole JSON lies beyond `size`, so it is read again if the log grows.
+    cut_line_sha256: str | None = None  # set once that line has been given up on and ingested
+    waiting: bool = False
+
+    def has_read_as_much_as(self, other: "FileMark | None") -> bool:
+        return other is not None and (self.sha256, self.cut_line_sha256) == (other.sha256, other.cut_line_sha256)
+
+
+class BronzeProgress(Progress):
+    batch: int = 0
+    files: dict[str, FileMark] = {}

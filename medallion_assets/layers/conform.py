@@ -1,0 +1,74 @@
+"""Bringing a frame that users' code made to the contract's types, where no value changes by it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import polars as pl
+
+from medallion_assets.contract.types import ColumnType
+
+_UUID = r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
+
+
+class Mismatch(NamedTuple):
+    column: str
+    message: str
+    rows: pl.Series | None = None  # a mask, if only some values are at fault
+
+
+def conform(frame: pl.DataFrame, types: Mapping[str, ColumnType]) -> tuple[pl.DataFrame, list[Mismatch]]:
+    """The columns that fit, and what is wrong with the others."""
+    columns, problems = [], []
+    for name, kind in types.items():
+        if name not in frame.columns:
+            problems.append(Mismatch(name, f"the column {name} is missing"))
+            continue
+        given = frame[name]
+        if given.null_count() == len(given):
+            columns.append(pl.repeat(None, len(given), dtype=kind.polars, eager=True).alias(name))
+        elif not _same_family(given.dtype, kind.polars):
+            problems.append(Mismatch(name, f"{name} is {given.dtype}, and the contract says {kind}"))
+        else:
+            typed = given.cast(kind.polars, strict=False)
+            columns.append(typed)
+            if (changed := _changed(given, typed, kind)) is not None and changed.any():
+                problems.append(Mismatch(name, f"{name} has values that {kind} cannot hold exactly", changed))
+    return pl.DataFrame(columns), problems
+
+
+def _changed(given: pl.Series, typed: pl.Series, kind: ColumnType) -> pl.Series | None:
+    if kind.kind == "uuid":
+        return ~typed.str.contains(_UUID).fill_null(True)
+    if kind.kind == "time":
+        return (typed.to_physical() % 1000 != 0).fill_null(False)
+    # A float column is an approximation by its nature.
+    if given.dtype == kind.polars or kind.polars.is_float():
+        return None
+    return typed.cast(given.dtype, strict=False).ne_missing(given)
+
+
+def _same_family(given: pl.DataType, wanted: pl.DataType) -> bool:
+    if given == pl.Null or given == wanted:
+        return True
+    if isinstance(given, pl.List | pl.Array) and isinstance(wanted, pl.List):
+        return _same_family(_instance(given.inner), _instance(wanted.inner))
+    if isinstance(given, pl.Struct) and isinstance(wanted, pl.Struct):
+        return [field.name for field in given.fields] == [field.name for field in wanted.fields] and all(
+            _same_family(_instance(one.dtype), _instance(other.dtype))
+            for one, other in zip(given.fields, wanted.fields, strict=True)
+        )
+    return _family(given) == _family(wanted) != "other"
+
+
+def _instance(kind: pl.DataType | type[pl.DataType] | pl.datatypes.DataTypeClass) -> pl.DataType:
+    return kind if isinstance(kind, pl.DataType) else kind()
+
+
+def _family(kind: pl.DataType) -> str:
+    if kind.is_numeric():
+        return "number"
+    if isinstance(kind, pl.Datetime) and kind.time_zone:
+        return "instant"
+    if isinstance(kind, pl.Date | pl.Datetime):
+        return "calendar"
+    return "text" if isinstance(kind, pl.String | pl.Categorical | pl.Enum) else "other"

@@ -1,0 +1,138 @@
+"""The checks that a contract declares: references, and its own SQL."""
+
+import hashlib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import duckdb
+import polars as pl
+
+from medallion_assets.contract.links import named_in
+from medallion_assets.contract.spec import Day
+from medallion_assets.contract.table import Check, TableContract
+from medallion_assets.lake.audit_log import AuditLog
+from medallion_assets.lake.changes import changed_values
+from medallion_assets.lake.progress import Mark, Progress
+from medallion_assets.lake.table import Table
+from medallion_assets.lake.view import View
+from medallion_assets.layers import sql
+from medallion_assets.layers.audit import Audit
+from medallion_resources import duck
+from medallion_resources.errors import ContractError
+
+
+@dataclass(frozen=True)
+class State:
+    """A table as a step sees it: as committed, or a candidate on top of that."""
+
+    table: Table
+    candidate: tuple[View, Progress] | None = None
+
+    @property
+    def view(self) -> View:
+        return self.candidate[0] if self.candidate else self.table.view
+
+    @property
+    def progress(self) -> Progress:
+        return self.candidate[1] if self.candidate else self.table.progress()
+
+    @property
+    def mark(self) -> Mark:
+        return Mark(uuid=self.table.uuid, version=self.progress.version)
+
+    def days_changed(self, since: Mark | None) -> set[Day] | None:
+        """None if any day may have."""
+        if since is None or since.uuid != self.table.uuid or since.version > self.progress.version:
+            return None
+        return self.progress.days_changed_since(since.version)
+
+    def changed_values(self, since: Mark, columns: list[str]) -> pl.DataFrame | None:
+        return changed_values(self.table, self.view, since, columns)
+
+
+def run_declared_checks(
+    audit: Audit,
+    contract: TableContract,
+    states: Mapping[str, State],
+    short_names: Mapping[str, str],
+    asked_days: Collection[Day] = (),
+) -> None:
+    """Run them wherever the table, a table that they read, or the checks themselves have changed."""
+    references = {name: column.references for name, column in contract.columns.items() if column.references}
+    if not (references or contract.checks):
+        return
+    definition = hashlib.sha256(repr((references, contract.checks)).encode()).hexdigest()
+    seen = audit.before.seen if audit.before.definition == definition else {}
+    own = states[audit.spec.name]
+    own_days = own.days_changed(seen.get(audit.spec.name))
+    own_days = None if own_days is None else own_days | set(asked_days)
+
+    for check, severity in (("references", "warn"), ("required_references", "block")):
+        parents = {name: reference for name, reference in references.items() if reference.severity == severity}
+        days = own_days
+        for name, reference in parents.items():
+            more = _days_referring_to_changes(own.view, name, states[reference.table], reference.column, seen)
+            days = None if days is None or more is None else days | more
+        if parents and days != set():
+            audit.ran(check, days=days)
+            for name, reference in parents.items():
+                rows = own.view if days is None else own.view.on_days(days)
+                orphans = _orphans(rows, name, states[reference.table].view, reference.column)
+                audit.offend(check, f"{name} is not in {reference.to}", orphans, [name])
+
+    for name, declared in contract.checks.items():
+        read = {
+            audit.spec.name,
+            *short_names.values(),
+            *named_in(declared.sql, {n: s.table.spec for n, s in states.items()}),
+        }
+        days = own_days
+        for other in read - {audit.spec.name}:
+            more = states[other].days_changed(seen.get(other))
+            whole = more is None or (bool(more) and not states[other].table.spec.partition)
+            days = None if days is None or whole else days | (more or set())
+        if days != set():
+            scope = days if declared.by and audit.spec.partition else None
+            views = {
+                n: s.view.on_days(scope) if scope and s.table.spec.partition else s.view
+                for n in read
+                for s in [states[n]]
+            }
+            audit.ran(name, days=scope)
+            try:
+                offenders = query_check(name, declared, views, {audit.spec.short_name: audit.spec.name, **short_names})
+            except duckdb.Error as error:
+                audit.fail(name, f"the query failed: {duck.explain(error)}")
+            else:
+                audit.offend(name, declared.description or "the contract's query finds offending rows", offenders)
+
+    audit.passed_basis = AuditLog(definition=definition, seen={name: state.mark for name, state in states.items()})
+
+
+def query_check(name: str, check: Check, views: Mapping[str, View], short_names: Mapping[str, str]) -> pl.DataFrame:
+    with duck.connect() as connection:
+        if problem := sql.not_one_select(connection, check.sql):
+            raise ContractError(f"the check {name} {problem}")
+        sql.add_views(connection, views, short_names)
+        return sql.to_frame(connection.sql(check.sql))
+
+
+def _days_referring_to_changes(
+    child: View, column: str, parent: State, parent_column: str, seen: Mapping[str, Mark]
+) -> set[Day] | None:
+    since = seen.get(parent.table.spec.name)
+    if since == parent.mark:
+        return set()
+    values = parent.changed_values(since, [parent_column]) if since else None
+    if values is None:
+        return None
+    return set(
+        child.matching(values.rename({parent_column: column})).select(child.spec.day.unique()).collect().to_series()
+    )
+
+
+def _orphans(child: View, column: str, parent: View, parent_column: str) -> pl.DataFrame:
+    referring = child.scan().select(*child.spec.key, child.spec.day, _value=pl.col(column)).drop_nulls("_value")
+    values = referring.select(pl.col("_value").unique().alias(parent_column)).collect()
+    known = parent.matching(values).select(_value=pl.col(parent_column).cast(child.spec.schema[column]))
+    return referring.join(known, on="_value", how="anti").collect()

@@ -1,0 +1,1 @@
+"""Tables that a model builds from other tables, a day at a time."""

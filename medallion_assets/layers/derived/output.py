@@ -1,0 +1,64 @@
+"""Holding a model's rows to its contract."""
+
+from collections.abc import Collection
+
+import polars as pl
+
+from medallion_assets.contract.model_tables import ModelTable
+from medallion_assets.contract.pandera_schema import breaches, row_schema
+from medallion_assets.contract.spec import Day
+from medallion_assets.lake.view import View
+from medallion_assets.layers.audit import Audit
+from medallion_assets.layers.conform import conform
+from medallion_assets.layers.derived.inputs import shifted
+
+_RULES = {
+    "missing_value": "has no value",
+    "value_not_allowed": "is not among its `values`",
+    "below_min": "is below its `min`",
+    "above_max": "is above its `max`",
+}
+
+
+def typed_rows(audit: Audit, model: ModelTable, made: pl.DataFrame) -> pl.DataFrame | None:
+    """The rows in the contract's columns and types, or None if they have others."""
+    columns = model.contract.columns
+    # `select *` brings along the engine's own columns, which are not the model's doing.
+    extra = [name for name in made.columns if name not in columns and not name.startswith("_")]
+    rows, mismatches = conform(made, {name: column.parsed_type for name, column in columns.items()})
+    if extra:
+        audit.fail("schema", f"the model gives {', '.join(extra)}, which the contract lacks", columns=extra)
+    for mismatch in mismatches:
+        if mismatch.rows is None:
+            audit.fail("schema", mismatch.message, columns=[mismatch.column])
+        else:
+            audit.offend("schema", mismatch.message, rows.filter(mismatch.rows), [mismatch.column])
+    return None if extra or mismatches else rows
+
+
+def rows_of_day(audit: Audit, model: ModelTable, rows: pl.DataFrame, day: Day) -> pl.DataFrame:
+    """A model with a lookback also gives rows for neighbouring days, from part of their input. Those are dropped."""
+    lookback = max(read.lookback for read in model.day_inputs.values())
+    days = rows.select(model.spec.day).to_series()
+    near = pl.Series(list(shifted([day], -lookback, lookback)), dtype=pl.Date)
+    strays = rows.filter(~days.is_in(near.implode(), nulls_equal=True)).with_columns(_day=pl.lit(day, pl.Date))
+    audit.offend(
+        "schema", f"the model gives rows whose {model.contract.partition} is outside the day being built", strays
+    )
+    return rows.filter(days.eq_missing(pl.Series([day], dtype=pl.Date)))
+
+
+def check_rules(audit: Audit, model: ModelTable, rows: pl.DataFrame) -> None:
+    broken = breaches(row_schema(model.contract), rows)
+    for (column, reason), found in broken.partition_by("column", "reason", as_dict=True).items():
+        audit.offend("schema", f"{column} {_RULES[reason]}", rows[found["row"]], [column])
+
+
+def check_unique_key(audit: Audit, table: View, days: Collection[Day]) -> None:
+    """The keys of these days, against the whole candidate table."""
+    spec, key = table.spec, list(table.spec.key)
+    audit.ran("unique_key", days=days)
+    for part in table.on_days(days).in_parts(2_000_000):
+        stored = table.matching(part.read(key)).select(*key, spec.day).collect()
+        if stored.n_unique(key) < stored.height:
+            audit.offend("unique_key", "rows share a key", stored.filter(pl.len().over(key) > 1))

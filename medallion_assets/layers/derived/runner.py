@@ -1,0 +1,43 @@
+"""Running a model on frames."""
+
+import threading
+from collections.abc import Mapping
+
+import duckdb
+import polars as pl
+
+from medallion_assets.contract.code import Code
+from medallion_assets.layers import sql, user_code
+from medallion_resources import duck
+from medallion_resources.errors import ContractError, MedallionError
+
+_local = threading.local()
+_FAULTS_OF_THE_TEXT = (
+    duckdb.ParserException,
+    duckdb.BinderException,
+    duckdb.CatalogException,
+    duckdb.PermissionException,
+)
+
+
+def run_model(code: Code, inputs: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
+    if not code.is_sql:
+        return user_code.call(code, [], {name: frame.lazy() for name, frame in inputs.items()})
+    with _sealed_database().cursor() as connection:
+        if problem := sql.not_one_select(connection, code.text):
+            raise ContractError(f"{code.reference} {problem}")
+        for name, frame in inputs.items():
+            connection.register(name, frame.to_arrow())
+        try:
+            return sql.to_frame(connection.sql(code.text))
+        except duckdb.Error as error:
+            failure = ContractError if isinstance(error, _FAULTS_OF_THE_TEXT) else MedallionError
+            raise failure(f"{code.reference} failed: {duck.explain(error)}. Mend the model.") from None
+
+
+def _sealed_database() -> duckdb.DuckDBPyConnection:
+    if not hasattr(_local, "database"):
+        _local.database = duck.connect()
+        _local.database.execute("set enable_external_access = false").fetchall()
+    database: duckdb.DuckDBPyConnection = _local.database
+    return database

@@ -1,0 +1,52 @@
+"""Telling a message's value from the wrappers that tools put around it."""
+
+import polars as pl
+
+from medallion_assets.contract.source import SourceContract
+from medallion_assets.layers import json_text
+
+_NOT_A_WRAPPER = ""
+
+
+def value_pointers(lines: pl.Series, contract: SourceContract) -> pl.Series:
+    """Where each line holds its value: `/value` in a wrapper, `/payload` in kcat's output, or `` if it is bare."""
+    bare = pl.repeat(_NOT_A_WRAPPER, len(lines), eager=True)
+    if contract.framing in ("wrapper", "kcat"):
+        return pl.repeat("/value" if contract.framing == "wrapper" else "/payload", len(lines), eager=True)
+    if contract.framing == "value" or contract.format == "extract":
+        return bare
+    # A change event has none of these fields, so for Debezium fewer of them are proof enough.
+    is_cdc = contract.format == "debezium"
+    mentions = lines.str.contains('"topic"', literal=True)
+    rows = (mentions | lines.str.contains('"key"', literal=True) if is_cdc else mentions).arg_true()
+    if rows.is_empty():
+        return bare
+    found = json_text.kinds(lines[rows], ["/topic", "/key", "/value", "/payload", "/offset"])
+    topic, key, offset = pl.col("/topic") == "VARCHAR", pl.col("/key").is_not_null(), pl.col("/offset").is_not_null()
+    wrapped = (topic.fill_null(False) | key) if is_cdc else topic & (key | offset)
+    where = (
+        pl.when(wrapped & pl.col("/value").is_not_null())
+        .then(pl.lit("/value"))
+        .when(topic & offset & pl.col("/payload").is_not_null())
+        .then(pl.lit("/payload"))
+        .otherwise(pl.lit(_NOT_A_WRAPPER))
+    )
+    return bare.scatter(rows, found.select(where).to_series())
+
+
+def kafka_coordinates(payloads: pl.Series, contract: SourceContract) -> pl.DataFrame | None:
+    """The origin that wrapped lines state, as Bronze's columns. None if no line is wrapped."""
+    if not payloads.bin.contains(b'"topic"').any():
+        return None
+    lines, _ = json_text.screen(payloads)
+    wrapped = lines.set(value_pointers(lines, contract) == _NOT_A_WRAPPER, None)
+    found = json_text.extract(wrapped, ["/topic", "/partition", "/offset", "/ts"])
+    milliseconds = pl.col("/ts").cast(pl.Int64, strict=False)
+    return found.select(
+        _topic=json_text.unquote(found["/topic"]).str.head(249),
+        _partition=pl.col("/partition").cast(pl.Int32, strict=False),
+        _offset=pl.col("/offset").cast(pl.Int64, strict=False),
+        _timestamp=(pl.when(milliseconds.is_between(0, 10**14)).then(milliseconds) * 1000).cast(
+            pl.Datetime("us", "UTC")
+        ),
+    )

@@ -1,0 +1,1 @@
+"""Gold: the tables of a data product, published together."""

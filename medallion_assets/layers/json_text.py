@@ -1,0 +1,168 @@
+"""Reading JSON by the column, with no loss. A value is kept as its JSON text; null means that it is absent.
+
+DuckDB does the parsing, since one bad line does not fail its neighbours there.
+"""
+
+import re
+import threading
+from collections.abc import Collection, Sequence
+
+import duckdb
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from medallion_resources import duck
+
+MAX_RECORD_BYTES = 16 << 20
+MAX_DEPTH = 128
+VALID = "_valid"
+
+_STRING = r'"(?:[^"\\]|\\.)*"'
+_FRACTION = r"-?\d+(?:\.\d+(?:[eE][-+]?\d+)?|[eE][-+]?\d+)"
+_HAS_FRACTION = r"^-?\d+[.eE]|(?s)^[\[{].*\d[.eE]"
+_BEYOND_DOUBLE = "|".join([*(rf"\d{{{n}}}\.\d{{{16 - n}}}" for n in range(1, 16)), r"\d{16}[eE]", r"\d[eE][-+]?\d{3}"])
+_NUMBER_MARK = r"\u0001number\u0001"
+_UTF8 = (
+    r"^(?:[\x00-\x7f]|[\xc2-\xdf][\x80-\xbf]|\xe0[\xa0-\xbf][\x80-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]{2}"
+    r"|\xed[\x80-\x9f][\x80-\xbf]|\xf0[\x90-\xbf][\x80-\xbf]{2}|[\xf1-\xf3][\x80-\xbf]{3}|\xf4[\x80-\x8f][\x80-\xbf]{2})*$"
+)
+_local = threading.local()
+
+
+def pointer(*names: str) -> str:
+    return "".join("/" + name.replace("~", "~0").replace("/", "~1") for name in names)
+
+
+def path_names(path: str) -> tuple[str, ...]:
+    """`lines[0].sku` as its steps."""
+    return tuple(re.sub(r"\[(\d+)\]", r".\1", path).split("."))
+
+
+def screen(payloads: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Each payload as text, or null with the reason why it is not fit to parse."""
+    reasons = pl.repeat(None, len(payloads), dtype=pl.String, eager=True)
+
+    def refuse(rows: pl.Series, reason: str) -> None:
+        nonlocal payloads, reasons
+        if len(rows):
+            payloads, reasons = payloads.clone().scatter(rows, None), reasons.scatter(rows, reason)
+
+    refuse((payloads.bin.size() > MAX_RECORD_BYTES).arg_true(), "too_large")
+    try:
+        payloads = payloads.cast(pl.String)
+    except pl.exceptions.ComputeError:
+        refuse(pl.Series(pc.match_substring_regex(payloads.to_arrow(), _UTF8)).not_().arg_true(), "not_utf8")
+        payloads = payloads.cast(pl.String)
+    refuse(_too_deep(payloads), "too_deep")
+    return payloads, reasons
+
+
+def _too_deep(text: pl.Series) -> pl.Series:
+    # Counting brackets is cheap, and clears nearly every record.
+    opened = text.str.count_matches("{", literal=True) + text.str.count_matches("[", literal=True)
+    suspects = (opened > MAX_DEPTH).arg_true()
+    if suspects.is_empty():
+        return suspects
+    brackets = (
+        text[suspects].str.replace_all(rf'{_STRING}|[^\[\]{{}}"]+|"', "").str.replace_many(["{", "}"], ["[", "]"])
+    )
+    deep = brackets.str.contains("[" * (MAX_DEPTH + 1), literal=True)
+    steps = brackets.set(deep, "").cast(pl.Binary).cast(pl.List(pl.UInt8))
+    depth = steps.list.eval(((pl.element() == ord("[")).cast(pl.Int32) * 2 - 1).cum_sum()).list.max()
+    return suspects.filter(deep | (depth > MAX_DEPTH).fill_null(False))
+
+
+def extract(
+    text: pl.Series, pointers: Sequence[str], *, exact: Collection[str] = (), verbatim: Collection[str] = ()
+) -> pl.DataFrame:
+    """A column for each pointer, and `_valid`.
+
+    DuckDB passes fractions through a double. Those under `exact` pointers keep their value; those under `verbatim`
+    ones, their spelling too.
+    """
+    pointers = list(dict.fromkeys(pointers))
+    found = _extract(text, pointers)
+    if not (exact or verbatim):
+        return found
+    redo = found.select(_has_fraction(verbatim)).to_series()
+    rounded = found.select(_has_fraction(exact)).to_series()
+    if rounded.any():
+        redo = redo | (rounded & text.str.contains(_BEYOND_DOUBLE))
+    rows = redo.arg_true()
+    if rows.is_empty():
+        return found
+    again = _extract(_with_fractions_quoted(text[rows]), pointers)
+    return found.with_columns(
+        found[name].clone().scatter(rows, _with_fractions_bare(again[name])) for name in {*exact, *verbatim}
+    )
+
+
+def elements(text: pl.Series) -> pl.Series:
+    """Each array as a list of its elements' JSON text. The arrays must be valid JSON."""
+    found = _query(_with_fractions_quoted(text), "json_extract(text, '$[*]')").cast(pl.List(pl.String))
+    return found.list.eval(_with_fractions_bare_expr(pl.element()))
+
+
+def kinds(text: pl.Series, pointers: Sequence[str]) -> pl.DataFrame:
+    """DuckDB's name for the type at each pointer, such as OBJECT, VARCHAR or NULL."""
+    return _spread(_query(text, f"try(json_type(text, {_list(pointers)}))"), pointers)
+
+
+def field_names(text: pl.Series, at: str) -> pl.Series:
+    """The names of the object at a pointer, as a JSON array."""
+    return _query(text, f"to_json(try(json_keys(text, {duck.literal(at or '$')})))").cast(pl.String)
+
+
+def unquote(values: pl.Series) -> pl.Series:
+    """A JSON string's content, and any other value's JSON text. JSON's null becomes null."""
+    text = values.set((values == "null").fill_null(False), None).str.strip_prefix('"').str.strip_suffix('"')
+    escaped = (values.str.starts_with('"') & values.str.contains("\\", literal=True)).arg_true()
+    return text.scatter(escaped, values[escaped].str.json_decode(pl.String)) if len(escaped) else text
+
+
+def _has_fraction(pointers: Collection[str]) -> pl.Expr:
+    return pl.any_horizontal(
+        pl.repeat(False, pl.len()), *(pl.col(name).str.contains(_HAS_FRACTION) for name in pointers)
+    )
+
+
+def _with_fractions_quoted(text: pl.Series) -> pl.Series:
+    # Strings are matched too, so that digits inside them are passed over. Valid JSON holds no raw control character.
+    marked = text.str.replace_all(f"({_STRING})|({_FRACTION})", "${1}\x01${2}\x02").str.replace_all(
+        "\x01\x02", "", literal=True
+    )
+    return marked.str.replace_many(["\x01", "\x02"], [f'"{_NUMBER_MARK}', '"'])
+
+
+def _with_fractions_bare_expr(text: pl.Expr) -> pl.Expr:
+    return text.str.replace_all(f'"{re.escape(_NUMBER_MARK)}({_FRACTION})"', "${1}")
+
+
+def _with_fractions_bare(text: pl.Series) -> pl.Series:
+    return pl.select(_with_fractions_bare_expr(pl.lit(text))).to_series()
+
+
+def _extract(text: pl.Series, pointers: Sequence[str]) -> pl.DataFrame:
+    return _spread(_query(text, f"try(json_extract(text, {_list(pointers)}))"), pointers)
+
+
+def _spread(lists: pl.Series, names: Sequence[str]) -> pl.DataFrame:
+    found = pl.col("found")
+    frame = lists.cast(pl.List(pl.String)).to_frame("found")
+    return frame.select(
+        found.is_not_null().alias(VALID),
+        *(found.list.get(n, null_on_oob=True).alias(name) for n, name in enumerate(names)),
+    )
+
+
+def _list(pointers: Sequence[str]) -> str:
+    return f"[{', '.join(duck.literal(name or '$') for name in pointers)}]"
+
+
+def _query(text: pl.Series, expression: str) -> pl.Series:
+    if not hasattr(_local, "connection"):
+        _local.connection = duck.connect(threads=1)
+    connection: duckdb.DuckDBPyConnection = _local.connection
+    table = pa.table({"text": text.to_arrow(compat_level=pl.CompatLevel.newest())})
+    return pl.Series(connection.from_arrow(table).select(f"{expression} as found").to_arrow_table().column(0))

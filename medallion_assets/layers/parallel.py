@@ -1,0 +1,23 @@
+"""Keeping the cores busy with a bounded number of chunks in memory."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+WORKERS = min(os.cpu_count() or 1, 4)
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
+
+
+def map_ordered(work: Callable[[_In], _Out], items: Iterable[_In], workers: int = WORKERS) -> Iterator[_Out]:
+    """Threads are enough: Polars, Arrow and DuckDB release the interpreter's lock."""
+    with ThreadPoolExecutor(workers) as pool:
+        running: deque[Future[_Out]] = deque()
+        for item in items:
+            running.append(pool.submit(work, item))
+            if len(running) > workers:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()

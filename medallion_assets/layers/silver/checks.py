@@ -1,0 +1,76 @@
+"""Silver's built-in checks."""
+
+from collections.abc import Collection
+
+import polars as pl
+
+from medallion_assets.contract.pandera_schema import breaches, stored_schema
+from medallion_assets.contract.source_tables import Source
+from medallion_assets.lake.view import View
+from medallion_assets.layers.audit import Audit
+from medallion_assets.layers.silver.progress import SilverProgress
+
+WARNING_QUARANTINE_RATE = 0.01
+_SHOWN_FIELDS = 20
+
+
+def check_new_rows(audit: Audit, source: Source, rows: pl.DataFrame, current: View, digest: str) -> None:
+    """The rows that a run wrote, against the whole candidate table."""
+    if rows.is_empty():
+        return
+    spec = source.current
+    # A row keeps the rules that it was made under, until a replay.
+    under_this_contract = rows.filter(_splitter=digest)
+    for (column,), found in (
+        breaches(stored_schema(spec), under_this_contract).partition_by("column", as_dict=True).items()
+    ):
+        if found["row"].has_nulls():
+            audit.fail("required_columns", "the rows do not have the contract's columns and types")
+        else:
+            audit.offend("required_columns", f"{column} has no value", under_this_contract[found["row"]], [column])
+
+    dated = list(dict.fromkeys([*spec.key, *filter(None, [spec.partition])]))
+    # Far enough apart in time, two events may share a key.
+    grain = dated if source.contract.format == "events" else list(spec.key)
+    stored = current.matching(rows.select(grain)).select(dated).collect()
+    if stored.n_unique(grain) < stored.height:
+        audit.offend("unique_key", "rows share a key", stored.filter(pl.len().over(grain) > 1))
+
+
+def check_accounting(
+    audit: Audit, bronze_records: int, applied: int, quarantined: int, progress: SilverProgress
+) -> None:
+    """The stored tables' own row counts stand on both sides."""
+    audit.ran("accounted_for")
+    parts = {
+        "applied": applied - progress.implied_deletes,
+        "duplicates": progress.duplicates,
+        "control messages": progress.control,
+        "erased": progress.erased,
+        "quarantined": quarantined,
+    }
+    if (total := sum(parts.values())) != bronze_records:
+        listed = ", ".join(f"{count:,} {name}" for name, count in parts.items())
+        audit.fail(
+            "accounted_for", f"Bronze has {bronze_records:,} records, but Silver accounts for {total:,} ({listed})"
+        )
+
+
+def check_quarantine_rate(audit: Audit, limit: float | None, records: int, quarantined: int) -> None:
+    audit.ran("quarantine_rate")
+    allowed = WARNING_QUARANTINE_RATE if limit is None else limit
+    if quarantined / records > allowed:
+        share = f"{quarantined / records:.1%} of {records:,} new records"
+        audit.fail("quarantine_rate", f"{share} went to quarantine, which is above {allowed * 100:g}%", quarantined)
+
+
+def check_known_fields(audit: Audit, unknown: Collection[str]) -> None:
+    audit.ran("known_fields")
+    if unknown:
+        shown = [name[:60] for name in sorted(unknown)[:_SHOWN_FIELDS]]
+        more = f" and {len(unknown) - len(shown)} more" if len(unknown) > len(shown) else ""
+        audit.fail(
+            "known_fields",
+            f"the contract lacks {', '.join(map(repr, shown))}{more}, which only Bronze keeps",
+            columns=shown,
+        )

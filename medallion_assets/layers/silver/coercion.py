@@ -1,0 +1,132 @@
+"""JSON text to a column's type. Coercion is exact or refused."""
+
+import polars as pl
+
+from medallion_assets.contract.columns import SourceColumn
+from medallion_assets.contract.types import ColumnType
+from medallion_assets.layers import json_text
+from medallion_assets.layers.silver import numbers, spellings, times
+from medallion_assets.layers.silver.hints import NO_HINT, Hint
+from medallion_assets.layers.silver.typed import Typed
+
+_BOOLEANS = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(["false", "f", "no", "n", "0"], False)
+_UUID = r"^([0-9a-f]{8})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{12})$"
+
+
+def coerce(raw: pl.Series, kind: ColumnType, column: SourceColumn, hint: Hint) -> Typed:
+    """`column` gives the options, which hold for the fields of a list or struct too."""
+    if not column.nulls and (quick := _bare_integers(raw, kind, column, hint)):
+        return quick
+    text = _tidied(json_text.unquote(raw), column, kind)
+    quoted = raw.str.starts_with('"')
+    if kind.is_nested:
+        return _nested(text, kind, column, hint)
+    if kind.kind == "time" or kind.has_day:
+        return times.from_text(text, quoted, _time_reading(kind, column, hint))
+    if kind.is_number:
+        return _number(_number_text(text, quoted, kind, column, hint), kind)
+    if kind.kind == "string":
+        return Typed(text) if hint.scale is None else _number_text(text, quoted, kind, column, hint)
+    if kind.kind == "boolean":
+        values = text.str.to_lowercase().replace_strict(_BOOLEANS, default=None, return_dtype=pl.Boolean)
+    elif kind.kind == "uuid":
+        lowered = text.str.to_lowercase()
+        values = lowered.set(~lowered.str.contains(_UUID).fill_null(False), None).str.replace(_UUID, "$1-$2-$3-$4-$5")
+    else:
+        values = text.set(~quoted.fill_null(False), None).str.decode("base64", strict=False)
+    return Typed(values).refusing(text.is_not_null() & values.is_null(), "wrong_type")
+
+
+def _bare_integers(raw: pl.Series, kind: ColumnType, column: SourceColumn, hint: Hint) -> Typed | None:
+    """The commonest case, in one cast."""
+    is_integer = kind.kind in ("int", "long")
+    if not (is_integer or kind.has_day or kind.kind == "time"):
+        return None
+    values = raw.cast(kind.polars if is_integer else pl.Int64, strict=False)
+    if values.null_count() > raw.null_count() and values.null_count() > raw.null_count() + (raw == "null").sum():
+        return None
+    return Typed(values) if is_integer else times.from_count(values, _time_reading(kind, column, hint))
+
+
+def _tidied(text: pl.Series, column: SourceColumn, kind: ColumnType) -> pl.Series:
+    if column.trim:
+        text = text.str.strip_chars()
+    if column.nulls:
+        text = text.set(text.is_in(column.nulls).fill_null(False), None)
+    if column.case and kind.kind == "string":
+        text = text.str.to_lowercase() if column.case == "lower" else text.str.to_uppercase()
+    return text
+
+
+def _time_reading(kind: ColumnType, column: SourceColumn, hint: Hint) -> times.TimeReading:
+    order = column.date_order or hint.date_order
+    return times.TimeReading(
+        kind, hint.unit or column.unit, hint.days, hint.local, column.timezone, order, column.drop_nanoseconds
+    )
+
+
+def _number_text(text: pl.Series, quoted: pl.Series, kind: ColumnType, column: SourceColumn, hint: Hint) -> Typed:
+    """Whichever way a number came, as plain text."""
+    plain = Typed(text)
+    scale = kind.scale if hint.scale is None and column.encoding and not hint.plain else hint.scale
+    in_quotes = quoted & text.is_not_null()
+    if scale is not None:
+        scales = pl.repeat(scale, len(text), dtype=pl.Int64, eager=True)
+        plain = plain.retrying(in_quotes, lambda rows: numbers.from_connect_decimal(text[rows], scales[rows]))
+    elif mark := column.decimal_mark or hint.decimal_mark:
+        plain = plain.retrying(in_quotes, lambda rows: spellings.plain_number(text[rows], mark))
+    return plain.retrying(~quoted & text.str.starts_with("{"), lambda rows: numbers.from_variable_scale(text[rows]))
+
+
+def _number(plain: Typed, kind: ColumnType) -> Typed:
+    if kind.kind == "decimal":
+        typed = numbers.to_decimal(plain.values, kind.precision, kind.scale)
+    elif kind.kind in ("int", "long"):
+        typed = numbers.to_integer(plain.values, kind.polars)
+    else:
+        typed = numbers.to_float(plain.values, kind.polars)
+    reasons = _first_of([plain.reasons, typed.reasons])
+    if reasons is not None:
+        has_marks = (reasons == "wrong_type") & plain.values.str.contains(r"^[+-]?[0-9][0-9.]*,[0-9.,]*[0-9]$")
+        reasons = reasons.set(has_marks.fill_null(False), "ambiguous_number")
+    return Typed(typed.values, reasons)
+
+
+def _nested(text: pl.Series, kind: ColumnType, column: SourceColumn, hint: Hint) -> Typed:
+    # The JSON may have come inside a string, as from a CSV cell or a jsonb column, so it is checked again.
+    fit, _ = json_text.screen(text.cast(pl.Binary))
+    shaped = (json_text.kinds(fit, [""])[""] == ("ARRAY" if kind.kind == "list" else "OBJECT")).fill_null(False)
+    fit = fit.set(~shaped, None)
+    read = _list if kind.kind == "list" else _struct
+    typed = read(fit, kind, column, hint)
+    return Typed(pl.select(pl.when(shaped).then(typed.values)).to_series(), typed.reasons).refusing(
+        text.is_not_null() & ~shaped, "wrong_type"
+    )
+
+
+def _struct(objects: pl.Series, kind: ColumnType, column: SourceColumn, hint: Hint) -> Typed:
+    pointers = {name: json_text.pointer(name) for name, _ in kind.children}
+    raw = json_text.extract(objects, list(pointers.values()), verbatim=list(pointers.values()))
+    fields = {name: coerce(raw[pointers[name]], child, column, hint.at(name)) for name, child in kind.children}
+    values = pl.DataFrame({name: field.values for name, field in fields.items()}).to_struct()
+    return Typed(values, _first_of([field.reasons for field in fields.values()]))
+
+
+def _list(arrays: pl.Series, kind: ColumnType, column: SourceColumn, hint: Hint) -> Typed:
+    rows = json_text.elements(arrays).to_frame("raw").with_row_index("row")
+    flat = rows.filter(pl.col("raw").list.len() > 0).explode("raw")
+    typed = coerce(flat["raw"], kind.element, column, hint.element or NO_HINT)
+    reasons = pl.lit(None, pl.String) if typed.reasons is None else typed.reasons
+    lists = (
+        flat.with_columns(value=typed.values, reason=reasons)
+        .group_by("row")
+        .agg("value", pl.col("reason").drop_nulls().first())
+    )
+    joined = rows.join(lists, on="row", how="left", maintain_order="left")
+    values = joined.select(pl.col("value").fill_null(pl.lit([], kind.polars))).to_series()
+    return Typed(values, None if typed.reasons is None else joined["reason"])
+
+
+def _first_of(reasons: list[pl.Series | None]) -> pl.Series | None:
+    known = [each for each in reasons if each is not None]
+    return pl.select(pl.coalesce(*known)).to_series() if known else None

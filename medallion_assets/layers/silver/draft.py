@@ -1,0 +1,116 @@
+"""A source's Silver tables with one run's work on top, not yet audited or committed."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import polars as pl
+from pyiceberg.manifest import DataFile
+
+from medallion_assets.contract.spec import Day
+from medallion_assets.lake.changes import fingerprint
+from medallion_assets.lake.table import FILE_ROWS, Table
+from medallion_assets.lake.view import View, day_of
+from medallion_assets.layers.parallel import map_ordered
+
+# A day's files below this size are folded into its next write, so that small runs do not pile them up.
+_SMALL_FILE_ROWS = 20_000
+
+
+@dataclass
+class Merged:
+    """What one range of keys comes to."""
+
+    current: pl.DataFrame  # the new current rows
+    replaces: pl.DataFrame | None = None  # the keys whose old rows go
+    history: list[DataFile] = field(default_factory=list)
+    refused: pl.DataFrame | None = None  # quarantine rows
+    incomplete: pl.DataFrame | None = None  # rows with a value that history lacks
+    counts: Counter[str] = field(default_factory=Counter)
+
+
+class Log:
+    """An append-only table, history or quarantine, less whatever a stopped run left above the mark."""
+
+    def __init__(self, table: Table, mark: int) -> None:
+        self.table = table
+        above = table.view.between("_batch", mark + 1, None)
+        straddling = above.between("_batch", None, mark)
+        kept = table.write(straddling.scan().filter(pl.col("_batch") <= mark).collect())
+        self.base = self.view = table.view.without(above).plus(kept)
+
+    def add(self, files: list[DataFile]) -> None:
+        self.view = self.view.plus(files)
+
+    @property
+    def changed_days(self) -> set[Day]:
+        before = self.table.view
+        return {*self.view.without(before).by_day(), *before.without(self.view).by_day()}
+
+
+class CurrentRows:
+    """The current table. Only the files that hold a changed key are rewritten."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.base = self.view = table.view
+        self.changed_days: set[Day] = set()
+        self._key = list(table.spec.key)
+
+    def apply(self, rows: pl.DataFrame, replaces: pl.DataFrame | None) -> pl.DataFrame:
+        """Put these rows in place of those keys. Returns the rows that are new."""
+        spec = self.table.spec
+        rows = rows.select(spec.schema.names())
+        hit, leaving = self.view.of(()), rows.select(self._key).clear()
+        if replaces is not None and (found := self._files_with(replaces)).files:
+            whole_row = fingerprint(rows.columns)
+            old = found.matching(replaces, with_path=True).select(*self._key, "_path", whole_row).collect()
+            new = rows.with_columns(whole_row)
+            # A row that is there twice is not as it should be, though its values are.
+            same = old.filter(pl.len().over(self._key) == 1).join(new, on="_fingerprint", how="semi")
+            rows = new.join(same, on="_fingerprint", how="anti", maintain_order="left").drop("_fingerprint")
+            gone = old.join(same, on="_fingerprint", how="anti")
+            hit, leaving = found.at_paths(gone["_path"].unique()), gone.select(self._key)
+
+        arriving = {
+            day: part
+            for (day,), part in rows.with_columns(spec.day)
+            .partition_by("_day", as_dict=True, include_key=False)
+            .items()
+        }
+        days = {*arriving, *hit.by_day()}
+        small = self.view.without(hit).where(lambda file: file.record_count < _SMALL_FILE_ROWS and day_of(file) in days)
+        rewritten = hit.plus(small.files)
+        by_day = rewritten.by_day()
+
+        def rewrite(day: Day) -> list[DataFile]:
+            return self._rewrite(by_day.get(day, hit.of(())), leaving, arriving.get(day, rows.clear()))
+
+        self.view = self.view.without(rewritten).plus(file for files in map_ordered(rewrite, days) for file in files)
+        self.changed_days |= days
+        return rows
+
+    def _files_with(self, keys: pl.DataFrame) -> View:
+        candidates = self.view.holding(keys)
+        if not candidates.files:
+            return candidates
+        return candidates.at_paths(
+            candidates.matching(keys, with_path=True).select(pl.col("_path").unique()).collect().to_series()
+        )
+
+    def _rewrite(self, old: View, leaving: pl.DataFrame, arriving: pl.DataFrame) -> list[DataFile]:
+        """A few files at a time, in key order, so that each new file covers a narrow range of keys."""
+        if not old.files:
+            return self.table.write(arriving)
+        lead = self._key[0]
+        bounds = {file.file_path: old.bounds(file, lead) for file in old.files}
+        if all(bounds.values()):
+            old = old.of(sorted(old.files, key=lambda file: bounds[file.file_path] or ()))
+        *earlier, last = old.in_parts(FILE_ROWS)
+        files = []
+        for part in (*earlier, last):
+            kept = part.read().join(leaving, on=self._key, how="anti")
+            among = pl.lit(True) if part is last else pl.col(lead) <= pl.lit(kept[lead]).max()
+            among = among.fill_null(False)
+            files += self.table.write(pl.concat([kept, arriving.filter(among)]).sort(self._key))
+            arriving = arriving.filter(~among)
+        return files

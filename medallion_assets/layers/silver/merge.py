@@ -1,0 +1,66 @@
+"""What each format does with a run's typed rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+
+import polars as pl
+
+from medallion_assets.contract.spec import Day
+from medallion_assets.lake.view import View
+from medallion_assets.layers.silver.draft import CurrentRows, Log, Merged
+from medallion_assets.layers.silver.progress import SilverProgress
+from medallion_assets.layers.silver.splitter import Splitter
+from medallion_assets.layers.silver.staging import BUCKET_ROWS, Staging
+
+
+class Merger(ABC):
+    """`take` and `merge` are called from several threads, each with its own rows or keys."""
+
+    def __init__(
+        self, splitter: Splitter, staging: Staging, progress: SilverProgress, current: CurrentRows, logs: dict[str, Log]
+    ) -> None:
+        self.splitter = splitter
+        self.source = splitter.source
+        self.key = list(splitter.source.contract.key)
+        self.staging = staging
+        self.progress = progress
+        self.current = current
+        self._logs = logs
+
+    @property
+    def history(self) -> Log:
+        return self._logs["history"]
+
+    @property
+    def quarantine(self) -> Log:
+        return self._logs["quarantine"]
+
+    def take(self, rows: pl.DataFrame) -> None:
+        self.staging.add(rows)
+
+    def prepare(self, new_records: View) -> Merged | None:
+        """Once all rows are taken: settle whatever concerns every key."""
+        return None
+
+    @abstractmethod
+    def merge(self, rows: pl.DataFrame | None, touched: pl.DataFrame | None) -> Merged:
+        """One range of keys, against the tables as they were before the run."""
+
+    def finish(self) -> Merged | None:
+        """Once every range is merged: settle whatever spans ranges."""
+        return None
+
+    def touch(self, view: View, where: pl.Expr | None = None) -> None:
+        for part in view.in_parts(BUCKET_ROWS):
+            rows = part.scan() if where is None else part.scan().filter(where)
+            self.staging.touch(rows.select(self.key).drop_nulls().unique().collect())
+
+    def touch_days(self, days: Collection[Day]) -> None:
+        """Fold again every key that is on these days, or ever was."""
+        if "history" in self._logs:
+            day = self.source.current.day
+            self.touch(self.current.base.on_days(days))
+            self.touch(self.history.base, day.is_in(pl.Series(list(days), dtype=pl.Date).implode(), nulls_equal=True))
+
+    def keys_of(self, *frames: pl.DataFrame | None) -> pl.DataFrame:
+        return pl.concat(frame.select(self.key) for frame in frames if frame is not None).unique()

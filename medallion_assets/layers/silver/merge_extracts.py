@@ -1,0 +1,91 @@
+"""Merging extracts: history takes every row, and a key's current row is its latest, by batch day and then arrival."""
+
+import datetime as dt
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import polars as pl
+
+from medallion_assets.contract.spec import Day
+from medallion_assets.lake.view import View
+from medallion_assets.layers.silver import order
+from medallion_assets.layers.silver.draft import Merged
+from medallion_assets.layers.silver.merge import Merger
+from medallion_assets.layers.silver.splitter import IDENTITY
+
+
+def latest_versions(versions: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
+    """From history rows, and current rows that stand for their key's history."""
+    return (
+        versions.with_columns(_updated_at=pl.coalesce(pl.col("^_updated_at$"), "_ingested_at"))
+        .sort(*key, "_batch_day", *IDENTITY)
+        .with_columns(pl.col("_ingested_at").min().over(key))
+        .filter(order.ends_key(key))
+    )
+
+
+def latest_files(
+    records: pl.LazyFrame, day: str = "", files: dict[str, int] | None = None
+) -> tuple[str, dict[str, int]]:
+    """The latest batch day, and the batch of each of its files. A file that was overwritten counts as it is now."""
+    files = dict(files or {})
+    for batch, batch_day, file in (
+        records.select("_batch", "_batch_day", "_file").unique().sort("_batch").collect().iter_rows()
+    ):
+        if str(batch_day) > day:
+            day, files = str(batch_day), {}
+        if str(batch_day) == day:
+            files[file] = batch
+    return day, files
+
+
+def present(keys: pl.DataFrame, delivered: pl.DataFrame, refused: pl.Series, key_text: pl.Expr) -> pl.DataFrame:
+    """The keys that the latest day's files hold, be it in a quarantined row."""
+    marked = keys.join(delivered.unique().with_columns(_delivered=True), on=keys.columns, how="left")
+    in_quarantine = key_text.is_in(refused.implode()) if len(refused) else pl.lit(False)
+    return marked.filter(pl.col("_delivered") | in_quarantine).select(keys.columns)
+
+
+class ExtractMerger(Merger):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._from_history = False
+        self._live: list[int] = []
+        self._refused = pl.Series(dtype=pl.String)
+
+    def touch_days(self, days: Collection[Day]) -> None:
+        self._from_history = True
+        super().touch_days(days)
+
+    def prepare(self, new_records: View) -> Merged | None:
+        if self.source.contract.mode != "full":
+            return None
+        progress = self.progress
+        day, files = latest_files(new_records.scan(), progress.latest_day, progress.latest_files)
+        self._live = sorted(files.values())
+        in_live = self.quarantine.view.matching(pl.DataFrame({"_batch": self._live}, schema={"_batch": pl.Int64}))
+        self._refused = in_live.select(pl.col("key").drop_nulls().unique()).collect().to_series()
+        if (day, files) != (progress.latest_day, progress.latest_files):
+            progress.latest_day, progress.latest_files = day, files
+            self.touch(self.current.base)
+            if len(self._refused):
+                self.touch(self.history.base, self.splitter.key_text.is_in(self._refused.implode()))
+        return None
+
+    def merge(self, rows: pl.DataFrame | None, touched: pl.DataFrame | None) -> Merged:
+        rows = self.history.base.spec.empty() if rows is None else rows.sort(*self.key, *IDENTITY)
+        affected = keys = self.keys_of(rows, touched)
+        if self.source.contract.mode == "full":
+            is_live = pl.col("_batch").is_in(self._live)
+            earlier = (
+                self.history.base.on_days({dt.date.fromisoformat(self.progress.latest_day)})
+                .matching(keys)
+                .filter(is_live)
+            )
+            delivered = self.keys_of(rows.filter(is_live), earlier.select(self.key).collect())
+            keys = present(keys, delivered, self._refused, self.splitter.key_text)
+        # A current row stands for its key's history, which grows by a whole table a day.
+        known = (self.current.base.of(()) if self._from_history else self.current.base).matching(keys).collect()
+        older = self.history.base.matching(keys.join(known, on=self.key, how="anti")).collect()
+        versions = pl.concat([known, older, rows.join(keys, on=self.key, how="semi")], how="diagonal")
+        return Merged(latest_versions(versions, self.key), affected, self.history.table.write(rows))

@@ -1,0 +1,88 @@
+"""From Bronze records to the JSON of each message's value, out of its wrappers."""
+
+from typing import Any
+
+import polars as pl
+
+from medallion_assets.contract.source import SourceContract
+from medallion_assets.layers import json_text
+from medallion_assets.layers.framing import value_pointers
+
+
+def groups(rows: pl.DataFrame, *names: str) -> dict[tuple[Any, ...], pl.DataFrame]:
+    """`partition_by`, with no copy in the usual case of one group."""
+    if rows.select(pl.all_horizontal(pl.col(name).eq_missing(pl.col(name).first()).all() for name in names)).item():
+        return {rows.select(names).row(0): rows}
+    return rows.partition_by(names, as_dict=True)
+
+
+def open_messages(records: pl.DataFrame, contract: SourceContract) -> pl.DataFrame:
+    """Bronze's rows with these in place of `payload` and `key`:
+
+    _text    JSON that holds the value; `null` for a tombstone
+    _root    where in it the value is
+    _key     the message key's JSON, if there is one
+    _schema  the schema that came with the value
+    _reason  why the record cannot be read
+    """
+    text, reasons = json_text.screen(records["payload"])
+    has_key = records["key"].null_count() < records.height
+    messages = records.drop("payload", "key").with_columns(
+        _text=pl.when(records["payload"].is_null()).then(pl.lit("null")).otherwise(text),
+        _root=pl.lit(""),
+        _key=json_text.screen(records["key"])[0] if has_key else pl.lit(None, pl.String),
+        _reason=reasons,
+    )
+    lines = messages["_text"].set(messages["_encoding"] != "line", None)
+    roots = value_pointers(lines, contract).set(lines.is_null(), "")
+    if (roots != "").any():
+        by_root = groups(messages.with_columns(_root=roots), "_root")
+        messages = pl.concat(_unwrapped(group, root) if root else group for (root,), group in by_root.items())
+    return messages if contract.format == "extract" else _without_connect_envelopes(messages, contract)
+
+
+def _unwrapped(wrapped: pl.DataFrame, root: str) -> pl.DataFrame:
+    """kcat and some dumps hold the key and the value as strings of JSON."""
+    text = wrapped["_text"]
+    shape = json_text.kinds(text, [root, "/payload_error"])
+    is_string = (shape[root] == "VARCHAR").fill_null(False)
+    key = json_text.unquote(json_text.extract(text, ["/key"], exact=["/key"])["/key"])
+    inner = json_text.unquote(json_text.extract(text.set(~is_string, None), [root])[root])
+    inner, inner_reasons = json_text.screen(inner.cast(pl.Binary))
+    is_tombstone = (shape[root] == "NULL").fill_null(False)
+    return wrapped.with_columns(
+        _text=pl.when(is_string).then(inner).when(is_tombstone).then(pl.lit("null")).otherwise("_text"),
+        _root=pl.when(is_string | is_tombstone).then(pl.lit("")).otherwise("_root"),
+        _key=key,
+        _reason=pl.when(shape["/payload_error"].is_not_null())
+        .then(pl.lit("undecoded_message"))
+        .when(shape[json_text.VALID] & shape[root].is_null())
+        .then(pl.lit("not_an_object"))
+        .otherwise(inner_reasons),
+    )
+
+
+def _without_connect_envelopes(messages: pl.DataFrame, contract: SourceContract) -> pl.DataFrame:
+    """Kafka Connect's JSON converter writes {"schema": …, "payload": …} when schemas are on."""
+    suspect = pl.col("_text").str.contains('"payload"', literal=True) & pl.col("_schema").is_null()
+    parts = groups(messages.with_columns(_suspect=suspect.fill_null(False)), "_suspect", "_root")
+    return pl.concat(
+        (_without_envelope(group, root, contract) if is_suspect else group).drop("_suspect")
+        for (is_suspect, root), group in parts.items()
+    )
+
+
+def _without_envelope(messages: pl.DataFrame, root: str, contract: SourceContract) -> pl.DataFrame:
+    payload, schema = f"{root}/payload", f"{root}/schema"
+    shape = json_text.kinds(messages["_text"], [payload, schema, f"{schema}/type", f"{root}/op"])
+    has_schema = (shape[schema] == "NULL") | shape[f"{schema}/type"].is_not_null()
+    # An event may well have a field named payload; a change event does not.
+    is_envelope = shape[payload].is_not_null() & (
+        shape[f"{root}/op"].is_null() if contract.format == "debezium" else has_schema
+    )
+    is_tombstone = is_envelope & (shape[payload] == "NULL")
+    return messages.with_columns(
+        _text=pl.when(is_tombstone).then(pl.lit("null")).otherwise("_text"),
+        _root=pl.when(is_tombstone).then(pl.lit("")).when(is_envelope).then(pl.lit(payload)).otherwise("_root"),
+        _schema=pl.when(is_envelope).then(json_text.extract(messages["_text"], [schema])[schema]),
+    )

@@ -1,0 +1,100 @@
+"""Text to numbers, exactly or not at all."""
+
+import polars as pl
+
+from medallion_assets.layers import json_text
+from medallion_assets.layers.silver.typed import Typed
+
+NUMBER = r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,4})?$"
+_PARTS = r"^[+-]?(?<whole>\d*)\.?(?<fraction>\d*)(?:[eE](?<exponent>[+-]?\d+))?$"
+_NOT_FINITE = r"(?i)^[+-]?(nan|inf|infinity)$"
+_MAX_SCALE = 1000
+
+
+def to_decimal(text: pl.Series, precision: int, scale: int) -> Typed:
+    kind = pl.Decimal(precision, scale)
+    plain = text.str.contains(rf"^-?[0-9]+(?:\.[0-9]{{0,{scale}}})?$")
+    quick = Typed(text.cast(kind, strict=False))
+    return quick.retrying(
+        ~plain | (text.is_not_null() & quick.values.is_null()), lambda rows: _any_decimal(text[rows], kind)
+    )
+
+
+def to_integer(text: pl.Series, kind: pl.DataType) -> Typed:
+    def thorough(rows: pl.Series) -> Typed:
+        whole = _any_decimal(text[rows], pl.Decimal(38, 0))
+        values = whole.values.to_physical().cast(kind, strict=False)
+        return Typed(values, whole.reasons).refusing(values.is_null(), "out_of_range")
+
+    quick = text.cast(kind, strict=False)
+    return Typed(quick).retrying(text.is_not_null() & quick.is_null(), thorough)
+
+
+def to_float(text: pl.Series, kind: pl.DataType) -> Typed:
+    values = text.cast(kind, strict=False)
+    typed = Typed(values).refusing(text.is_not_null() & values.is_null(), "wrong_type")
+    if values.is_infinite().any():
+        typed = typed.refusing(values.is_infinite() & ~text.str.contains(_NOT_FINITE), "out_of_range")
+    # A fraction is always the nearest float, but an integer that changes is an identifier or an amount gone wrong.
+    if (values.abs() > 2 ** (24 if kind == pl.Float32 else 53)).any():
+        typed = typed.refusing(text.cast(pl.Int128, strict=False) != values.cast(pl.Int128, strict=False), "inexact")
+    return typed
+
+
+def _any_decimal(text: pl.Series, kind: pl.Decimal) -> Typed:
+    is_number = text.str.contains(NUMBER)
+    parts = text.set(~is_number.fill_null(False), None).str.extract_groups(_PARTS).struct.unnest()
+    digits = pl.col("whole") + pl.col("fraction")
+    significant = digits.str.strip_chars_end("0").str.len_bytes().cast(pl.Int64)
+    places = significant - pl.col("whole").str.len_bytes() - pl.col("exponent").cast(pl.Int64).fill_null(0)
+    inexact = parts.select((significant > 0) & (places > kind.scale)).to_series()
+    values = text.cast(kind, strict=False)
+    return (
+        Typed(values)
+        .refusing(~is_number, "wrong_type")
+        .refusing(inexact, "inexact")
+        .refusing(text.is_not_null() & values.is_null(), "out_of_range")
+    )
+
+
+def from_connect_decimal(base64: pl.Series, scale: pl.Series) -> Typed:
+    """Big-endian two's complement and a scale, as plain decimal text."""
+    frame = pl.DataFrame({"hex": base64.str.decode("base64", strict=False).bin.encode("hex"), "scale": scale})
+    digits, places = pl.col("hex"), pl.col("scale").clip(0, _MAX_SCALE)
+    padded = (
+        pl.when(digits.str.head(1) >= "8").then(digits.str.pad_start(32, "f")).otherwise(digits.str.pad_start(32, "0"))
+    )
+    unscaled = pl.col("unscaled")
+    spelled = unscaled.str.strip_prefix("-").str.pad_start(places + 1, "0")
+    whole = spelled.str.len_bytes().cast(pl.Int64) - places
+    text = frame.with_columns(
+        unscaled=padded.str.head(32)
+        .str.decode("hex")
+        .bin.reinterpret(dtype=pl.Int128, endianness="big")
+        .cast(pl.String)
+    ).select(
+        pl.concat_str(
+            pl.when(unscaled.str.starts_with("-")).then(pl.lit("-")).otherwise(pl.lit("")),
+            spelled.str.head(whole),
+            pl.when(places > 0)
+            .then("." + spelled.str.slice(whole))
+            .when(pl.col("scale") < 0)
+            .then("e" + (-pl.col("scale")).cast(pl.String))
+            .otherwise(pl.lit("")),
+        )
+    )
+    size = frame["hex"].str.len_bytes()
+    return (
+        Typed(text.to_series())
+        .refusing(base64.is_not_null() & ((size.fill_null(0) == 0) | scale.is_null()), "wrong_type")
+        .refusing((size > 32) | (scale.abs() > _MAX_SCALE), "out_of_range")
+    )
+
+
+def from_variable_scale(objects: pl.Series) -> Typed:
+    """Debezium's {"scale": 2, "value": "A+c="}, as plain decimal text."""
+    parts = json_text.extract(objects, ["/scale", "/value"])
+    base64 = json_text.unquote(parts["/value"])
+    return from_connect_decimal(base64, parts["/scale"].cast(pl.Int64, strict=False)).refusing(
+        base64.is_null(), "wrong_type"
+    )

@@ -1,0 +1,21 @@
+"""How far a source's Silver tables have read Bronze. Only the current table's progress counts."""
+
+from medallion_assets.lake.progress import Progress
+from medallion_assets.layers.silver.order import Floor
+
+
+class SilverProgress(Progress):
+    companions: dict[str, str] = {}  # the UUIDs of the history and the quarantine that go with it
+
+    # With the rows that the tables hold, these account for every Bronze record.
+    duplicates: int = 0
+    control: int = 0
+    erased: int = 0
+    implied_deletes: int = 0  # history rows that are a record's second
+
+    # What history holds, noted so that a small run need not search it.
+    floor: Floor = Floor()
+    has_moved_values: bool = False
+    repeated_deletes: list[tuple[int, int]] = []  # deletes whose redelivery is their key's last record
+    latest_files: dict[str, int] = {}  # of a full extract: the batch of each file of the latest day
+    latest_day: str = ""

@@ -1,0 +1,191 @@
+"""The splitter: a pure function from Bronze records to typed rows and quarantine rows."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import polars as pl
+import polars_hash as plh
+
+from medallion_assets.contract.pandera_schema import breaches, row_schema
+from medallion_assets.contract.source_tables import Source
+from medallion_assets.lake.changes import same_rows
+from medallion_assets.layers import user_code
+from medallion_assets.layers.conform import conform
+from medallion_assets.layers.silver.debezium import read_changes
+from medallion_assets.layers.silver.fields import refuse
+from medallion_assets.layers.silver.hints import hint_for
+from medallion_assets.layers.silver.messages import groups, open_messages
+from medallion_assets.layers.silver.plain_rows import read_rows
+from medallion_assets.layers.silver.tokens import canonical_text, token
+from medallion_resources.errors import ContractError, MedallionError
+from medallion_resources.token_key import TokenKey
+
+IDENTITY = ["_batch", "_ordinal"]
+_ORIGIN = ["_file", "_line", "_topic", "_partition", "_offset"]
+_CARRIED = {
+    "debezium": ["_batch_day", "_op", "_epoch", "_position", "_source_ts", "_unavailable", "_implied", "_tombstone"],
+    "events": _ORIGIN,  # a conflict is found only later, and then needs its origin
+    "extract": ["_batch_day"],
+}
+_SAMPLE_ROWS = 1000
+
+
+@dataclass
+class Split:
+    rows: pl.DataFrame
+    quarantine: pl.DataFrame
+    control: int
+    unknown_fields: set[str]
+    repeatable: bool = True
+
+
+@dataclass(frozen=True)
+class Splitter:
+    source: Source
+    token_key: TokenKey | None = None
+    resets: Sequence[int] = field(default_factory=list)  # the last Bronze batch of each past epoch
+
+    @cached_property
+    def digest(self) -> str:
+        return self.source.splitter(self.token_key.id if self.token_key else None).digest
+
+    def split(self, records: pl.DataFrame) -> Split:
+        rows, unknown = self._typed(records)
+        control = rows.select((pl.col("_control") & pl.col("_reason").is_null()).sum()).item()
+        if control:
+            rows = rows.filter(~pl.col("_control") | pl.col("_reason").is_not_null())
+        repeatable = True
+        if self.source.split:
+            rows, repeatable = self._through_user_code(rows)
+        rows = self._tokenised(self._with_rules_applied(rows)).with_columns(_splitter=pl.lit(self.digest))
+
+        contract = self.source.contract
+        refused = rows.filter(pl.col("_reason").is_not_null())
+        if contract.format == "debezium":
+            # A record is applied whole or not at all, so an implied delete shares its update's fate.
+            refused = refused.sort("_implied").unique(IDENTITY, keep="first")
+            if rows["_implied"].any():
+                rows = rows.join(refused, on=IDENTITY, how="anti")
+            rows = rows.with_columns(
+                _epoch=pl.sum_horizontal(0, *(pl.col("_batch") > last for last in self.resets)).cast(pl.Int32)
+            )
+        kept = [*contract.columns, *IDENTITY, "_ingested_at", *_CARRIED[contract.format], "_raw_sha256", "_splitter"]
+        good = rows.lazy().filter(pl.col("_reason").is_null()).select(kept).collect()
+        return Split(good, self.to_quarantine(refused), control, unknown, repeatable)
+
+    def to_quarantine(self, rows: pl.DataFrame) -> pl.DataFrame:
+        named = {"reason": pl.col("_reason"), "column": pl.col("_column"), "key": self.key_text}
+        return rows.select(named.get(name, pl.col(name)).alias(name) for name in self.source.quarantine.schema)
+
+    @cached_property
+    def key_text(self) -> pl.Expr:
+        """A row's key as a JSON array of texts, or null if part of it is missing."""
+        spec = self.source.current
+        texts = pl.concat_list(canonical_text(pl.col(name), spec.by_name[name].type) for name in spec.key)
+        encoded = pl.struct(k=texts).struct.json_encode().str.strip_prefix('{"k":').str.strip_suffix("}")
+        return pl.when(pl.all_horizontal(pl.col(spec.key).is_not_null())).then(encoded)
+
+    def _typed(self, records: pl.DataFrame) -> tuple[pl.DataFrame, set[str]]:
+        contract = self.source.contract
+        digest = plh.CryptographicHashingNameSpace(pl.col("payload").fill_null(b"")).sha2_256()
+        records = records.drop("headers", "_timestamp", "_kept_file", strict=False)
+        messages = open_messages(records.with_columns(_raw_sha256=digest, _column=pl.lit(None, pl.String)), contract)
+        read = read_changes if contract.format == "debezium" else read_rows
+        parts, unknown = [], set[str]()
+        for (root, encoding, schema), group in groups(messages, "_root", "_encoding", "_schema").items():
+            rows, extra = read(group, contract, root, hint_for(encoding, schema))
+            parts.append(rows.drop("_text", "_key", "_schema", "_key_schema"))
+            unknown |= extra
+        return pl.concat(parts), unknown
+
+    @property
+    def _has_values(self) -> pl.Expr:
+        readable = pl.col("_reason").is_null()
+        return (
+            readable & pl.col("_op").is_in(["c", "r", "u"]) if self.source.contract.format == "debezium" else readable
+        )
+
+    def _with_rules_applied(self, rows: pl.DataFrame) -> pl.DataFrame:
+        contract = self.source.contract
+        is_cdc = contract.format == "debezium"
+        for name in contract.key:
+            lacking = pl.col(name).is_null() & (pl.col("_op") != "t" if is_cdc else True)
+            if rows[name].has_nulls():
+                rows = rows.with_columns(refuse(lacking, "missing_key", name))
+        # A delete has no values to judge.
+        judged = rows.lazy().with_row_index("_row").filter(self._has_values).select("_row", *contract.columns).collect()
+        broken = breaches(row_schema(contract), judged)
+        for (name, reason), found in broken.partition_by("column", "reason", as_dict=True).items():
+            where = pl.int_range(pl.len(), dtype=pl.UInt32).is_in(judged["_row"][found["row"]].implode())
+            rows = rows.with_columns(refuse(where & ~is_unavailable([name]) if is_cdc else where, reason, name))
+        return rows
+
+    def _tokenised(self, rows: pl.DataFrame) -> pl.DataFrame:
+        if self.token_key is None:
+            return rows
+        columns = self.source.contract.columns.items()
+        return rows.with_columns(
+            token(pl.col(n), c.parsed_type, self.token_key).alias(n) for n, c in columns if c.pii == "token"
+        )
+
+    @cached_property
+    def mapping_tables(self) -> dict[str, pl.DataFrame]:
+        tables = {}
+        for name, text in self.source.mappings.items():
+            try:
+                tables[name] = pl.read_csv(io.BytesIO(text.encode()), infer_schema=False)
+            except pl.exceptions.PolarsError:
+                raise ContractError(f"The mapping table {name} is not CSV with a header. Mend it.") from None
+        return tables
+
+    def _through_user_code(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
+        contract = self.source.contract
+        chosen = rows.select(self._has_values.fill_null(False)).to_series()
+        given, others = rows.filter(chosen), rows.filter(~chosen)
+        if given.is_empty():
+            return rows, True
+        made, sample = self.run_split(given), given.head(_SAMPLE_ROWS)
+        repeatable = same_rows(
+            self.run_split(sample).with_row_index("_row"),
+            made.head(_SAMPLE_ROWS).with_row_index("_row"),
+            ["_row", *made.columns],
+        )
+        if contract.format == "debezium":
+            # A delete does not pass through the function, so its key must mean the same without it.
+            if not made.select(contract.key).equals(given.select(contract.key)):
+                raise ContractError(
+                    f"{contract.split} changes the key, which deletes would then miss. Leave the key as it is."
+                )
+            made = made.select(
+                pl.when(~given.select(is_unavailable([name])).to_series()).then(name).alias(name)
+                for name in made.columns
+            )
+        return pl.concat([given.with_columns(made), others]), repeatable
+
+    def run_split(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """The contract's columns, as the split function gives them for these rows, in their order."""
+        code, contract = self.source.split, self.source.contract
+        assert code is not None
+        given = rows.select(list(contract.payload_fields)).with_row_index("_row")
+        made = user_code.call(code, [given.lazy()], {name: table.lazy() for name, table in self.mapping_tables.items()})
+        if "_row" not in made.columns or not made["_row"].sort().equals(given["_row"]):
+            raise MedallionError(
+                f"{code.reference} must return each row once, with its `_row` column. Add columns with `with_columns` "
+                "or a left join, and refuse rows with the contract's rules."
+            )
+        typed, problems = conform(
+            made.sort("_row"), {name: column.parsed_type for name, column in contract.columns.items()}
+        )
+        if problems:
+            raise MedallionError(
+                f"{code.reference} does not give the contract's columns: {problems[0].message}. Mend one of them."
+            )
+        return typed
+
+
+def is_unavailable(names: Sequence[str]) -> pl.Expr:
+    """Whether `_unavailable` lists a column by one of its names."""
+    listed = "," + pl.col("_unavailable") + ","
+    return listed.str.contains_any([f",{name}," for name in names]).fill_null(False)

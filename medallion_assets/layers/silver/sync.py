@@ -1,0 +1,214 @@
+"""Bringing a source's Silver tables up to date with Bronze: split, merge, audit, and only then commit."""
+
+import shutil
+from collections import Counter
+from collections.abc import Collection
+from contextlib import ExitStack
+from pathlib import Path
+
+import polars as pl
+
+from medallion_assets.contract.source_tables import Source
+from medallion_assets.contract.spec import Day
+from medallion_assets.lake.progress import Mark
+from medallion_assets.lake.table import Table
+from medallion_assets.lake.view import View
+from medallion_assets.layers.audit import Audit
+from medallion_assets.layers.bronze.progress import BronzeProgress
+from medallion_assets.layers.declared_checks import State, run_declared_checks
+from medallion_assets.layers.outcome import Outcome, TableOutcome
+from medallion_assets.layers.parallel import map_ordered
+from medallion_assets.layers.silver import checks, resets, tokens
+from medallion_assets.layers.silver.draft import CurrentRows, Log, Merged
+from medallion_assets.layers.silver.merge import Merger
+from medallion_assets.layers.silver.merge_changes import ChangeMerger
+from medallion_assets.layers.silver.merge_events import EventMerger
+from medallion_assets.layers.silver.merge_extracts import ExtractMerger
+from medallion_assets.layers.silver.progress import SilverProgress
+from medallion_assets.layers.silver.splitter import Split, Splitter
+from medallion_assets.layers.silver.staging import KeyRange, Staging
+from medallion_assets.layers.workspace import Workspace
+from medallion_resources.errors import MedallionError
+
+CHUNK_ROWS = 150_000
+_CHUNK_STORED_BYTES = 4 << 20
+_MERGERS: dict[str, type[Merger]] = {"debezium": ChangeMerger, "events": EventMerger, "extract": ExtractMerger}
+
+
+def sync_silver(workspace: Workspace, source: Source, rebuild_days: Collection[Day] = ()) -> Outcome:
+    """Take in what is new in Bronze, and fold the given days again from history."""
+    lake = workspace.lake
+    with lake.lock(source.name), ExitStack() as stack:
+        current, *others = (stack.enter_context(lake.writing(spec)) for spec in source.silver_tables)
+        scratch = lake.folder / "scratch" / source.name
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir(parents=True)
+        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        days: set[Day] = set(rebuild_days) if source.current.partition or not rebuild_days else {None}
+        return _Run(workspace, source, current, others, days).complete(scratch)
+
+
+class _Run:
+    def __init__(
+        self, workspace: Workspace, source: Source, current: Table, others: list[Table], rebuild_days: set[Day]
+    ) -> None:
+        self.workspace, self.source, self.rebuild_days = workspace, source, rebuild_days
+        self.bronze = workspace.lake.table(source.bronze)
+        self.progress = current.progress_as(SilverProgress)
+        self.mark = self._checked_mark(others)
+        self.last_batch = self.bronze.progress_as(BronzeProgress).batch
+        self.current = CurrentRows(current)
+        self.logs = {
+            "quarantine" if table.spec.layer == "quarantine" else "history": Log(table, self.mark) for table in others
+        }
+        self.audit = Audit(workspace.lake, source.current)
+        self.outcome = Outcome([])
+        self.counts: Counter[str] = Counter()
+
+    def complete(self, scratch: Path) -> Outcome:
+        if self.last_batch > self.mark or self.rebuild_days:
+            self._build(Staging(scratch, self.source.contract.key))
+        self.progress = self.progress.after_changing(self.current.changed_days)
+        self._audit_tables()
+        self._commit()
+        return self.outcome
+
+    def _checked_mark(self, others: list[Table]) -> int:
+        name, mark = self.source.name, self.progress.inputs.get(self.source.bronze.name)
+        lost = [
+            table.spec.name
+            for table in others
+            if self.progress.companions.get(table.spec.name, table.uuid) != table.uuid
+        ]
+        if self.progress.inputs and (
+            mark is None or mark.uuid != self.bronze.uuid or mark.batch > self.bronze.progress_as(BronzeProgress).batch
+        ):
+            lost.append(self.source.bronze.name)
+        if lost:
+            raise MedallionError(
+                f"{lost[0]} is not the table that {name} was built with: it was dropped, renamed or rolled back. "
+                f"Restore it, or rebuild from Bronze with `medallion replay start {name}`."
+            )
+        return mark.batch if mark else 0
+
+    def _build(self, staging: Staging) -> None:
+        workspace, source = self.workspace, self.source
+        key = tokens.key_for_writing(workspace) if source.uses_tokens else None
+        self.splitter = Splitter(source, key, resets.epoch_ends(workspace.lake, source, self.bronze.uuid))
+        workspace.lake.keep_recipe(source.splitter(key.id if key else None))
+        merger = _MERGERS[source.contract.format](self.splitter, staging, self.progress, self.current, self.logs)
+        new_records = self.bronze.view.between("_batch", self.mark + 1, None)
+        self._split(new_records, merger)
+        if self.rebuild_days:
+            merger.touch_days(self.rebuild_days)
+        self._absorb(merger.prepare(new_records))
+
+        def merge(keys: KeyRange) -> Merged:
+            return merger.merge(staging.changes(keys), staging.touched(keys))
+
+        ranges = list(staging.ranges())
+        for number, merged in enumerate(map_ordered(merge, ranges, workers=1), 1):
+            workspace.lake.say(f"merging part {number} of {len(ranges)}")
+            self._absorb(merged)
+        self._absorb(merger.finish())
+        self.audit.ran("unique_key", "required_columns", days=self.current.changed_days | self.rebuild_days)
+        if source.contract.format == "debezium":
+            self.audit.ran("values_available", days=self.current.changed_days | self.rebuild_days)
+        for counter in ("duplicates", "control", "implied_deletes"):
+            setattr(self.progress, counter, getattr(self.progress, counter) + self.counts[counter])
+
+    def _split(self, new_records: View, merger: Merger) -> None:
+        def split(chunk: View) -> tuple[int, Split]:
+            records = chunk.scan().filter(pl.col("_batch") > self.mark).drop("headers").collect()
+            result = self.splitter.split(records)
+            merger.take(result.rows)
+            result.rows = result.rows.clear()
+            return records.height, result
+
+        unknown: set[str] = set()
+        refused: list[pl.DataFrame] = []
+        for records, result in map_ordered(split, new_records.in_parts(CHUNK_ROWS, _CHUNK_STORED_BYTES)):
+            self.counts.update(records=records, control=result.control)
+            self.workspace.lake.say(f"read {self.counts['records']:,} of {new_records.rows:,} records")
+            unknown |= result.unknown_fields
+            refused.append(result.quarantine)
+            if sum(map(len, refused)) > CHUNK_ROWS:
+                self._quarantine(pl.concat(refused))
+                refused = []
+            if not result.repeatable:
+                self.audit.fail(
+                    "repeatable_split",
+                    "the split function gave other rows for the same input; it must go by each row alone",
+                )
+        if refused:
+            self._quarantine(pl.concat(refused))
+        if self.counts["records"]:
+            checks.check_known_fields(self.audit, unknown)
+            self.audit.ran(*["repeatable_split"] * bool(self.source.split))
+
+    def _quarantine(self, rows: pl.DataFrame) -> None:
+        log = self.logs["quarantine"]
+        log.add(log.table.write(rows))
+        self.counts["quarantined"] += rows.height
+        for reason, column, count in rows.group_by("reason", "column").len().iter_rows():
+            self.outcome.quarantined[reason, column] += count
+
+    def _absorb(self, merged: Merged | None) -> None:
+        if merged is None:
+            return
+        self.counts.update(merged.counts)
+        if merged.history:
+            self.logs["history"].add(merged.history)
+        if merged.refused is not None:
+            self._quarantine(merged.refused)
+        if merged.incomplete is not None:
+            self.audit.offend(
+                "values_available", "history lacks a value that the connector left out", merged.incomplete
+            )
+        written = self.current.apply(merged.current, merged.replaces)
+        checks.check_new_rows(self.audit, self.source, written, self.current.view, self.splitter.digest)
+
+    def _audit_tables(self) -> None:
+        contract, counts = self.source.contract, self.counts
+        applied = self.logs["history"].view if "history" in self.logs else self.current.view
+        checks.check_accounting(
+            self.audit, self.bronze.view.rows, applied.rows, self.logs["quarantine"].view.rows, self.progress
+        )
+        if counts["records"]:
+            checks.check_quarantine_rate(
+                self.audit, contract.max_quarantine_rate, counts["records"], counts["quarantined"]
+            )
+            set_aside = {name: counts[name] for name in ("duplicates", "control", "quarantined")}
+            self.outcome.counts = {
+                "records": counts["records"],
+                "applied": counts["records"] - sum(set_aside.values()),
+                **set_aside,
+            }
+        states = {
+            name: State(self.workspace.table(name)) for name in self.workspace.project.tables_read_by_checks(contract)
+        }
+        for log in self.logs.values():
+            states[log.table.spec.name] = State(
+                log.table, (log.view, log.table.progress().after_changing(log.changed_days))
+            )
+        states[self.source.name] = State(self.current.table, (self.current.view, self.progress))
+        run_declared_checks(self.audit, contract, states, {}, self.rebuild_days)
+
+    def _commit(self) -> None:
+        """Quarantine, history, then the current table. A blocked run still shows what it would have quarantined."""
+        blocked = self.audit.blocked
+        inputs = {self.source.bronze.name: Mark(uuid=self.bronze.uuid, batch=self.last_batch)}
+        for name in sorted(self.logs, reverse=True):
+            log = self.logs[name]
+            table, days = log.table, set() if blocked and name == "history" else log.changed_days
+            if days or (table.pending_evolution and not blocked):
+                table = table.commit(
+                    log.view, table.progress().after_changing(days).model_copy(update={"inputs": inputs})
+                )
+            self.outcome.tables.append(TableOutcome(table, days))
+        table, days = self.current.table, set() if blocked else self.current.changed_days
+        if not blocked and self.bronze.exists and (self.last_batch > self.mark or days or table.pending_evolution):
+            self.progress.inputs = inputs
+            self.progress.companions = {log.table.spec.name: log.table.uuid for log in self.logs.values()}
+            table = table.commit(self.current.view, self.progress)
+        self.outcome.tables.insert(0, self.audit.close(table, days))

@@ -1,0 +1,50 @@
+"""A column of values, with the reason for each one that was refused."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import polars as pl
+
+
+@dataclass(frozen=True)
+class Typed:
+    values: pl.Series
+    reasons: pl.Series | None = None  # None if nothing was refused
+
+    def refusing(self, where: pl.Series, reason: str) -> "Typed":
+        """A value keeps the first reason that it was refused for."""
+        where = where.fill_null(False)
+        if not where.any():
+            return self
+        reasons = pl.when(where).then(pl.lit(reason))
+        return Typed(
+            pl.select(pl.when(~where).then(self.values)).to_series(),
+            pl.select(reasons if self.reasons is None else pl.coalesce(self.reasons, reasons)).to_series(),
+        )
+
+    def retrying(self, where: pl.Series, read: Callable[[pl.Series], "Typed"]) -> "Typed":
+        """Give the rows that a quick reading could not take to a thorough one, which gets their numbers."""
+        rows = where.arg_true()
+        return self.replacing(rows, read(rows)) if len(rows) else self
+
+    def at(self, rows: pl.Series) -> "Typed":
+        return Typed(self.values[rows], None if self.reasons is None else self.reasons[rows])
+
+    def replacing(self, rows: pl.Series, again: "Typed") -> "Typed":
+        if self.reasons is None and again.reasons is None:
+            return Typed(_placed(self.values, rows, again.values))
+        reasons = no_reasons(len(self.values)) if self.reasons is None else self.reasons
+        return Typed(
+            _placed(self.values, rows, again.values),
+            _placed(reasons, rows, no_reasons(len(rows)) if again.reasons is None else again.reasons),
+        )
+
+
+def no_reasons(count: int) -> pl.Series:
+    return pl.repeat(None, count, dtype=pl.String, eager=True)
+
+
+def _placed(into: pl.Series, rows: pl.Series, values: pl.Series) -> pl.Series:
+    order = pl.int_range(len(into), dtype=pl.UInt32, eager=True)
+    order = order.scatter(rows, pl.int_range(len(into), len(into) + len(rows), dtype=pl.UInt32, eager=True))
+    return pl.concat([into, values.alias(into.name)]).gather(order)

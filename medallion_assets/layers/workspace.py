@@ -1,0 +1,27 @@
+"""What a step works with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from medallion_assets.contract.project import Project
+from medallion_assets.lake.gold_database import Connect
+from medallion_assets.lake.lake import Lake
+from medallion_assets.lake.table import Table
+from medallion_resources import duck
+from medallion_resources.iceberg import Warehouse
+from medallion_resources.landing import Landing
+
+
+@dataclass(frozen=True)
+class Workspace:
+    project: Project
+    lake: Lake
+    landing: Landing
+    connect_duckdb: Connect = duck.connect
+
+    @classmethod
+    def of(cls, project: Project, say: Callable[[str], None] = lambda _: None) -> "Workspace":
+        return cls(project, Lake(Warehouse(project.paths.lake), say), Landing(project.paths.landing))
+
+    def table(self, name: str) -> Table:
+        return self.lake.table(self.project.tables[name])

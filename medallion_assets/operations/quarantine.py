@@ -1,0 +1,28 @@
+"""Quarantined records, beside what they were in Bronze."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from medallion_assets.contract.source_tables import Source
+from medallion_assets.layers.silver.splitter import IDENTITY
+from medallion_assets.layers.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Quarantined:
+    counts: pl.DataFrame  # reason, column, records
+    records: pl.DataFrame  # the newest ones, each with its `payload`
+
+
+def quarantined(workspace: Workspace, source: Source, reason: str | None, limit: int) -> Quarantined:
+    rows = workspace.lake.table(source.quarantine).view.scan()
+    rows = rows if reason is None else rows.filter(reason=reason)
+    counts = (
+        rows.group_by("reason", "column")
+        .agg(records=pl.len())
+        .sort("records", "reason", "column", descending=[True, False, False])
+    )
+    newest = rows.top_k(limit, by=IDENTITY).collect()
+    raw = workspace.lake.table(source.bronze).view.matching(newest.select(IDENTITY)).select(*IDENTITY, "payload")
+    return Quarantined(counts.collect(), newest.join(raw.collect(), on=IDENTITY, how="left").sort(IDENTITY))

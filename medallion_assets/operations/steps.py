@@ -1,0 +1,97 @@
+"""The units of work. The UI, backfills, sensors and the command line all run these."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+
+from medallion_assets.contract.model_tables import Product
+from medallion_assets.contract.project import Project
+from medallion_assets.contract.source_tables import Source
+from medallion_assets.contract.spec import Day, TableSpec
+from medallion_assets.lake import audit_log
+from medallion_assets.layers.bronze.sync import sync_bronze
+from medallion_assets.layers.gold.sync import sync_product
+from medallion_assets.layers.outcome import Outcome
+from medallion_assets.layers.silver.sync import sync_silver
+from medallion_assets.layers.workspace import Workspace
+from medallion_resources.errors import MedallionError
+
+Rebuild = Mapping[str, Collection[Day]]  # by table: days to build again though their input has not changed
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    tables: tuple[TableSpec, ...]
+    reads: Mapping[str, set[str]]  # for each of its tables, those that it lies below
+    work: Callable[[Workspace, Rebuild], Outcome]
+
+    @property
+    def upstream(self) -> set[str]:
+        return {name for names in self.reads.values() for name in names} - {spec.name for spec in self.tables}
+
+    def run(self, workspace: Workspace, rebuild: Rebuild | None = None) -> Outcome:
+        try:
+            return self.work(workspace, rebuild or {})
+        except MedallionError as error:
+            self._note_error(workspace, str(error))
+            raise
+        except OSError as error:
+            cause = f"{error.strerror or error}{f' ({error.filename})' if error.filename else ''}"
+            message = (
+                f"{self.tables[0].name} could not be read or written: {cause}. Nothing is lost; "
+                "mend that and run again."
+            )
+            self._note_error(workspace, message)
+            raise MedallionError(message) from error
+
+    def _note_error(self, workspace: Workspace, message: str) -> None:
+        name = self.tables[0].name
+        try:
+            audit_log.write(
+                workspace.lake, name, audit_log.read(workspace.lake, name).model_copy(update={"error": message})
+            )
+        except OSError:
+            return  # the disk may be what failed
+
+
+def steps_of(project: Project) -> list[Step]:
+    """Each after those that it lies below."""
+    return [
+        *map(_bronze_step, project.sources),
+        *map(_silver_step, project.sources),
+        *(_product_step(project, product) for product in project.products),
+    ]
+
+
+def _bronze_step(source: Source) -> Step:
+    spec = source.bronze
+    return Step(_step_name(spec), (spec,), {spec.name: set()}, lambda workspace, _: sync_bronze(workspace, source))
+
+
+def _silver_step(source: Source) -> Step:
+    reads = {spec.name: {source.bronze.name} for spec in source.silver_tables}
+    return Step(
+        _step_name(source.current),
+        source.silver_tables,
+        reads,
+        lambda workspace, rebuild: sync_silver(workspace, source, rebuild.get(source.name, ())),
+    )
+
+
+def _product_step(project: Project, product: Product) -> Step:
+    own = {model.name for model in product.tables}
+    reads = {
+        model.name: {read.table for read in model.contract.inputs.values()}
+        | (project.tables_read_by_checks(model.contract) - own)
+        for model in product.tables
+    }
+    return Step(
+        f"release__{product.name.replace('-', '_')}",
+        tuple(model.spec for model in product.tables),
+        reads,
+        lambda workspace, rebuild: sync_product(workspace, product, rebuild),
+    )
+
+
+def _step_name(spec: TableSpec) -> str:
+    return spec.name.replace(".", "__")

@@ -1,0 +1,1 @@
+"""The lakehouse as Dagster assets, checks and jobs."""

@@ -1,0 +1,108 @@
+"""What a step did, as Dagster's events: for the run's own partitions, and for each other day that it changed."""
+
+import datetime as dt
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import dagster as dg
+
+from medallion_assets.contract.spec import CheckSpec
+from medallion_assets.lake.audit_log import Finding
+from medallion_assets.lake.progress import day_text
+from medallion_assets.layers.audit import SHOWN_KEYS
+from medallion_assets.layers.outcome import Outcome, TableOutcome
+from medallion_assets.orchestration.specs import asset_key
+
+Event = dg.AssetMaterialization | dg.AssetCheckEvaluation | dg.MaterializeResult[Any] | dg.AssetCheckResult
+
+
+class Reporter:
+    def __init__(
+        self, context: dg.AssetExecutionContext, first_day: dt.date, asked: Sequence[dt.date], outcome: Outcome
+    ) -> None:
+        self.context, self.asked, self.outcome = context, asked, outcome
+        self._first, self._last = first_day, max(dt.datetime.now(dt.UTC).date(), *asked)
+
+    def events(self) -> Iterator[Event]:
+        # A failed blocking check may end the step at once, so the results come last, and the failures last of all.
+        results: list[dg.AssetCheckResult] = []
+        for table in self.outcome.tables:
+            yield from self._of_table(table, results)
+        yield from sorted(results, key=lambda result: not result.passed)
+
+    def _of_table(self, outcome: TableOutcome, results: list[dg.AssetCheckResult]) -> Iterator[Event]:
+        spec, key = outcome.table.spec, asset_key(outcome.table.spec.name)
+        selected = key in self.context.selected_asset_keys
+        by_day = outcome.table.view.rows_by_day() if spec.partition and outcome.table.exists else {}
+        shown = {day for day in outcome.changed_days | outcome.audited_days if day and self._first <= day <= self._last}
+        if outcome.changed_days - shown:
+            # Rows with no day, or one that Dagster has no partition for, count towards the run's own.
+            shown |= set(self.asked[-1:])
+        common = self._metadata(outcome)
+
+        for day in sorted(shown - (set(self.asked) if selected else set())):
+            if day in outcome.changed_days or (day in self.asked and outcome.changed_days):
+                metadata = common | {
+                    "dagster/partition_row_count": by_day.get(day, 0) if spec.partition else outcome.table.rows
+                }
+                yield dg.AssetMaterialization(key, partition=day.isoformat(), metadata=metadata)
+        if selected and not self.outcome.blocked:
+            own = (
+                {"dagster/partition_row_count": by_day.get(self.asked[0], 0)}
+                if spec.partition and len(self.asked) == 1
+                else {}
+            )
+            yield dg.MaterializeResult(asset_key=key, metadata=common | own)
+
+        for check in spec.checks:
+            if check.name in outcome.unchecked:
+                continue
+            findings = [finding for finding in outcome.findings if finding.check == check.name]
+            is_output = dg.AssetCheckKey(key, check.name) in self.context.selected_asset_check_keys
+            # Dagster records one result for a range of partitions, so each day of a range gets its own too.
+            days = (shown | set(self.asked)) - (set(self.asked) if is_output and len(self.asked) == 1 else set())
+            for day in sorted(days):
+                verdict = _verdict(check, [finding for finding in findings if finding.day in (None, day_text(day))])
+                yield dg.AssetCheckEvaluation(
+                    key, check.name, partition=day.isoformat(), blocking=check.blocking, **verdict
+                )
+            if is_output:
+                verdict = _verdict(check, [finding for finding in findings if self._concerns_the_run(finding)])
+                results.append(dg.AssetCheckResult(asset_key=key, check_name=check.name, **verdict))
+
+    def _concerns_the_run(self, finding: Finding) -> bool:
+        if finding.blocking or finding.day in (None, day_text(None)):
+            return True
+        day = dt.date.fromisoformat(str(finding.day))
+        return day in self.asked or not self._first <= day <= self._last
+
+    def _metadata(self, outcome: TableOutcome) -> dict[str, Any]:
+        table = outcome.table
+        metadata: dict[str, Any] = {"dagster/row_count": table.rows, "days_changed": len(outcome.changed_days)}
+        if table.snapshot_id is not None:
+            # As text: the UI would round a 64-bit number.
+            metadata["iceberg_snapshot_id"] = str(table.snapshot_id)
+        if self.outcome.release:
+            metadata["release"] = self.outcome.release
+        return metadata | (self.outcome.counts if outcome is self.outcome.tables[0] else {})
+
+
+def _verdict(check: CheckSpec, findings: Collection[Finding]) -> dict[str, Any]:
+    severity = dg.AssetCheckSeverity.ERROR if check.blocking else dg.AssetCheckSeverity.WARN
+    if not findings:
+        return {"passed": True, "severity": severity, "metadata": {}}
+    metadata = {
+        "offending_rows": dg.MetadataValue.int(sum(finding.rows for finding in findings)),
+        "offending_keys": dg.MetadataValue.text(
+            "; ".join([key for finding in findings for key in finding.keys][:SHOWN_KEYS])
+        ),
+        "days": dg.MetadataValue.text(
+            ", ".join(sorted({finding.day for finding in findings if finding.day})[:SHOWN_KEYS])
+        ),
+    }
+    return {
+        "passed": False,
+        "severity": severity,
+        "description": "; ".join(dict.fromkeys(finding.message for finding in findings)),
+        "metadata": {name: value for name, value in metadata.items() if value.value},
+    }

@@ -1,0 +1,142 @@
+"""A project on disk with real Iceberg tables, driven below Dagster and read back without the product's code."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import duckdb
+import pytest
+import yaml
+from pyiceberg.catalog.sql import SqlCatalog
+
+from medallion_assets.contract.project import load_project
+from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations.preflight import preflight
+from medallion_assets.operations.steps import steps_of
+
+CHECKOUT = Path(__file__).parents[1]
+MEDALLION = Path(sys.executable).with_name("medallion")
+
+
+def reference_file(name):
+    """A third-party file that is not part of the project. The test is skipped where it is absent."""
+    path = CHECKOUT.parent / "shared" / name
+    if not path.exists():
+        pytest.skip(f"the third-party reference data {name} is not beside the checkout")
+    return path
+
+
+def change(op, lsn, after=None, *, before=None, ts_ms=None, **source):
+    """A Debezium event of PostgreSQL. Its commit time rises with its position, unless given."""
+    source = {"connector": "postgresql", "lsn": lsn, "ts_ms": ts_ms or 1_790_000_000_000 + (lsn or 0), **source}
+    return {"before": before, "after": after, "source": source, "op": op, "ts_ms": 1_790_000_000_000}
+
+
+def as_line(record):
+    if isinstance(record, bytes):
+        return record
+    return (record if isinstance(record, str) else json.dumps(record)).encode()
+
+
+class Ran(dict):
+    """The outcome of each step that ran, under the name of each of its tables."""
+
+    def findings(self, table):
+        return next(each.findings for each in self[table].tables if each.table.spec.name == table)
+
+    def failing(self, table):
+        return {finding.check for finding in self.findings(table)}
+
+    def changed_days(self, table):
+        return {str(day) for each in self[table].tables if each.table.spec.name == table for day in each.changed_days}
+
+
+class Lakehouse:
+    """The source is `app` and the domain `test`, so `t` gives raw_app.t, test_clean.t and test_quarantine.t."""
+
+    def __init__(self, root):
+        self.root = Path(root)
+        self._landed = 0
+
+    def write(self, name, content):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not isinstance(content, str | bytes):
+            content = yaml.safe_dump(content, sort_keys=False)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    def source(self, columns, table="t", **options):
+        defaults = {"domain": "test", "owner": "tests", "format": "debezium", "key": [next(iter(columns))]}
+        self.write(f"contracts/sources/app/{table}.yaml", defaults | options | {"columns": columns})
+
+    def product(self, tables, name="marts", **options):
+        """A table's `sql` is written to a model file."""
+        described = {}
+        for table, contract in tables.items():
+            described[table] = {key: value for key, value in contract.items() if key != "sql"}
+            if "sql" in contract:
+                described[table]["model"] = f"models/{table}.sql"
+                self.write(f"models/{table}.sql", contract["sql"])
+        defaults = {"domain": "test", "owner": "tests", "version": "1.0.0"}
+        self.write(f"contracts/data-products/{name}.yaml", defaults | options | {"tables": described})
+
+    def land(self, *records, table="t", name=None):
+        self._landed += 1
+        name = name or f"{self._landed:05}.jsonl"
+        return self.write(f"landing/app/{table}/{name}", b"".join(as_line(record) + b"\n" for record in records))
+
+    def workspace(self):
+        return Workspace.of(load_project(self.root))
+
+    def run(self, rebuild=None, *, may_block=False):
+        """Every step in order, without those below a blocked one."""
+        workspace = self.workspace()
+        preflight(workspace)
+        ran, stopped = Ran(), set()
+        for step in steps_of(workspace.project):
+            names = [spec.name for spec in step.tables]
+            if stopped.isdisjoint(step.upstream):
+                ran |= dict.fromkeys(names, step.run(workspace, rebuild))
+            if names[0] not in ran or ran[names[0]].blocked:
+                stopped |= set(names)
+        assert may_block or not stopped, [ran.findings(name) for name in stopped & ran.keys()]
+        return ran
+
+    def cli(self, *arguments, status=0, **options):
+        done = subprocess.run(
+            [MEDALLION, *map(str, arguments)], cwd=self.root, capture_output=True, text=True, timeout=300, **options
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    def catalog(self):
+        return SqlCatalog("medallion", uri=f"sqlite:///{self.root}/lake/catalog.db")
+
+    def iceberg(self, table):
+        return self.catalog().load_table(table)
+
+    def rows(self, table, *columns):
+        """As pyiceberg reads them, sorted: tuples of the given columns, or else dictionaries of all."""
+        rows = self.iceberg(table).scan().to_arrow().to_pylist()
+        if not columns:
+            return rows
+        return sorted(
+            (tuple(row[name] for name in columns) for row in rows), key=lambda row: [(v is None, v) for v in row]
+        )
+
+    def reasons(self, table="t"):
+        """The reason and column of each quarantined record, in order of arrival."""
+        return [row[2:] for row in self.rows(f"test_quarantine.{table}", "_batch", "_ordinal", "reason", "column")]
+
+    def gold(self, query):
+        with duckdb.connect(self.root / "lake/gold.duckdb", read_only=True) as connection:
+            return connection.sql(query).fetchall()
+
+    def snapshots(self):
+        """Every table's metadata file, which changes with any commit."""
+        catalog = self.catalog()
+        names = [name for namespace in catalog.list_namespaces() for name in catalog.list_tables(namespace)]
+        return {".".join(name): catalog.load_table(name).metadata_location for name in names}

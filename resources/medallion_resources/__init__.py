@@ -1,0 +1,1 @@
+"""All that touches the outside. Importing this package loads nothing heavy."""

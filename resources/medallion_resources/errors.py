@@ -1,0 +1,21 @@
+"""Expected failures. Each message is a sentence with the cause and the mend, and holds no row data."""
+
+
+class MedallionError(Exception):
+    """The work could not be done."""
+
+    exit_status = 1
+
+
+class UsageError(MedallionError):
+    """A wrong call or setting."""
+
+    exit_status = 2
+
+
+class ContractError(UsageError):
+    """A wrong contract or model."""
+
+
+class RefusedFileError(MedallionError):
+    """A landing file that cannot be read. The message continues a sentence that starts with the file's name."""

@@ -1,0 +1,48 @@
+"""The Iceberg catalog and the warehouse folder."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import quote
+
+from pyiceberg.catalog import Catalog
+from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.io import FileIO
+from pyiceberg.io.pyarrow import PyArrowFileIO
+
+from medallion_resources.locks import exclusive
+
+CATALOG_NAME = "medallion"
+
+
+@dataclass(frozen=True)
+class Warehouse:
+    """Nothing is written until the catalog is first used."""
+
+    folder: Path
+
+    @property
+    def exists(self) -> bool:
+        return (self.folder / "catalog.db").exists()
+
+    @property
+    def location(self) -> str:
+        # pyiceberg neither escapes nor unescapes a file URI, so an unusual path goes as a plain one.
+        path = self.folder.as_posix()
+        return path if set(path) & set("#?%;") else f"file://{path}"
+
+    @cached_property
+    def io(self) -> FileIO:
+        return PyArrowFileIO()
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        uri = f"sqlite:///{quote(str(self.folder / 'catalog.db'))}?timeout=60"
+        # Two first runs would both create the catalog's own tables.
+        with exclusive(self.folder / "locks", "catalog"):
+            return SqlCatalog(CATALOG_NAME, uri=uri, warehouse=self.location)
+
+
+def readable(location: str) -> str:
+    """A location as Polars and DuckDB take it."""
+    return location.removeprefix("file://")
