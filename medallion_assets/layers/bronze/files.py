@@ -15,16 +15,17 @@ import polars as pl
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.layers.bronze import readers
 from medallion_assets.layers.bronze.batches import BatchWriter
+from medallion_assets.layers.bronze.charsets import JsonCharset
 from medallion_assets.layers.bronze.lines import LineReader
 from medallion_assets.layers.bronze.progress import BronzeProgress, FileMark
-from medallion_assets.layers.bronze.streams import MAX_FILE_BYTES, as_utf8, unzipped
+from medallion_assets.layers.bronze.streams import MAX_FILE_BYTES, CutShortError, as_utf8, unzipped
 from medallion_assets.layers.framing import kafka_coordinates
 from medallion_assets.layers.workspace import Workspace
 from medallion_resources.errors import RefusedFileError
 from medallion_resources.landing import LandingFile
 from medallion_resources.local_files import write_atomically
 
-# How long a log's cut last line is left for its writer to finish.
+# How long a cut last line is left for its writer to finish.
 SETTLE_SECONDS = 300
 
 
@@ -72,13 +73,11 @@ class LandingFiles:
             raise RefusedFileError(f"{file.problem}. Mend or remove it")
         if file.size > MAX_FILE_BYTES:
             raise RefusedFileError(f"is larger than {MAX_FILE_BYTES >> 30} GiB. Deliver it in parts")
-        try:
-            file.open().close()
-        except OSError as error:
-            raise RefusedFileError(f"cannot be opened ({error.strerror}). Mend or remove it") from None
         is_extract = self.source.contract.format == "extract"
-        kind = readers.kind_of(file.path, file.name, is_extract=is_extract)
-        if kind == "line" and not is_extract:
+        with _reading(file):
+            kind = readers.kind_of(file.path, file.name, is_extract=is_extract)
+        # A blank file is no batch, even of a full extract: it is what a failed export leaves.
+        if kind is None or (kind == "line" and not is_extract):
             self.marks[file.name] = self._ingest_log(file, writer)
         else:
             self.marks[file.name] = self._ingest_whole(file, kind, writer)
@@ -109,16 +108,20 @@ class LandingFiles:
             def from_the_start() -> LineReader:
                 return LineReader(as_utf8(stack.enter_context(unzipped(file.open())), self.source.contract.charset))
 
-            reader = from_the_start()
-            if old:
-                reader.skip(old.size, old.lines)
-                if reader.sha256 != old.sha256:
-                    reader, old = from_the_start(), None
+            with _reading(file):
+                reader = from_the_start()
+                if old:
+                    reader.skip(old.size, old.lines)
+                    if reader.sha256 != old.sha256:
+                        reader, old = from_the_start(), None
+            charset = JsonCharset(file.path, self.source.contract)
             given_up = None
 
             def chunks() -> Iterator[pl.DataFrame]:
                 nonlocal given_up
-                yield from reader.chunks()
+                with _reading(file):
+                    for chunk in reader.chunks():
+                        yield charset.as_utf8(_without_given_up_line(chunk, old))
                 cut = hashlib.sha256(reader.cut_line).hexdigest()
                 if old and (old.size, old.cut_line_sha256) == (reader.size, cut):
                     given_up = cut
@@ -126,7 +129,7 @@ class LandingFiles:
                     given_up = cut
                     yield reader.cut_line_record()
 
-            writer.add(self._with_origin(chunk, file) for chunk in chunks())
+            writer.add(self._with_origin(chunk, file, "line") for chunk in chunks())
         waiting = bool(reader.cut_line) and given_up is None
         return FileMark(
             stamp=file.stamp,
@@ -137,13 +140,14 @@ class LandingFiles:
             waiting=waiting,
         )
 
-    def _with_origin(self, chunk: pl.DataFrame, file: LandingFile) -> pl.DataFrame:
-        coordinates = kafka_coordinates(chunk["payload"], self.source.contract)
+    def _with_origin(self, chunk: pl.DataFrame, file: LandingFile, kind: readers.Kind) -> pl.DataFrame:
+        encoding = "line" if kind == "json" else kind
+        coordinates = kafka_coordinates(chunk["payload"], self.source.contract) if encoding == "line" else None
         located = chunk if coordinates is None else chunk.hstack(coordinates)
-        return located.with_columns(_file=pl.lit(file.name), _encoding=pl.lit("line"))
+        return located.with_columns(_file=pl.lit(file.name), _encoding=pl.lit(encoding))
 
     def _ingest_whole(self, file: LandingFile, kind: readers.Kind, writer: BatchWriter) -> FileMark:
-        with file.open() as stream:
+        with _reading(file), file.open() as stream:
             sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
         mark = FileMark(stamp=file.stamp, sha256=sha256, size=file.size)
         if file.name in self.marks and self.marks[file.name].sha256 == sha256:
@@ -154,13 +158,10 @@ class LandingFiles:
 
         def chunks() -> Iterator[pl.DataFrame]:
             rows = 0
-            try:
+            with _reading(file):
                 for chunk in readers.read(kind, file.path, self.source):
                     rows += chunk.height
-                    yield chunk.with_columns(_encoding=pl.lit(kind))
-            except RefusedFileError:
-                if not file.changed_since_listing():
-                    raise
+                    yield self._with_origin(chunk, file, kind)
             if not rows:
                 # A full extract with no rows says that every key is gone.
                 yield pl.DataFrame({"_encoding": ["empty"]})
@@ -168,6 +169,26 @@ class LandingFiles:
 
         writer.add((chunk.with_columns(_file=pl.lit(file.name), _kept_file=pl.lit(kept)) for chunk in chunks()), day)
         return mark
+
+
+@contextlib.contextmanager
+def _reading(file: LandingFile) -> Iterator[None]:
+    """Tells a file that is bad from one that is not finished."""
+    try:
+        yield
+    except (RefusedFileError, OSError) as error:
+        if file.changed_since_listing() or (isinstance(error, CutShortError) and not _has_settled(file)):
+            raise StillBeingWrittenError from None
+        if isinstance(error, OSError):
+            raise RefusedFileError(f"cannot be read ({error.strerror}). Mend or remove it") from None
+        raise
+
+
+def _without_given_up_line(chunk: pl.DataFrame, old: FileMark | None) -> pl.DataFrame:
+    """A writer that starts again may end its cut line as it is. Bronze has that line already."""
+    if old and old.cut_line_sha256 and chunk.height and chunk["_line"][0] == old.lines + 1:
+        return chunk.slice(int(hashlib.sha256(chunk["payload"][0]).hexdigest() == old.cut_line_sha256))
+    return chunk
 
 
 def _has_settled(file: LandingFile) -> bool:
@@ -189,8 +210,12 @@ def _safe_name(path: Path) -> str:
 def _keep(file: LandingFile, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{target.name}")
-    shutil.copyfile(file.path, draft)
+    try:
+        shutil.copyfile(file.path, draft)
+    except FileNotFoundError:
+        if not file.changed_since_listing():
+            raise
     if file.changed_since_listing():
-        draft.unlink()
+        draft.unlink(missing_ok=True)
         raise StillBeingWrittenError
     draft.replace(target)

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from medallion_assets.layers import json_text
 from medallion_assets.layers.bronze.batches import CHUNK_BYTES
+from medallion_assets.layers.bronze.streams import blocks
 from medallion_resources.errors import RefusedFileError
 
 MAX_LINE_BYTES = 256 << 20
@@ -37,7 +38,7 @@ class LineReader:
     def chunks(self) -> Iterator[pl.DataFrame]:
         """Frames of `payload` and `_line`. Blank lines are no records."""
         rest = b""
-        while block := self._stream.read(CHUNK_BYTES):
+        for block in blocks(self._stream, CHUNK_BYTES):
             end = block.rfind(b"\n") + 1
             if len(rest) + (block.find(b"\n") if end else len(block)) > MAX_LINE_BYTES:
                 raise RefusedFileError(f"has a line of over {MAX_LINE_BYTES >> 20} MiB. Write one record to a line")
@@ -52,7 +53,7 @@ class LineReader:
             yield self._numbered(payloads)
             self.lines += len(payloads)
         last = pl.Series([rest.removesuffix(b"\r")], dtype=pl.Binary)
-        if not rest.strip() or json_text.extract(json_text.screen(last)[0], ["/op"])[json_text.VALID][0]:
+        if not rest.strip(b" \t\r\x1a") or _is_whole(rest):
             self._take(rest)
             yield self._numbered(last)
         else:
@@ -72,6 +73,14 @@ class LineReader:
             return rows
         blank = odd.filter(pl.Series(pc.match_substring_regex(odd["payload"].to_arrow(), r"^[ \t\r\x1a]*$")))
         return rows.filter(~pl.col("_line").is_in(blank["_line"].implode()))
+
+
+def _is_whole(line: bytes) -> bool:
+    text, reasons = json_text.screen(pl.Series([line.decode(errors="replace").encode()]))
+    if reasons[0]:
+        return False
+    # A number may go on, and anything else that parses is at its end.
+    return not line[-1:].isdigit() and bool(json_text.extract(text, ["/op"])[json_text.VALID][0])
 
 
 def _split(block: bytes) -> pl.Series:

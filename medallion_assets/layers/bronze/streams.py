@@ -19,6 +19,15 @@ _BOMS = [
     (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"),
 ]  # fmt: skip
 
+_MAX_BLOCK_LINES = 1 << 20
+
+
+class CutShortError(RefusedFileError):
+    """A text that stops in the middle of a record, as it does while it is being written."""
+
+    def __init__(self, line: int, mend: str = "Deliver it again") -> None:
+        super().__init__(f"ends in the middle of line {line}. {mend}")
+
 
 class _Filter(io.RawIOBase):
     """Bytes that an iterator gives, as a stream."""
@@ -49,6 +58,15 @@ def unzipped(stream: IO[bytes]) -> Iterator[IO[bytes]]:
     """The content of a file that may be gzip, going by its first bytes and not its name."""
     with stream:
         yield io.BufferedReader(_Filter(_gunzip(stream)), 1 << 16) if peek(stream, 2) == b"\x1f\x8b" else stream
+
+
+def blocks(stream: IO[bytes], size: int) -> Iterator[bytes]:
+    """Blocks of up to `size` bytes; smaller ones where lines are so short that a block's rows would fill the memory."""
+    while block := stream.read(size):
+        if block.count(b"\n") <= _MAX_BLOCK_LINES:
+            yield block
+        else:
+            yield from (block[at : at + _MAX_BLOCK_LINES] for at in range(0, len(block), _MAX_BLOCK_LINES))
 
 
 def marked_charset(head: bytes) -> str | None:

@@ -3,6 +3,7 @@
 A reader raises RefusedFileError for a file that it cannot read in full and without guessing.
 """
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
@@ -13,7 +14,7 @@ from medallion_assets.contract.source_tables import Source
 from medallion_assets.layers.bronze.streams import as_utf8, peek, unzipped
 from medallion_resources.errors import RefusedFileError
 
-Kind = Literal["line", "csv", "avro", "parquet"]
+Kind = Literal["line", "json", "csv", "avro", "parquet"]
 _FOREIGN = {
     b"PK\x03\x04": "a zip archive or an Excel workbook",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
@@ -21,41 +22,68 @@ _FOREIGN = {
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
     b"BZh91AY": "compressed with bzip2",
     b"\xfd7zXZ": "compressed with xz",
+    b"ORC\x0a": "an ORC file",
+    b"ARROW1\x00": "an Arrow file",
+    b"SQLite format 3": "a SQLite database",
 }
+_DELIVER = "Deliver CSV, JSON, Avro or Parquet, plain or gzip"
+_HEAD_BYTES = 1 << 16
+_JSON_START = re.compile(rb"{|\[\s*[{\]]")
+_CONTROLS = bytes([*range(9), *range(14, 26), *range(28, 31)])
 
 
-def kind_of(path: Path, name: str, *, is_extract: bool) -> Kind:
-    """What a file holds, by its first bytes, and by its name only where they do not say."""
+def kind_of(path: Path, name: str, *, is_extract: bool) -> Kind | None:
+    """What a file holds, by its first bytes, and by its name only where they do not say. None if it is blank."""
     suffix = Path(name.lower().removesuffix(".gz")).suffix
+    with path.open("rb") as raw:
+        if name.lower().endswith(".gz") and peek(raw, 2) != b"\x1f\x8b":
+            raise RefusedFileError("does not start as gzip files do. Deliver it again, or rename it")
     with unzipped(path.open("rb")) as stream:
         head = peek(stream)
         if head.startswith(b"Obj\x01"):
             return "avro"
-        if head.startswith(b"PAR1"):
+        if head.startswith(b"PAR1") and (suffix == ".parquet" or b"\x15" in head[4:8] or b"\x00" in head):
             return "parquet"
         for magic, what in _FOREIGN.items():
             if head.startswith(magic):
-                raise RefusedFileError(f"is {what}. Deliver CSV, JSON Lines, Avro or Parquet, plain or gzip")
+                raise RefusedFileError(f"is {what}. {_DELIVER}")
         if head and suffix in (".avro", ".parquet"):
             raise RefusedFileError(f"does not start as {suffix[1:].title()} files do. Deliver it again, or rename it")
-        if head and name.lower().endswith(".gz") and stream.seekable():
-            raise RefusedFileError("does not start as gzip files do. Deliver it again, or rename it")
-        text = peek(as_utf8(stream, None))
-    looks_like_json = text.lstrip().startswith((b"{", b"["))
-    if b"\x00" in text and not (looks_like_json or b'\n{"' in text):
-        raise RefusedFileError("is not text. Deliver CSV, JSON Lines, Avro or Parquet, plain or gzip")
-    if suffix in (".csv", ".tsv"):
+        text = as_utf8(stream, None).read(_HEAD_BYTES)
+    start = text.lstrip()
+    if not start and len(text) < _HEAD_BYTES:
+        return None
+    looks_like_json = bool(_JSON_START.match(start))
+    if len(text.translate(None, _CONTROLS)) < len(text) * 0.95 and not (looks_like_json or b'\n{"' in text):
+        raise RefusedFileError(f"is not text. {_DELIVER}")
+    if suffix in (".csv", ".tsv") and not start.startswith(b'{"'):
         return "csv"
+    if _is_document(start):
+        return "json"
     return "csv" if is_extract and not looks_like_json and suffix not in (".json", ".jsonl", ".ndjson") else "line"
+
+
+def _is_document(start: bytes) -> bool:
+    """Whether JSON is laid out in another way than a record to a line. One odd first line does not make it so."""
+    first, _, rest = start.partition(b"\n")
+    if re.match(rb"\[\s*[{\]]", start):
+        return not (rest.lstrip().startswith(b"{") and first.rstrip().endswith(b"]"))
+    if not rest.strip():
+        return bool(re.search(rb"}\r*{", re.sub(rb'"(?:[^"\\]|\\.)*"?', b'""', first))) and first.startswith(b"{")
+    return bool(re.match(rb'{\s*\n\s*"', start))
 
 
 def read(kind: Kind, path: Path, source: Source) -> Iterator[pl.DataFrame]:
     # Imported as needed, since most runs need one reader or none.
     match kind:
         case "line":
-            from medallion_assets.layers.bronze.readers.json_file import read_json
+            from medallion_assets.layers.bronze.readers.json_file import read_json_lines
 
-            return read_json(path, source)
+            return read_json_lines(path, source)
+        case "json":
+            from medallion_assets.layers.bronze.readers.json_file import read_json_document
+
+            return read_json_document(path, source)
         case "csv":
             from medallion_assets.layers.bronze.readers.csv_file import read_csv
 
