@@ -19,3 +19,7 @@ class ContractError(UsageError):
 
 class RefusedFileError(MedallionError):
     """A landing file that cannot be read. The message continues a sentence that starts with the file's name."""
+
+
+class TopicError(MedallionError):
+    """A Kafka topic that cannot be read, or not from where Bronze left off."""

@@ -27,12 +27,22 @@ class Hint(BaseModel):
     aliases: tuple[str, ...] = ()
     fields: dict[str, "Hint"] = {}
     element: "Hint | None" = None
+    values: "Hint | None" = None  # of a map
 
     def at(self, *names: str) -> "Hint":
         hint = self
         for name in names:
-            hint = hint.fields.get(name) or (hint.element if name.isdigit() else None) or NO_HINT
+            hint = hint.fields.get(name) or hint.values or (hint.element if name.isdigit() else None) or NO_HINT
         return hint
+
+    def as_written(self, *names: str) -> tuple[str, ...]:
+        """A path with the writer's own name for each field that the path calls by an alias."""
+        if not names:
+            return ()
+        first = names[0]
+        if first not in self.fields:
+            first = next((name for name, hint in self.fields.items() if first in hint.aliases), first)
+        return (first, *self.at(first).as_written(*names[1:]))
 
 
 NO_HINT = Hint()
@@ -46,8 +56,14 @@ def hint_for(encoding: str, schema: str | None) -> Hint:
     if encoding in ("csv", "parquet"):
         return Hint.model_validate_json(schema)
     try:
-        return from_connect(json.loads(schema))
-    except (ValueError, TypeError, AttributeError, KeyError):
+        parsed = json.loads(schema)
+        if encoding == "line" or (isinstance(parsed, dict) and parsed.get("type") == "struct"):
+            return from_connect(parsed)
+        # Imported here, since most sources have no Avro.
+        from medallion_assets.layers.silver.avro_hints import from_avro
+
+        return from_avro(schema)
+    except (ValueError, TypeError, AttributeError, KeyError, RecursionError):
         # Without its schema, a value that needs one is refused by its type.
         return NO_HINT
 

@@ -25,13 +25,14 @@ def open_messages(records: pl.DataFrame, contract: SourceContract) -> pl.DataFra
     _schema  the schema that came with the value
     _reason  why the record cannot be read
     """
+    records, undecoded = _without_framing(records)
     text, reasons = json_text.screen(records["payload"])
     has_key = records["key"].null_count() < records.height
     messages = records.drop("payload", "key").with_columns(
-        _text=pl.when(records["payload"].is_null()).then(pl.lit("null")).otherwise(text),
+        _text=pl.when(records["payload"].is_null() & ~undecoded).then(pl.lit("null")).otherwise(text),
         _root=pl.lit(""),
         _key=json_text.screen(records["key"])[0] if has_key else pl.lit(None, pl.String),
-        _reason=reasons,
+        _reason=reasons.set(undecoded, "invalid_avro"),
     )
     lines = messages["_text"].set(messages["_encoding"] != "line", None)
     roots = value_pointers(lines, contract).set(lines.is_null(), "")
@@ -39,6 +40,19 @@ def open_messages(records: pl.DataFrame, contract: SourceContract) -> pl.DataFra
         by_root = groups(messages.with_columns(_root=roots), "_root")
         messages = pl.concat(_unwrapped(group, root) if root else group for (root,), group in by_root.items())
     return messages if contract.format == "extract" else _without_connect_envelopes(messages, contract)
+
+
+def _without_framing(records: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
+    """The records with JSON in place of Confluent-framed keys and values, and which values could not be decoded."""
+    is_message = records["_encoding"] == "message"
+    if not is_message.any():
+        return records, is_message
+    # Imported here, since most sources have no topic.
+    from medallion_assets.layers.silver.framed import unframed
+
+    payload, undecoded = unframed(records["payload"], records["_schema"], is_message)
+    key, _ = unframed(records["key"], records["_key_schema"], is_message)
+    return records.with_columns(payload=payload, key=key), undecoded
 
 
 def _unwrapped(wrapped: pl.DataFrame, root: str) -> pl.DataFrame:
