@@ -1,0 +1,142 @@
+"""Effective-dated (type 2) dimensions, from a source's history."""
+
+import datetime as dt
+from collections.abc import Sequence
+
+import polars as pl
+
+from medallion_assets.layers.silver import order
+from medallion_resources.errors import ContractError
+
+_INSTANT = pl.Datetime("us", "UTC")
+_VALIDITY = ("valid_from", "valid_to", "is_current")
+
+
+def effective_dated(
+    history: pl.LazyFrame,
+    key: str | Sequence[str],
+    columns: Sequence[str] | None = None,
+    *,
+    full_extract: bool = False,
+    current: pl.LazyFrame | None = None,
+) -> pl.LazyFrame:
+    """One row for each span of time in which a key existed and its `columns` (by default, all) stayed the same.
+
+    `history` is a `<table>_history` input, read whole. A row holds from `valid_from` up to, and without, `valid_to`,
+    which is null where `is_current`. For an extract with `mode: full`, say `full_extract=True`, and give the current
+    table as `current`: history alone shows neither a quarantined row nor an empty or replaced file.
+    """
+    key = [key] if isinstance(key, str) else list(key)
+    known = history.collect_schema().names()
+    tracked = [name for name in known if not name.startswith("_")] if columns is None else columns
+    tracked = [name for name in dict.fromkeys(tracked) if name not in key]
+    _check_arguments(known, key, tracked, full_extract=full_extract, has_current=current is not None)
+    rows = history.select(*key, *tracked, pl.col("^_.*$").exclude(*key, *tracked)).collect()
+    if "_op" in known:
+        spans = _spans_of_changes(rows, key, tracked)
+    else:
+        spans = _spans_of_extracts(rows, key, full=full_extract)
+        if current is not None:
+            spans = _ending_as(current.select(key).collect(), spans)
+    return _joined_up(spans, key, tracked).lazy()
+
+
+def _check_arguments(
+    known: list[str], key: list[str], tracked: list[str], *, full_extract: bool, has_current: bool
+) -> None:
+    if not {"_batch", "_ordinal", "_batch_day"} <= set(known):
+        raise ContractError("effective_dated needs a history with its _ columns. Give it a <table>_history input.")
+    if not key:
+        raise ContractError("effective_dated was given no key. Name the source's key columns.")
+    for name in (*key, *tracked):
+        if name not in known:
+            raise ContractError(f"effective_dated was given the column {name!r}, which the history lacks. Mend it.")
+        if name in _VALIDITY:
+            raise ContractError(f"effective_dated adds a column {name}, and the history has one. Rename it first.")
+    if full_extract and "_op" in known:
+        raise ContractError("effective_dated was given a Debezium history as a full extract. Remove `full_extract`.")
+    if has_current and not full_extract:
+        raise ContractError("effective_dated reads `current` only with `full_extract=True`. Add that, or remove it.")
+
+
+def _spans_of_changes(history: pl.DataFrame, key: list[str], tracked: list[str]) -> pl.DataFrame:
+    truncates = history.filter(_op="t").sort(order.LOG_ORDER)
+    changes = order.with_snapshots_placed(order.in_log_order(history.filter(pl.col("_op") != "t"), key), key)
+    changes = order.with_values_filled(changes, key, {name: [name] for name in tracked})
+
+    # A change's era is the number of truncates before it. The next one ends it.
+    changes = changes.with_columns(_era=0)
+    for era in range(1, truncates.height + 1):
+        floor = order.Floor.of(truncates.slice(era - 1, 1).lazy())
+        changes = changes.with_columns(_era=pl.when(floor.survives).then(era).otherwise("_era"))
+    truncated = truncates.select(
+        _era=pl.int_range(pl.len(), dtype=pl.Int32), _truncated_at=pl.coalesce("_source_ts", "_ingested_at")
+    )
+
+    # A change with no time is dated by its arrival, but before the key's next change.
+    just_before_next = pl.col("_source_ts").backward_fill().over(key) - dt.timedelta(microseconds=1)
+    changes = (
+        changes.sort(*key, "_epoch", "_era", maintain_order=True)
+        .with_columns(_at=pl.coalesce("_source_ts", pl.min_horizontal("_ingested_at", just_before_next)))
+        # The log decides the order, even where the source's clock stepped back.
+        .with_columns(valid_from=pl.col("_at").cum_max().over(key))
+    )
+
+    # After a reset, the new epoch's snapshot ends the rows that it does not hold.
+    snapshots = changes.filter(order.IS_READ).group_by(_reset_epoch="_epoch").agg(_reset_at=pl.col("_at").min())
+    changes = (
+        changes.with_row_index("_rank")
+        .sort("_epoch")
+        .join_asof(
+            snapshots.sort("_reset_epoch"),
+            left_on="_epoch",
+            right_on="_reset_epoch",
+            strategy="forward",
+            allow_exact_matches=False,
+        )
+        .join(truncated, on="_era", how="left")
+        .sort("_rank")
+    )
+
+    def of_next(value: pl.Expr) -> pl.Expr:
+        return pl.when(~order.ends_key(key)).then(value.shift(-1))
+
+    in_snapshot = of_next(pl.col("_epoch")).eq_missing(pl.col("_reset_epoch"))
+    valid_to = pl.min_horizontal(
+        of_next(pl.col("valid_from")), "_truncated_at", pl.when(~in_snapshot).then("_reset_at")
+    )
+    return changes.with_columns(valid_to=valid_to).filter(pl.col("_op") != "d")
+
+
+def _spans_of_extracts(history: pl.DataFrame, key: list[str], *, full: bool) -> pl.DataFrame:
+    """An extract's rows date from the start of its batch day, in UTC."""
+    rows = (
+        history.sort(*key, "_batch_day", "_batch", "_ordinal")
+        .filter(order.ends_key([*key, "_batch_day"]))
+        .with_columns(valid_from=pl.col("_batch_day").cast(_INSTANT))
+    )
+    if not full:
+        return rows.with_columns(valid_to=pl.when(~order.ends_key(key)).then(pl.col("valid_from").shift(-1)))
+    deliveries = rows.select(pl.col("valid_from").unique().sort()).with_columns(valid_to=pl.col("valid_from").shift(-1))
+    return rows.join(deliveries, on="valid_from", how="left", maintain_order="left")
+
+
+def _ending_as(current_keys: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
+    """A key's last span is open if the current table has the key. Else it ends, at the latest with its day."""
+    key = current_keys.columns
+    marked = spans.join(current_keys.unique().with_columns(_present=True), on=key, how="left", maintain_order="left")
+    ended = pl.col("valid_to").fill_null(pl.col("valid_from") + dt.timedelta(days=1))
+    return marked.with_columns(valid_to=pl.when(~(order.ends_key(key) & pl.col("_present").is_not_null())).then(ended))
+
+
+def _joined_up(spans: pl.DataFrame, key: list[str], tracked: list[str]) -> pl.DataFrame:
+    """Drop the spans that last no time, and join those that meet and have the same values."""
+    start, end = pl.col("valid_from"), pl.col("valid_to")
+    begins_version = order.starts_key([*key, *tracked]) | start.ne_missing(end.shift(1))
+    return (
+        spans.filter(end.is_null() | (end > start))
+        .with_columns(_version=begins_version.cum_sum())
+        .with_columns(start.first().over("_version"))
+        .filter(order.ends_key(["_version"]))
+        .select(*key, *tracked, start, end, is_current=end.is_null())
+    )

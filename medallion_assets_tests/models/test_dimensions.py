@@ -1,0 +1,144 @@
+import datetime as dt
+import random
+
+import polars as pl
+import pytest
+
+from medallion_assets.models import effective_dated
+from medallion_assets.operations.reset import reset_source
+from medallion_assets_tests.support import change
+from medallion_resources.errors import ContractError
+
+COLUMNS = {"id": "long", "tier": "string", "note": "string"}
+START = dt.datetime(2026, 3, 1, tzinfo=dt.UTC)
+TOAST = "__debezium_unavailable_value"
+
+
+def at(second, op, key=None, tier=None, note="n", *, lsn=None):
+    row = {"id": key, "tier": tier, "note": note}
+    ts_ms = (int(START.timestamp()) + second) * 1000
+    return change(op, lsn or second, row if op in "cru" else None, before=row if op == "d" else None, ts_ms=ts_ms)
+
+
+def read(house, table):
+    spec = house.workspace().project.tables[table]
+    return pl.DataFrame(house.iceberg(table).scan().to_arrow()).select(spec.model_columns).lazy()
+
+
+def versions(house, columns=("tier",), unit=dt.timedelta(seconds=1), **options):
+    house.run()
+    if options.pop("with_current", False):
+        options["current"] = read(house, "test_clean.t")
+    found = effective_dated(read(house, "test_clean.t_history"), "id", columns, **options).collect()
+    assert found["is_current"].to_list() == found["valid_to"].is_null().to_list()
+    return [(*row, (start - START) / unit, end and (end - START) / unit) for *row, start, end, _ in found.rows()]
+
+
+def test_versions_follow_the_source_through_late_changes_deletes_and_untracked_columns(house):
+    house.source(COLUMNS)
+    house.land(
+        *(at(10, "c", 1, "a"), at(30, "u", 1, "c"), at(35, "u", 1, "c", "other"), at(20, "u", 1, "b")),
+        *(at(11, "c", 2, "a"), at(21, "d", 2), at(31, "c", 2, "a")),
+        *(at(12, "c", 3, "draft"), at(12, "u", 3, "a", lsn=13), at(40, "d", 3)),
+        *(at(50, "c", 4, "a"), at(45, "u", 4, "clock stepped back", lsn=51)),
+    )
+    assert versions(house) == [
+        (1, "a", 10, 20), (1, "b", 20, 30), (1, "c", 30, None),
+        (2, "a", 11, 21), (2, "a", 31, None),
+        (3, "a", 12, 40),
+        (4, "clock stepped back", 50, None),
+    ]  # fmt: skip
+
+
+def test_a_snapshot_opens_no_needless_version_and_after_a_reset_ends_the_rows_that_it_lacks(house):
+    house.source(COLUMNS)
+    house.land(at(10, "r", 1, "a"), at(10, "r", 2, "a"), at(10, "r", 3, "a"), at(12, "u", 3, "straddles", lsn=5))
+    house.land(at(20, "r", 1, "a"), at(20, "r", 2, "b"))
+    house.run()
+    workspace = house.workspace()
+    reset_source(workspace, workspace.project.find_source("t"), None)
+    house.land(at(30, "r", 1, "a", lsn=1), at(31, "r", 2, "b", lsn=1))
+    assert versions(house) == [
+        (1, "a", 10, None), (2, "a", 10, 20), (2, "b", 20, None), (3, "a", 10, 12), (3, "straddles", 12, 30),
+    ]  # fmt: skip
+
+
+def test_a_snapshot_with_no_time_does_not_swallow_the_changes_after_it(house):
+    house.source(COLUMNS)
+    untimed = at(1, "r", 1, "a")
+    untimed["source"]["ts_ms"] = 0
+    house.land(untimed, at(20, "u", 1, "b"), at(30, "u", 1, "c"))
+    assert versions(house) == [(1, "a", 19.999999, 20), (1, "b", 20, 30), (1, "c", 30, None)]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_at_every_moment_the_dimension_is_what_the_database_held(house, seed):
+    chance, table, events, states = random.Random(seed), {}, [], {}
+    for second in range(1, 300):
+        key, tier = chance.randint(1, 8), chance.choice(["a", "b", None])
+        if chance.random() < 0.02:
+            table.clear()
+            events.append(at(second, "t"))
+        elif key not in table:
+            table[key] = (tier, chance.choice("xy"))
+            events.append(at(second, "c", key, *table[key]))
+        elif chance.random() < 0.2:
+            row = table.pop(key)
+            events.append(at(second, "d", key))
+            if (new_key := chance.randint(1, 8)) not in {key, *table}:
+                table[new_key] = row
+                events.append(at(second, "c", new_key, row[0], TOAST))
+        else:
+            note = chance.choice(["x", "y", TOAST, TOAST])
+            table[key] = (tier, table[key][1] if note == TOAST else note)
+            events.append(at(second, "u", key, tier, note))
+        states[second] = sorted((key, *row) for key, row in table.items())
+    events += chance.sample(events, 30)
+    chance.shuffle(events)
+    house.source(COLUMNS)
+    house.land(*events)
+
+    found = versions(house, None)
+    for second, rows in states.items():
+        assert [row[:3] for row in found if row[3] <= second < (row[4] or 999)] == rows
+    assert not {(*row[:3], row[3]) for row in found} & {(*row[:3], row[4]) for row in found}
+
+
+def land_day(house, day, *rows):
+    house.land(*({"id": key, "tier": tier} for key, tier in rows), name=f"day=2026-03-{day + 1:02}/all.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("mode", "of_the_leaver"), [("full", [(2, "a", 0, 1), (2, "a", 4, None)]), ("changes", [(2, "a", 0, None)])]
+)
+def test_a_row_that_leaves_a_full_extract_and_returns_has_a_gap(house, mode, of_the_leaver):
+    house.source(COLUMNS, format="extract", mode=mode)
+    land_day(house, 0, (1, "a"), (2, "a"))
+    land_day(house, 4, (1, "b"), (2, "a"))
+    house.run()
+    land_day(house, 1, (1, "mistyped"), (1, "b"))
+    found = versions(house, unit=dt.timedelta(days=1), full_extract=mode == "full")
+    assert found == [(1, "a", 0, 1), (1, "b", 1, None), *of_the_leaver]
+
+
+def test_with_the_current_table_a_quarantined_row_stays_and_a_withdrawn_one_ends(house):
+    house.source(COLUMNS | {"tier": {"type": "string", "values": ["a"]}}, format="extract", mode="full")
+    land_day(house, 0, (1, "a"), (2, "a"), (3, "a"))
+    land_day(house, 1, (1, "a"), (2, "broken"), (3, "a"))
+    house.run()
+    land_day(house, 1, (2, "broken"), (1, "a"))
+    found = versions(house, unit=dt.timedelta(days=1), full_extract=True, with_current=True)
+    assert found == [(1, "a", 0, None), (2, "a", 0, None), (3, "a", 0, 2)]
+
+
+def test_wrong_arguments_are_named(house):
+    house.source(COLUMNS)
+    tables = house.workspace().project.tables
+    current, history = (tables[name].empty().lazy() for name in ("test_clean.t", "test_clean.t_history"))
+    assert effective_dated(history, "id").collect().columns == [*COLUMNS, "valid_from", "valid_to", "is_current"]
+    with pytest.raises(ContractError, match="<table>_history"):
+        effective_dated(current, "id")
+    with pytest.raises(ContractError, match="'teir'"):
+        effective_dated(history, "id", ["teir"])
+    with pytest.raises(ContractError, match="Remove `full_extract`"):
+        effective_dated(history, "id", full_extract=True)
