@@ -18,6 +18,8 @@ from medallion_assets.cli import (
     run,
     sql,
     status,
+    trace,
+    verify,
 )
 from medallion_resources.errors import MedallionError
 
@@ -38,6 +40,8 @@ for command in (
     status.status,
     sql.sql,
     quarantine.quarantine,
+    trace.trace,
+    verify.verify,
     backfill.backfill,
     reset.reset,
     metrics.metrics,

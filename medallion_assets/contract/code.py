@@ -8,11 +8,12 @@ import re
 import sys
 import types
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from medallion_assets.contract.code_imports import importing_from_text
 from medallion_resources.errors import ContractError
 
 
@@ -46,28 +47,25 @@ class Code:
     def record(self) -> dict[str, Any]:
         return {"reference": self.reference, "text": self.text, "helpers": self.helpers}
 
+    def as_recorded(self, record: dict[str, Any]) -> "Code":
+        """An earlier version of this code, with the project's modules as they were then."""
+        return replace(self, **record)
+
     @cached_property
     def function(self) -> Callable[..., Any]:
         module_name, _, name = self.reference.partition(":")
         module = types.ModuleType(f"_medallion_code_{hashlib.sha256(self.text.encode()).hexdigest()[:16]}")
         module.__file__, module.__package__ = str(self.path), module_name.rpartition(".")[0]
         sys.modules[module.__name__] = module
-        # Another project, or an earlier version of this one, may have loaded modules of the same names.
-        for helper in self.helpers:
-            for loaded in [m for m in sys.modules if m.partition(".")[0] == helper.partition(".")[0]]:
-                del sys.modules[loaded]
-        sys.path.insert(0, str(self.root))
-        importlib.invalidate_caches()
         try:
-            exec(compile(self.text, str(self.path), "exec"), module.__dict__)
+            with importing_from_text(self.helpers, self.root):
+                exec(compile(self.text, str(self.path), "exec"), module.__dict__)
         except ContractError:
             raise
         except Exception as error:
             raise ContractError(
                 f"{self.reference} cannot be loaded: {type(error).__name__}: {error}. Mend it."
             ) from None
-        finally:
-            sys.path.remove(str(self.root))
         function: Callable[..., Any] | None = getattr(module, name, None)
         if not callable(function):
             raise ContractError(f"{module_name} has no function {name!r}. Define it, or mend the name.")

@@ -2,6 +2,7 @@
 
 from typing import Self
 
+import polars as pl
 from pydantic import Field, model_validator
 
 from medallion_assets.contract.columns import SourceColumnEntry
@@ -24,6 +25,10 @@ class ReferenceSource(Section):
     fills: Names = Field([])
     """The table's columns that are null where this source lacks a value. By default, all that no input has."""
     description: str | None = None
+
+    @property
+    def frame_schema(self) -> pl.Schema:
+        return pl.Schema({name: column.parsed_type.polars for name, column in self.columns.items()})
 
     @model_validator(mode="after")
     def _names_are_columns(self) -> Self:

@@ -1,7 +1,6 @@
 """A table's Iceberg schema, partition spec and properties."""
 
 import itertools
-import json
 from collections.abc import Iterator
 
 from pyiceberg import types as iceberg
@@ -12,7 +11,6 @@ from pyiceberg.transforms import DayTransform
 from medallion_assets.contract.spec import TableSpec
 from medallion_assets.contract.types import ColumnType
 
-FIXED_PROPERTY = "medallion.fixed"
 _METRICS = "write.metadata.metrics"
 _SIMPLE: dict[str, iceberg.IcebergType] = {
     str(kind()): kind()
@@ -79,5 +77,4 @@ def table_properties(spec: TableSpec) -> dict[str, str]:
         # Long enough to tell keys and log positions apart.
         f"{_METRICS}.default": "truncate(64)",
         **{f"{_METRICS}.column.{name}": "none" for name in sorted({*unbounded, *leaves})},
-        FIXED_PROPERTY: json.dumps(dict(spec.fixed), sort_keys=True),
     }

@@ -4,12 +4,18 @@ import json
 from pathlib import Path
 from typing import Any
 
+from medallion_assets.contract.enriched import EnrichedContract
 from medallion_assets.contract.fields import Section
 from medallion_assets.contract.product import ProductContract
 from medallion_assets.contract.settings import Settings
 from medallion_assets.contract.source import SourceContract
 
-MODELS: dict[str, type[Section]] = {"source": SourceContract, "data-product": ProductContract, "settings": Settings}
+MODELS: dict[str, type[Section]] = {
+    "source": SourceContract,
+    "enriched": EnrichedContract,
+    "data-product": ProductContract,
+    "settings": Settings,
+}
 
 
 def json_schema(kind: str) -> dict[str, Any]:

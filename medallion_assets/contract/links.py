@@ -57,8 +57,10 @@ def join_anchors(model: ModelTable, tables: Tables) -> dict[str, list[str]]:
     return anchors
 
 
-def check_links(sources: Sequence[Source], products: Sequence[Product], tables: Tables, label: Label) -> None:
-    models = [model for product in products for model in product.tables]
+def check_links(
+    sources: Sequence[Source], enriched: Sequence[ModelTable], products: Sequence[Product], tables: Tables, label: Label
+) -> None:
+    models = [*enriched, *(model for product in products for model in product.tables)]
     claims = [(f"the table {spec.name}", source.path) for source in sources for spec in source.tables]
     claims += [(f"the table {model.name}", model.path) for model in models]
     claims += [(f"the product {product.name.replace('-', '_')}", product.path) for product in products]
@@ -118,6 +120,10 @@ def _check_inputs(model: ModelTable, tables: Tables) -> None:
         spec = _known(read.table, tables)
         if spec.layer == "bronze":
             raise ValueError(f"input {name} is a Bronze table. Read the Silver table that its contract gives")
+        if model.is_enriched and spec.layer != "silver":
+            raise ValueError(
+                f"input {name} is not a Silver table. An enriched table reads Silver; combine the rest in Gold"
+            )
         if read.by == "partition" and not (spec.partition and model.contract.partition):
             lacking = model.name if spec.partition else spec.name
             raise ValueError(

@@ -1,16 +1,43 @@
 """The tables that models build, and the products that release them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+import polars as pl
+
 from medallion_assets.contract.code import Code, Recipe
+from medallion_assets.contract.enriched import EnrichedContract, ReferenceSource
 from medallion_assets.contract.product import Input, ModelContract, ProductContract
 from medallion_assets.contract.spec import CheckSpec, TableSpec, contract_columns, declared_checks, engine_column
 from medallion_assets.contract.table import Owned
 
 # Raised only when the same inputs and model would give other rows.
 MODEL_ENGINE = 1
+
+
+ENRICHED_LINEAGE = (
+    engine_column("_origin", "string", "The Bronze table of the record that the row stems from."),
+    engine_column("_batch", "long", "That record's batch."),
+    engine_column("_ordinal", "long", "Its place in the batch."),
+    engine_column("_raw_sha256", "string", "SHA-256 of its payload.", bounds=False),
+    engine_column("_splitter", "string", "The digest of the contract and code that read it."),
+    engine_column("_operator", "string", "The digest of the model that enriched it.", required=True),
+    engine_column(
+        "_sources", "string", "Each reference source's snapshot, as a JSON object.", required=True, bounds=False
+    ),
+    engine_column(
+        "_provisional",
+        "boolean",
+        "Whether a reference source has yet to reach its day.",
+        required=True,
+        for_models=True,
+    ),
+    engine_column(
+        "_missing", "string", "The columns that a reference source had no value for, joined by commas.", for_models=True
+    ),
+)
 
 
 @dataclass(frozen=True)
@@ -20,6 +47,31 @@ class ModelTable:
     code: Code
     path: Path
     owned: Owned  # the contract that holds it
+    readers: Mapping[str, Code] = field(default_factory=dict)  # of the reference sources that have one
+
+    @property
+    def is_enriched(self) -> bool:
+        return isinstance(self.contract, EnrichedContract)
+
+    @property
+    def sources(self) -> dict[str, ReferenceSource]:
+        return self.contract.sources if isinstance(self.contract, EnrichedContract) else {}
+
+    @property
+    def short_names(self) -> dict[str, str]:
+        return {name: read.table for name, read in self.contract.inputs.items()}
+
+    def empty_inputs(self, tables: Mapping[str, TableSpec]) -> dict[str, pl.DataFrame]:
+        """What the model is called with, without rows."""
+        frames = {
+            name: tables[table].empty().select(self.visible_columns(tables[table]))
+            for name, table in self.short_names.items()
+        }
+        return frames | {name: pl.DataFrame(schema=source.frame_schema) for name, source in self.sources.items()}
+
+    def visible_columns(self, table: TableSpec) -> list[str]:
+        """The columns of an input that the model sees. Gold cannot publish what it is never shown."""
+        return [name for name in table.model_columns if self.is_enriched or not table.by_name[name].restricted]
 
     @property
     def day_inputs(self) -> dict[str, Input]:
@@ -28,7 +80,9 @@ class ModelTable:
     @property
     def stamp(self) -> str:
         """The column that says when a row last changed. It gives way to the contract's own."""
-        return "_updated_at" if "updated_at" in map(str.lower, self.contract.columns) else "updated_at"
+        return (
+            "_updated_at" if self.is_enriched or "updated_at" in map(str.lower, self.contract.columns) else "updated_at"
+        )
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -37,6 +91,8 @@ class ModelTable:
             include={"model": True, "inputs": True, "key": True, "partition": True, "columns": {"__all__": {"type"}}},
             exclude_defaults=True,
         )
+        if self.sources:
+            contract["sources"] = {name: {"fills": source.fills} for name, source in self.sources.items()}
         return Recipe.of({"engine": MODEL_ENGINE, "contract": contract, "model": self.code.record()})
 
     @cached_property
@@ -51,8 +107,12 @@ class ModelTable:
         contract = self.contract
         return TableSpec(
             self.name,
-            "gold",
-            (*contract_columns(contract), engine_column(self.stamp, "timestamptz", "When the row last changed.")),
+            "enriched" if self.is_enriched else "gold",
+            (
+                *contract_columns(contract),
+                *(ENRICHED_LINEAGE if self.is_enriched else ()),
+                engine_column(self.stamp, "timestamptz", "When the row last changed."),
+            ),
             contract.description or f"Built by {contract.model}, one row for each {', '.join(contract.key)}.",
             key=tuple(contract.key),
             partition=contract.partition,
@@ -69,7 +129,9 @@ class ModelTable:
                 "The model's rows have the contract's columns, types and rules, on the days being built.",
             ),
             CheckSpec("unique_key", True, "No two rows share a key."),
-            CheckSpec("row_count", has_limit, "The row count is near the previous release's."),
+            CheckSpec("row_count", has_limit, "The row count is near what was last published."),
+            *[CheckSpec("reference_values", False, "The reference sources had a value for every row.")]
+            * bool(self.sources),
         ]
 
 

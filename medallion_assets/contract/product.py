@@ -13,6 +13,8 @@ from medallion_assets.contract.table import Owned, TableContract
 class ModelColumn(Column):
     derived_from: Names | None = None
     """The input columns that it is made from, as input.column. Worked out for SQL models."""
+    safe_for_gold: bool = False
+    """In an enriched table: made from a restricted column, and coarse enough to reach Gold."""
 
 
 class Input(Section):

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,9 +10,11 @@ from typing import TypeVar
 
 from medallion_assets.contract import links
 from medallion_assets.contract.code import load_code, read_text
+from medallion_assets.contract.enriched import EnrichedContract
 from medallion_assets.contract.fields import plain_name
 from medallion_assets.contract.model_tables import ModelTable, Product
 from medallion_assets.contract.product import ProductContract
+from medallion_assets.contract.restricted import with_restrictions
 from medallion_assets.contract.settings import Settings
 from medallion_assets.contract.source import SourceContract
 from medallion_assets.contract.source_tables import Source
@@ -31,6 +33,7 @@ class Project:
     settings: Settings
     sources: tuple[Source, ...]  # parents before the tables that refer to them
     products: tuple[Product, ...]  # each after those that it reads
+    enriched: tuple[ModelTable, ...] = ()
 
     @cached_property
     def tables(self) -> dict[str, TableSpec]:
@@ -44,7 +47,13 @@ class Project:
 
     @cached_property
     def models(self) -> dict[str, ModelTable]:
-        return {model.name: model for product in self.products for model in product.tables}
+        """The enriched and Gold tables, each after those that it reads."""
+        gold = (model for product in self.products for model in product.tables)
+        return {model.name: model for model in (*self.enriched, *gold)}
+
+    @cached_property
+    def product_of(self) -> dict[str, Product]:
+        return {model.name: product for product in self.products for model in product.tables}
 
     @cached_property
     def source_of(self) -> dict[str, Source]:
@@ -53,6 +62,24 @@ class Project:
 
     def tables_read_by_checks(self, contract: TableContract) -> set[str]:
         return links.read_by_checks(contract, self.tables)
+
+    def tables_above(self, names: Iterable[str]) -> set[str]:
+        """These tables, and all that they are built from."""
+        found = set(names)
+        for name, model in reversed(self.models.items()):
+            if name in found:
+                found |= set(model.short_names.values())
+        sources = [self.source_of[name] for name in found if name in self.source_of]
+        return found | {spec.name for source in sources for spec in (source.bronze, source.current)}
+
+    def models_below(self, names: Iterable[str]) -> list[ModelTable]:
+        """The tables that are built from these, each after those that it reads."""
+        found, below = set(names), []
+        for name, model in self.models.items():
+            if not found.isdisjoint(model.short_names.values()):
+                found.add(name)
+                below.append(model)
+        return below
 
     def label(self, path: Path) -> str:
         return path.relative_to(self.paths.root).as_posix()
@@ -86,32 +113,49 @@ def load_project(folder: str | Path | None = None) -> Project:
     settings = read_yaml(paths.settings, Settings, paths.settings.name) if paths.settings.exists() else Settings()
     sources: list[Source] = []
     products: list[Product] = []
+    enriched: list[ModelTable] = []
     problems = []
     for path in _contract_files(paths):
         try:
             match path.relative_to(paths.contracts).parts:
                 case ("sources", _, _):
                     sources.append(_load_source(paths.root, path))
+                case ("enriched", _, _):
+                    enriched.append(_load_enriched(paths.root, path))
                 case ("data-products", _):
                     products.append(_load_product(paths.root, path))
                 case _:
                     raise ContractError(
                         f"{path.relative_to(paths.root)} is not where a contract belongs. Move it to "
-                        "contracts/sources/<source>/<table>.yaml or contracts/data-products/<product>.yaml."
+                        "contracts/sources/<source>/<table>.yaml, contracts/enriched/<domain>/<table>.yaml or "
+                        "contracts/data-products/<product>.yaml."
                     )
         except ContractError as error:
             problems.append(str(error))
-    if not (problems or sources or products):
+    if not (problems or sources or products or enriched):
         problems.append(f"{paths.contracts} holds no contract. Add contracts/sources/<source>/<table>.yaml.")
     if problems:
         raise ContractError("\n".join(problems))
-    project = Project(paths, settings, tuple(sources), tuple(products))
-    links.check_links(project.sources, project.products, project.tables, project.label)
-    return replace(
+    project = Project(paths, settings, tuple(sources), tuple(products), tuple(enriched))
+    links.check_links(project.sources, project.enriched, project.products, project.tables, project.label)
+    ordered = replace(
         project,
         sources=links.order_sources(project.sources, project.tables),
         products=links.order_products(project.products, project.tables, project.label),
     )
+    return _with_restrictions(ordered)
+
+
+def _with_restrictions(project: Project) -> Project:
+    """Enriched columns inherit `pii: restricted`, so the tables are settled one after another."""
+    tables, settled = dict(project.tables), {}
+    for name, model in project.models.items():
+        try:
+            settled[name] = with_restrictions(model, tables)
+        except ValueError as error:
+            raise ContractError(f"{project.label(model.path)}: in {name}, {error}.") from None
+        tables[name] = settled[name].spec
+    return replace(project, enriched=tuple(settled[model.name] for model in project.enriched))
 
 
 def _contract_files(paths: ProjectPaths) -> Iterator[Path]:
@@ -128,12 +172,39 @@ def _within(label: str, load: Callable[[], _Loaded]) -> _Loaded:
         raise ContractError(f"{label}: {error}") from None
 
 
-def _load_source(root: Path, path: Path) -> Source:
-    label = path.relative_to(root).as_posix()
+def _names_in(path: Path, label: str) -> tuple[str, str]:
     try:
-        source, table = plain_name(path.parent.name), plain_name(path.stem)
+        return plain_name(path.parent.name), plain_name(path.stem)
     except ValueError as error:
         raise ContractError(f"{label}: its folder and file name the table, and {error}.") from None
+
+
+def _load_enriched(root: Path, path: Path) -> ModelTable:
+    label = path.relative_to(root).as_posix()
+    domain, table = _names_in(path, label)
+    contract = read_yaml(path, EnrichedContract, label)
+    if contract.domain not in ("", domain):
+        raise ContractError(f"{label}: domain is {contract.domain}, but the folder says {domain}. Make them agree.")
+    contract = contract.model_copy(update={"domain": domain})
+    readers = {name: source.reader for name, source in contract.sources.items() if source.reader}
+    if any(":" not in reader for reader in readers.values()):
+        raise ContractError(f"{label}: a reader must be a Python function. Write it as package.module:function.")
+    return _within(
+        label,
+        lambda: ModelTable(
+            f"{domain}_enriched.{table}",
+            contract,
+            load_code(root, contract.model),
+            path,
+            contract,
+            {name: load_code(root, reader) for name, reader in readers.items()},
+        ),
+    )
+
+
+def _load_source(root: Path, path: Path) -> Source:
+    label = path.relative_to(root).as_posix()
+    source, table = _names_in(path, label)
     contract = read_yaml(path, SourceContract, label)
     if contract.split and ":" not in contract.split:
         raise ContractError(f"{label}: split must be a Python function. Write it as package.module:function.")

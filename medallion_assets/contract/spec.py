@@ -33,6 +33,7 @@ class StoredColumn:
     required: bool = False
     bounds: bool = True  # manifests outlive rows, so personal values get no bounds there
     private: bool = False
+    restricted: bool = False
     renamed_from: str | None = None
     for_models: bool = True
 
@@ -52,6 +53,7 @@ def contract_columns(contract: TableContract, *, tokenised: bool = False) -> tup
             required=contract.is_required(name),
             bounds=column.pii is None and not column.is_private,
             private=column.is_private,
+            restricted=column.pii == "restricted",
             renamed_from=column.renamed_from,
         )
         for name, column in contract.columns.items()
@@ -107,6 +109,10 @@ class TableSpec:
     @cached_property
     def schema(self) -> pl.Schema:
         return pl.Schema({column.name: column.type.polars for column in self.columns})
+
+    @property
+    def private_columns(self) -> set[str]:
+        return {column.name for column in self.columns if column.private}
 
     @property
     def model_columns(self) -> list[str]:

@@ -45,4 +45,4 @@ def write(lake: Lake, table: str, log: AuditLog) -> None:
 
 
 def _path(lake: Lake, table: str) -> Path:
-    return lake.folder / "state" / f"{table}.checks.json"
+    return lake.state_folder / f"{table}.checks.json"

@@ -1,23 +1,36 @@
-"""The changes to a contract that Iceberg absorbs without rewriting a file. All others are refused."""
+"""The changes to a contract that Iceberg absorbs without rewriting a file. All others need the rows made anew.
+
+A schema, a partitioning and table properties are shared by all branches, so each snapshot names its own shape, and the
+table takes that shape when the snapshot becomes its main.
+"""
 
 import itertools
 import json
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
+from pyiceberg.partitioning import PartitionField, PartitionSpec
 from pyiceberg.schema import Schema
 from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.table.update import (
+    AddPartitionSpecUpdate,
     AddSchemaUpdate,
     RemovePropertiesUpdate,
     SetCurrentSchemaUpdate,
+    SetDefaultSpecUpdate,
     SetPropertiesUpdate,
     TableUpdate,
 )
+from pyiceberg.transforms import DayTransform
 from pyiceberg.types import NestedField
 
-from medallion_assets.contract.iceberg_schema import FIXED_PROPERTY, from_iceberg, table_properties, to_iceberg
+from medallion_assets.contract.iceberg_schema import from_iceberg, table_properties, to_iceberg
 from medallion_assets.contract.spec import StoredColumn, TableSpec
 from medallion_resources.errors import ContractError
+
+_SPEC_KEY, _FIXED_KEY = "medallion.spec-id", "medallion.fixed"
 
 
 class RebuildNeededError(ContractError):
@@ -26,37 +39,80 @@ class RebuildNeededError(ContractError):
             f"{spec.name} cannot take this change in place: {change}. Undo it, or replay the table "
             f"under the new contract with `medallion replay start {spec.name}`."
         )
+        self.change = change
 
 
-def evolved_schema(spec: TableSpec, metadata: TableMetadata) -> Schema:
-    """The contract's schema, with the stored table's field ids."""
-    stored = {field.name: field for field in metadata.schema().fields}
-    before = {c.name: stored.get(c.name) or stored.get(c.renamed_from or "") for c in spec.columns}
-    new_ids = itertools.count(metadata.last_column_id + 1)
-    fields = [_evolved_field(spec, column, before[column.name], new_ids) for column in spec.columns]
-    renames = {old.name: name for name, old in before.items() if old}
-    added, dropped = (
-        [name for name, old in before.items() if old is None],
-        [name for name in stored if name not in renames],
-    )
-    # A model's table is rebuilt anyway; in Silver a mistaken drop would hide every old value.
-    if added and dropped and spec.layer == "silver":
-        raise ContractError(
-            f"{spec.name} would lose the column {dropped[0]} and gain {added[0]}. If that is a rename, add "
-            f"`renamed_from: {dropped[0]}` to {added[0]}; if not, make the two changes in separate runs."
+@dataclass(frozen=True)
+class Shape:
+    schema: Schema
+    partitioning: PartitionSpec
+    fixed: dict[str, Any]
+
+    @classmethod
+    def of(cls, metadata: TableMetadata, snapshot: Snapshot | None) -> "Shape":
+        summary = snapshot.summary.additional_properties if snapshot and snapshot.summary else {}
+        schema = metadata.schema_by_id(snapshot.schema_id) if snapshot and snapshot.schema_id is not None else None
+        partitioning = metadata.specs()[int(summary.get(_SPEC_KEY, metadata.default_spec_id))]
+        return cls(schema or metadata.schema(), partitioning, json.loads(summary.get(_FIXED_KEY, "{}")))
+
+    @property
+    def partition(self) -> str | None:
+        return next((self.schema.find_column_name(field.source_id) for field in self.partitioning.fields), None)
+
+    @property
+    def summary(self) -> dict[str, str]:
+        return {_SPEC_KEY: str(self.partitioning.spec_id)} | (
+            {_FIXED_KEY: json.dumps(self.fixed)} if self.fixed else {}
         )
-    _check_fixed(spec, metadata, renames)
-    return Schema(*fields, schema_id=metadata.current_schema_id)
+
+    def made_current(self, metadata: TableMetadata) -> list[TableUpdate]:
+        updates: list[TableUpdate] = []
+        if self.schema.schema_id != metadata.current_schema_id:
+            updates.append(SetCurrentSchemaUpdate(schema_id=self.schema.schema_id))
+        if self.partitioning.spec_id != metadata.default_spec_id:
+            updates.append(SetDefaultSpecUpdate(spec_id=self.partitioning.spec_id))
+        return updates
 
 
-def evolution_updates(spec: TableSpec, schema: Schema, metadata: TableMetadata) -> list[TableUpdate]:
+def evolved_schema(spec: TableSpec, stored: Shape, last_column_id: int, *, anew: bool) -> Schema:
+    """The contract's schema, with the stored field ids. `anew` says that no stored row will be read under it."""
+    known = {field.name: field for field in stored.schema.fields}
+    before = {c.name: known.get(c.name) or known.get(c.renamed_from or "") for c in spec.columns}
+    new_ids = itertools.count(last_column_id + 1)
+    fields = [_evolved_field(spec, column, before[column.name], new_ids, anew=anew) for column in spec.columns]
+    if not anew:
+        renames = {old.name: name for name, old in before.items() if old}
+        added, dropped = [name for name, old in before.items() if not old], [n for n in known if n not in renames]
+        # A model's table is rebuilt anyway; in Silver a mistaken drop would hide every old value.
+        if added and dropped and spec.layer == "silver":
+            raise RebuildNeededError(
+                spec,
+                f"it would lose the column {dropped[0]} and gain {added[0]} "
+                f"(if that is a rename, add `renamed_from: {dropped[0]}` to {added[0]})",
+            )
+        _check_fixed(spec, stored, renames)
+    return Schema(*fields)
+
+
+def registered(spec: TableSpec, schema: Schema, metadata: TableMetadata) -> tuple[Shape, list[TableUpdate]]:
+    """The shape under the ids that the table knows it by, and the updates that make it known."""
     updates: list[TableUpdate] = []
-    if schema.fields != metadata.schema().fields:
-        new_id = max(old.schema_id for old in metadata.schemas) + 1
-        updates += [
-            AddSchemaUpdate(schema_=Schema(*schema.fields, schema_id=new_id)),
-            SetCurrentSchemaUpdate(schema_id=-1),
-        ]
+    known = next((each for each in metadata.schemas if each.fields == schema.fields), None)
+    if known is None:
+        known = Schema(*schema.fields, schema_id=max(each.schema_id for each in metadata.schemas) + 1)
+        updates.append(AddSchemaUpdate(schema_=known))
+    sources = [schema.find_field(spec.partition).field_id] if spec.partition else []
+    partitioning = next((p for p in metadata.partition_specs if [f.source_id for f in p.fields] == sources), None)
+    if partitioning is None:
+        spec_id, field_id = max(metadata.specs()) + 1, (metadata.last_partition_id or 999) + 1
+        fields = [PartitionField(source, field_id, DayTransform(), f"_day_{spec_id}") for source in sources]
+        partitioning = PartitionSpec(*fields, spec_id=spec_id)
+        updates.append(AddPartitionSpecUpdate(spec=partitioning))
+    return Shape(known, partitioning, dict(spec.fixed)), updates
+
+
+def property_updates(spec: TableSpec, metadata: TableMetadata) -> list[TableUpdate]:
+    updates: list[TableUpdate] = []
     wanted = table_properties(spec)
     if changed := {name: value for name, value in wanted.items() if metadata.properties.get(name) != value}:
         updates.append(SetPropertiesUpdate(updates=changed))
@@ -66,37 +122,30 @@ def evolution_updates(spec: TableSpec, schema: Schema, metadata: TableMetadata) 
 
 
 def _evolved_field(
-    spec: TableSpec, column: StoredColumn, old: NestedField | None, new_ids: Iterator[int]
+    spec: TableSpec, column: StoredColumn, old: NestedField | None, new_ids: Iterator[int], *, anew: bool
 ) -> NestedField:
-    # Old rows may lack a value, so Iceberg never learns that a column has become required.
-    if old is None:
-        return NestedField(next(new_ids), column.name, to_iceberg(column.type, new_ids), False, column.description)
-    old_type = from_iceberg(old.field_type)
-    if not old_type.widens_to(column.type):
-        raise RebuildNeededError(spec, f"{column.name} would go from {old_type} to {column.type}")
-    kind = old.field_type if column.type.is_nested else to_iceberg(column.type, new_ids)
-    return NestedField(old.field_id, column.name, kind, old.required and column.required, column.description)
+    if old and not (old_type := from_iceberg(old.field_type)).widens_to(column.type):
+        if not anew:
+            raise RebuildNeededError(spec, f"{column.name} would go from {old_type} to {column.type}")
+        old = None
+    # Old rows may lack a value, so Iceberg does not learn that a column has become required.
+    required = column.required and (anew or bool(old and old.required))
+    field_id = old.field_id if old else next(new_ids)
+    kind = old.field_type if old and column.type.is_nested else to_iceberg(column.type, new_ids)
+    return NestedField(field_id, column.name, kind, required, column.description)
 
 
-def stored_partition(metadata: TableMetadata, schema: Schema) -> str | None:
-    return next((schema.find_column_name(field.source_id) for field in metadata.spec().fields), None)
-
-
-def _check_fixed(spec: TableSpec, metadata: TableMetadata, renames: dict[str, str]) -> None:
-    partition = stored_partition(metadata, metadata.schema())
+def _check_fixed(spec: TableSpec, stored: Shape, renames: dict[str, str]) -> None:
+    partition = stored.partition
     if (renames.get(partition, partition) if partition else None) != spec.partition:
-        raise RebuildNeededError(
-            spec, f"its partition would go from {partition or 'none'} to {spec.partition or 'none'}"
-        )
-    stored = json.loads(metadata.properties.get(FIXED_PROPERTY, "{}"))
-    for setting in stored.keys() & spec.fixed.keys():
-        old, new = stored[setting], spec.fixed[setting]
+        change = f"its partition would go from {partition or 'none'} to {spec.partition or 'none'}"
+        raise RebuildNeededError(spec, change)
+    for setting in sorted(stored.fixed.keys() & spec.fixed.keys()):
+        old, new = stored.fixed[setting], spec.fixed[setting]
         if setting == "key":
             old = [renames.get(name, name) for name in old]
         elif setting == "tokens":
-            old, new = (
-                sorted(renames[name] for name in old if name in renames),
-                sorted(set(new) & set(renames.values())),
-            )
+            old = sorted(renames[name] for name in old if name in renames)
+            new = sorted(set(new) & set(renames.values()))
         if old != new:
             raise RebuildNeededError(spec, f"its {setting} would go from {json.dumps(old)} to {json.dumps(new)}")

@@ -1,17 +1,23 @@
 """A project's tables."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from pyiceberg.exceptions import NamespaceAlreadyExistsError, NoSuchTableError
+from pyiceberg.exceptions import NamespaceAlreadyExistsError, NoSuchTableError, TableAlreadyExistsError
 from pyiceberg.table import Table as IcebergTable
+from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.refs import MAIN_BRANCH
+from pyiceberg.table.update import TableUpdate
 
 from medallion_assets.contract.code import Recipe
 from medallion_assets.contract.iceberg_schema import iceberg_schema, partition_spec, table_properties
 from medallion_assets.contract.spec import TableSpec
+from medallion_assets.lake import refs
+from medallion_assets.lake.ledger_table import LEDGER, Entry, LedgerProgress
 from medallion_assets.lake.table import Table
 from medallion_resources.errors import MedallionError
 from medallion_resources.iceberg import Warehouse
@@ -23,9 +29,19 @@ _PREFIX = {"quarantine": "silver"}
 
 
 @dataclass(frozen=True)
+class Overlay:
+    """Puts some tables on a branch, so that the usual steps build a candidate that no reader sees."""
+
+    branch: str
+    tables: Collection[str]
+    entries: list[Entry] = field(default_factory=list)  # what the ledger would take with the candidate
+
+
+@dataclass(frozen=True)
 class Lake:
     warehouse: Warehouse
     say: Callable[[str], None] = lambda _: None  # told about long work and waits
+    overlay: Overlay | None = None
 
     def __post_init__(self) -> None:
         check_format(self.folder)
@@ -34,43 +50,62 @@ class Lake:
     def folder(self) -> Path:
         return self.warehouse.folder
 
+    @property
+    def state_folder(self) -> Path:
+        """For notes that can be lost."""
+        return self.folder / "state" / (self.overlay.branch if self.overlay else "")
+
+    def scratch(self, name: str) -> Path:
+        return self.folder / "scratch" / self._apart(name)
+
     def lock(self, name: str) -> AbstractContextManager[None]:
-        return exclusive(self.folder / "locks", name, self.say)
+        return exclusive(self.folder / "locks", self._apart(name), self.say)
 
     def load(self, name: str) -> IcebergTable | None:
-        if not self.warehouse.exists:
-            return None
-        try:
-            return self.warehouse.catalog.load_table(name)
-        except NoSuchTableError:
-            return None
-        except FileNotFoundError:
-            raise MedallionError(
-                f"The catalog lists {name}, but its metadata file is gone. If the project was moved, move it back; "
-                "otherwise restore the lake from a backup."
-            ) from None
+        stored = self._load(name)
+        if stored and refs.pending_tags(stored.metadata):
+            published = self.table(LEDGER).progress_as(LedgerProgress).published.get(name, "")
+            if published in stored.metadata.refs:
+                return self._change_refs(
+                    name, lambda now: refs.make_main(now, published) if published in now.refs else []
+                )
+        return stored
 
     def table(self, spec: TableSpec) -> Table:
         """For reading."""
-        return Table(spec, self.load(spec.name), self.warehouse.io)
+        return self._table(spec, self.load(spec.name))
 
     @contextlib.contextmanager
-    def writing(self, spec: TableSpec) -> Iterator[Table]:
+    def writing(self, spec: TableSpec, *, anew: bool = False) -> Iterator[Table]:
         """For the holder of the table's lock. Creates the table, and leaves no uncommitted file behind."""
         stored = self.load(spec.name) or self._create(spec)
         self.require_own(stored)
-        table = Table(spec, stored, self.warehouse.io)
+        if not self.overlay and (unfinished := refs.pending_tags(stored.metadata)):
+            stored = self.set_refs(spec.name, *map(refs.drop, unfinished))
+        table = self._table(spec, stored, anew=anew)
         try:
             yield table
         finally:
             table.discard()
 
+    def set_refs(self, name: str, *updates: TableUpdate) -> IcebergTable:
+        return self._change_refs(name, lambda _: updates)
+
+    def _change_refs(self, name: str, change: Callable[[TableMetadata], Sequence[TableUpdate]]) -> IcebergTable:
+        with self._committing(name):
+            stored = self.warehouse.catalog.load_table(name)
+            self.require_own(stored)
+            updates = change(stored.metadata)
+            return (
+                refs.apply(stored, updates, {MAIN_BRANCH: stored.metadata.current_snapshot_id}) if updates else stored
+            )
+
     def require_own(self, stored: IcebergTable) -> None:
         if not stored.location().startswith(f"{self.warehouse.location}/"):
             raise MedallionError(
-                f"{'.'.join(stored.name())} is stored at {stored.location()}, outside this project's "
-                "lake, so the project "
-                "was moved or copied. Run it from its first place, or delete the copy's lake/ folder to start anew."
+                f"{'.'.join(stored.name())} is stored at {stored.location()}, outside this project's lake, so the "
+                "project was moved or copied. Run it from its first place, or delete the copy's lake/ folder to "
+                "start anew."
             )
 
     def keep_recipe(self, recipe: Recipe) -> None:
@@ -83,16 +118,45 @@ class Lake:
         found = Recipe(path.read_bytes().decode(errors="replace")) if digest.isalnum() and path.exists() else None
         return found if found and found.digest == digest else None
 
+    def _apart(self, name: str) -> str:
+        return f"{self.overlay.branch}.{name}" if self.overlay else name
+
+    def _committing(self, name: str) -> AbstractContextManager[None]:
+        """Held for a moment, by the writers of all of a table's branches."""
+        return exclusive(self.folder / "locks", f"commit.{name}")
+
+    def _table(self, spec: TableSpec, stored: IcebergTable | None, *, anew: bool = False) -> Table:
+        branch = self.overlay.branch if self.overlay and spec.name in self.overlay.tables else MAIN_BRANCH
+        return Table(
+            spec, stored, self.warehouse.io, branch=branch, anew=anew, committing=partial(self._committing, spec.name)
+        )
+
+    def _load(self, name: str) -> IcebergTable | None:
+        if not self.warehouse.exists:
+            return None
+        try:
+            return self.warehouse.catalog.load_table(name)
+        except NoSuchTableError:
+            return None
+        except FileNotFoundError:
+            raise MedallionError(
+                f"The catalog lists {name}, but its metadata file is gone. If the project was moved, move it back; "
+                "otherwise restore the lake from a backup."
+            ) from None
+
     def _recipe_file(self, digest: str) -> Path:
         return self.folder / "code" / f"{digest}.json"
 
     def _create(self, spec: TableSpec) -> IcebergTable:
         catalog, schema = self.warehouse.catalog, iceberg_schema(spec)
-        with self.lock("catalog"):
+        location = f"{self.warehouse.location}/{_PREFIX.get(spec.layer, spec.layer)}/{spec.namespace}/{spec.short_name}"
+        with exclusive(self.folder / "locks", "catalog"):
             record_format(self.folder)
             with contextlib.suppress(NamespaceAlreadyExistsError):
                 catalog.create_namespace(spec.namespace)
-        location = f"{self.warehouse.location}/{_PREFIX.get(spec.layer, spec.layer)}/{spec.namespace}/{spec.short_name}"
-        return catalog.create_table(
-            spec.name, schema, location, partition_spec(spec, schema), properties=table_properties(spec)
-        )
+            try:
+                return catalog.create_table(
+                    spec.name, schema, location, partition_spec(spec, schema), properties=table_properties(spec)
+                )
+            except TableAlreadyExistsError:
+                return catalog.load_table(spec.name)

@@ -1,67 +1,51 @@
-"""The append-only table of decisions. Its progress holds each subject's latest entry, so most reads open no file."""
+"""The append-only table of decisions."""
 
-import datetime as dt
 import json
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import polars as pl
-from pydantic import BaseModel
 
-from medallion_assets.contract.spec import TableSpec, engine_column
 from medallion_assets.lake.lake import Lake
-from medallion_assets.lake.progress import Progress
+from medallion_assets.lake.ledger_table import LEDGER, Entry, LedgerProgress
 
-LEDGER = TableSpec(
-    "medallion.ledger",
-    "ledger",
-    (
-        engine_column("sequence", "long", "The entry's place in the ledger.", required=True),
-        engine_column("recorded_at", "timestamptz", "When it was written.", required=True),
-        engine_column("kind", "string", "What was decided, such as release or reset.", required=True),
-        engine_column("subject", "string", "The product or table that it is about.", required=True),
-        engine_column("actor", "string", "Who decided, as they named themselves. Null for the engine."),
-        engine_column("detail", "string", "The particulars, as JSON.", required=True, bounds=False),
-    ),
-    "Every decision about the lake, in order.",
-    key=("sequence",),
-)
+__all__ = ["LEDGER", "Entry", "entries", "latest", "record", "record_all"]
 _ENTRIES_PER_FILE = 1000
-
-
-class Entry(BaseModel):
-    sequence: int
-    recorded_at: dt.datetime
-    kind: str
-    subject: str
-    actor: str | None = None
-    detail: dict[str, Any]
-
-
-class _LedgerProgress(Progress):
-    latest: dict[str, dict[str, Entry]] = {}
 
 
 def latest(lake: Lake, kind: str) -> dict[str, Entry]:
     """The last entry of this kind on each subject."""
-    return lake.table(LEDGER).progress_as(_LedgerProgress).latest.get(kind, {})
+    stored = lake.table(LEDGER).progress_as(LedgerProgress).latest.get(kind, {})
+    return stored | {entry.subject: entry for entry in _proposed(lake) if entry.kind == kind}
 
 
 def entries(lake: Lake, kind: str, subject: str | None = None) -> list[Entry]:
     rows = (
         lake.table(LEDGER).view.scan().filter(kind=kind, **({"subject": subject} if subject else {})).sort("sequence")
     )
-    return [Entry(**row | {"detail": json.loads(row["detail"])}) for row in rows.collect().iter_rows(named=True)]
+    stored = [Entry(**row | {"detail": json.loads(row["detail"])}) for row in rows.collect().iter_rows(named=True)]
+    return stored + [entry for entry in _proposed(lake) if entry.kind == kind and subject in (None, entry.subject)]
 
 
-def record(lake: Lake, kind: str, subject: str, detail: dict[str, Any], actor: str | None = None) -> Entry:
+def record(lake: Lake, kind: str, subject: str, detail: dict[str, Any], actor: str | None = None) -> None:
+    record_all(lake, [Entry(kind=kind, subject=subject, detail=detail, actor=actor)])
+
+
+def record_all(lake: Lake, new: Sequence[Entry], published: Mapping[str, str] | None = None) -> None:
+    """In one commit. `published` makes each table's pending tag its main from that moment."""
+    if lake.overlay:
+        lake.overlay.entries.extend(new)
+        return
     with lake.lock(LEDGER.name), lake.writing(LEDGER) as table:
-        progress = table.progress_as(_LedgerProgress).after_changing([None])
-        now = dt.datetime.now(dt.UTC)
-        entry = Entry(
-            sequence=progress.version, recorded_at=now, kind=kind, subject=subject, actor=actor, detail=detail
-        )
-        progress.latest.setdefault(kind, {})[subject] = entry
-        row = pl.DataFrame([entry.model_dump() | {"detail": json.dumps(detail)}], schema=LEDGER.schema)
+        progress = table.progress_as(LedgerProgress).after_changing([None])
+        progress.published |= published or {}
+        numbered = [entry.model_copy(update={"sequence": table.rows + n}) for n, entry in enumerate(new, 1)]
+        for entry in numbered:
+            progress.latest.setdefault(entry.kind, {})[entry.subject] = entry
+        rows = pl.DataFrame([e.model_dump() | {"detail": json.dumps(e.detail)} for e in numbered], schema=LEDGER.schema)
         tail = table.view.where(lambda file: file.record_count < _ENTRIES_PER_FILE)
-        table.commit(table.view.without(tail).plus(table.write(pl.concat([tail.read(), row]))), progress)
-    return entry
+        table.commit(table.view.without(tail).plus(table.write(pl.concat([tail.read(), rows]))), progress)
+
+
+def _proposed(lake: Lake) -> list[Entry]:
+    return lake.overlay.entries if lake.overlay else []

@@ -1,12 +1,11 @@
-"""Writing a snapshot's manifests, and choosing which old snapshots to thin out.
+"""Writing a snapshot's manifests.
 
 pyiceberg's own producers commit as they go and merge manifests only on appends. Building the snapshot here lets
 one catalog commit carry the files, the progress, a schema change, a tag and the thinning.
 """
 
-import datetime as dt
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from pyiceberg.io import FileIO
 from pyiceberg.manifest import (
@@ -17,24 +16,20 @@ from pyiceberg.manifest import (
     write_manifest,
     write_manifest_list,
 )
-from pyiceberg.schema import Schema
 from pyiceberg.table.metadata import TableMetadata
-from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 from pyiceberg.table.snapshots import Operation, Snapshot, SnapshotSummaryCollector, Summary, update_snapshot_summaries
-from pyiceberg.table.update import SetSnapshotRefUpdate
 
-RECENT_SNAPSHOTS = 12
-RELEASE_TAG_PREFIX = "release-"
+from medallion_assets.lake.evolution import Shape
+
 _MAX_SMALL_MANIFESTS = 12
 _SMALL_MANIFEST_FILES = 200
-_DAY_MS = 86_400_000
 
 Manifests = list[tuple[ManifestFile, list[ManifestEntry]]]
 
 
 def write_snapshot(
     metadata: TableMetadata,
-    schema: Schema,
+    shape: Shape,
     io: FileIO,
     parent: Snapshot | None,
     manifests: Manifests,
@@ -43,6 +38,7 @@ def write_snapshot(
 ) -> Snapshot:
     """A child of `parent` that holds exactly these files."""
     snapshot_id, commit = metadata.new_snapshot_id(), uuid.uuid4()
+    schema = shape.schema
     wanted = {file.file_path for file in files}
     held = {entry.data_file.file_path for _, entries in manifests for entry in entries}
     added = [file for file in files if file.file_path not in held]
@@ -65,7 +61,7 @@ def write_snapshot(
         if adding or deleting or keeping:
             output = io.new_output(f"{metadata.location}/metadata/{commit}-m{number}.avro")
             with write_manifest(
-                metadata.format_version, metadata.spec(), schema, output, snapshot_id, "deflate"
+                metadata.format_version, shape.partitioning, schema, output, snapshot_id, "deflate"
             ) as writer:
                 for write, entries in ((writer.add, adding), (writer.delete, deleting), (writer.existing, keeping)):
                     for entry in entries:
@@ -81,42 +77,20 @@ def write_snapshot(
 
     counts = SnapshotSummaryCollector()
     for file in added:
-        counts.add_file(file, schema, metadata.spec())
+        counts.add_file(file, schema, shape.partitioning)
     for entry in removed:
-        counts.remove_file(entry.data_file, schema, metadata.spec())
-    summary = Summary(Operation.OVERWRITE if removed else Operation.APPEND, **counts.build(), **properties)
+        counts.remove_file(entry.data_file, schema, shape.partitioning)
+    summary = Summary(
+        Operation.OVERWRITE if removed or (parent and not manifests and parent.manifests(io)) else Operation.APPEND,
+        **counts.build(),
+        **shape.summary,
+        **properties,
+    )
     return Snapshot(
         snapshot_id=snapshot_id,
         parent_snapshot_id=parent_id,
         manifest_list=manifest_list,
         sequence_number=sequence,
-        summary=update_snapshot_summaries(summary, parent.summary if parent else None),
+        summary=update_snapshot_summaries(summary, parent.summary if parent and manifests else None),
         schema_id=schema.schema_id,
     )
-
-
-def point_ref(snapshot_id: int, tag: str | None = None) -> SetSnapshotRefUpdate:
-    """A tag, or else main."""
-    kind = SnapshotRefType.TAG if tag else SnapshotRefType.BRANCH
-    return SetSnapshotRefUpdate.model_validate(
-        {"ref-name": tag or MAIN_BRANCH, "type": kind, "snapshot-id": snapshot_id}
-    )
-
-
-def thinned(metadata: TableMetadata, period: dt.timedelta, is_kept_release: Callable[[str], bool]) -> list[int]:
-    """The snapshots to drop: all but the recent ones, each day's last within the period, and those with a ref.
-
-    Every release has a tag, so only the tags of releases that must be kept count as refs.
-    """
-    refs = {
-        ref.snapshot_id
-        for name, ref in metadata.refs.items()
-        if not name.startswith(RELEASE_TAG_PREFIX) or is_kept_release(name)
-    }
-    snapshots = sorted(metadata.snapshots, key=lambda snapshot: snapshot.sequence_number or 0)
-    oldest_ms = (dt.datetime.now(dt.UTC).timestamp() - period.total_seconds()) * 1000
-    within = [snapshot for snapshot in snapshots if snapshot.timestamp_ms >= oldest_ms]
-    published = {entry.snapshot_id for entry in metadata.snapshot_log}
-    daily = {s.timestamp_ms // _DAY_MS: s.snapshot_id for s in within if s.snapshot_id in published}
-    kept = {*refs, *daily.values(), *(snapshot.snapshot_id for snapshot in within[-RECENT_SNAPSHOTS:])}
-    return [snapshot.snapshot_id for snapshot in snapshots if snapshot.snapshot_id not in kept]

@@ -2,12 +2,12 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
 import polars as pl
-from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.io import FileIO
 from pyiceberg.manifest import DataFile, ManifestContent
 from pyiceberg.schema import Schema
@@ -16,20 +16,17 @@ from pyiceberg.table.refs import MAIN_BRANCH
 from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.table.update import (
     AddSnapshotUpdate,
-    AssertCurrentSchemaId,
-    AssertRefSnapshotId,
-    AssertTableUUID,
     RemoveSnapshotsUpdate,
-    TableUpdate,
 )
 
 from medallion_assets.contract.iceberg_schema import from_iceberg, iceberg_schema
 from medallion_assets.contract.spec import Day, StoredColumn, TableSpec
 from medallion_assets.lake import progress as stored_progress
-from medallion_assets.lake.evolution import evolution_updates, evolved_schema, stored_partition
+from medallion_assets.lake import refs
+from medallion_assets.lake.evolution import Shape, evolved_schema, property_updates, registered
 from medallion_assets.lake.parquet import ParquetWriter
 from medallion_assets.lake.progress import Mark, Progress
-from medallion_assets.lake.snapshots import Manifests, point_ref, thinned, write_snapshot
+from medallion_assets.lake.snapshots import Manifests, write_snapshot
 from medallion_assets.lake.view import View
 from medallion_resources.errors import MedallionError
 
@@ -42,28 +39,37 @@ class Table:
     """A table that does not exist yet reads as empty."""
 
     def __init__(
-        self, spec: TableSpec, stored: IcebergTable | None, io: FileIO, snapshot: Snapshot | None = None
+        self,
+        spec: TableSpec,
+        stored: IcebergTable | None,
+        io: FileIO,
+        snapshot: Snapshot | None = None,
+        *,
+        branch: str = MAIN_BRANCH,
+        anew: bool = False,
+        committing: Callable[[], AbstractContextManager[None]] = contextlib.nullcontext,
     ) -> None:
+        """With `anew` it reads as empty, takes any contract, and its commit replaces every row."""
         self.spec = spec
         self.io = stored.io if stored else io
-        self.snapshot = snapshot or (stored.current_snapshot() if stored else None)
+        self.snapshot = snapshot or (stored.snapshot_by_name(branch) if stored else None)
         self._stored = stored
+        self._branch, self._anew, self._committing = branch, anew, committing
         self._uncommitted: list[str] = []
 
     @classmethod
     def as_stored(cls, spec: TableSpec, stored: IcebergTable, snapshot: Snapshot | None) -> "Table":
         """With the columns that the snapshot had, whatever the contract says by now."""
-        then = stored.schemas().get(snapshot.schema_id) if snapshot and snapshot.schema_id is not None else None
-        schema = then or stored.schema()
-        columns = tuple(StoredColumn(f.name, from_iceberg(f.field_type), f.doc, f.required) for f in schema.fields)
-        then_spec = replace(
-            spec,
-            columns=columns,
-            partition=stored_partition(stored.metadata, schema),
-            description=stored.properties.get("comment", ""),
+        shape = Shape.of(stored.metadata, snapshot or stored.current_snapshot())
+        columns = tuple(
+            StoredColumn(f.name, from_iceberg(f.field_type), f.doc, f.required, private=f.name in spec.private_columns)
+            for f in shape.schema.fields
         )
-        table = cls(then_spec, stored, stored.io, snapshot)
-        table.schema = schema
+        key = tuple(shape.fixed.get("key", spec.key)) if spec.key else ()
+        description = stored.properties.get("comment", "")
+        then = replace(spec, columns=columns, key=key, partition=shape.partition, description=description)
+        table = cls(then, stored, stored.io, snapshot)
+        table.schema = shape.schema
         return table
 
     @property
@@ -85,7 +91,8 @@ class Table:
 
     @property
     def rows(self) -> int:
-        return int(self.snapshot.summary["total-records"] or 0) if self.snapshot and self.snapshot.summary else 0
+        summary = self.snapshot.summary if self.snapshot and not self._anew else None
+        return int(summary["total-records"] or 0) if summary else 0
 
     @property
     def mark(self) -> Mark:
@@ -94,11 +101,18 @@ class Table:
     @cached_property
     def schema(self) -> Schema:
         """The contract's schema. The stored one follows with the next commit."""
-        return evolved_schema(self.spec, self.stored.metadata) if self.exists else iceberg_schema(self.spec)
+        if not self.exists:
+            return iceberg_schema(self.spec)
+        anew = self._anew or self.snapshot is None
+        return evolved_schema(self.spec, self._shape, self.stored.metadata.last_column_id, anew=anew)
 
     @cached_property
-    def pending_evolution(self) -> list[TableUpdate]:
-        return evolution_updates(self.spec, self.schema, self.stored.metadata) if self.exists else []
+    def pending_evolution(self) -> bool:
+        """Whether the contract has moved on from what is stored. Raises if it cannot be followed in place."""
+        if not self.exists:
+            return False
+        restyled = self._branch == MAIN_BRANCH and property_updates(self.spec, self.stored.metadata)
+        return self.schema.fields != self._shape.schema.fields or bool(restyled)
 
     @cached_property
     def view(self) -> View:
@@ -117,18 +131,23 @@ class Table:
         return self.progress_as(Progress)
 
     def progress_as(self, kind: type[_ProgressT]) -> _ProgressT:
-        return kind.model_validate_json(self._progress_text)
+        if not self._anew:
+            return kind.model_validate_json(self._progress_text)
+        # Versions go on rising, so that the tables below see every old day as changed.
+        old = Progress.model_validate_json(self._stored_progress or "{}")
+        return kind(version=old.version + 1, days=dict.fromkeys(old.days, old.version + 1), changed_at=old.changed_at)
 
     def at(self, snapshot_id: int) -> "Table | None":
         snapshot = self.stored.snapshot_by_id(snapshot_id) if self.exists else None
         return Table(self.spec, self._stored, self.io, snapshot) if snapshot else None
 
     def at_version(self, version: int) -> "Table | None":
-        """The table when it had this version, if such a snapshot is still kept."""
+        """The table when it had this version, if such a snapshot is still kept and has the same columns."""
         snapshot = self.snapshot
         while snapshot and (text := stored_progress.load(snapshot, self.io, self.stored.location())):
             if Progress.model_validate_json(text).version == version:
-                return self.at(snapshot.snapshot_id)
+                same_columns = Shape.of(self.stored.metadata, snapshot).schema.fields == self.schema.fields
+                return self.at(snapshot.snapshot_id) if same_columns else None
             snapshot = self.stored.snapshot_by_id(snapshot.parent_snapshot_id or -1)
         return None
 
@@ -142,59 +161,42 @@ class Table:
         parts = rows.with_columns(days).partition_by("_day", as_dict=True)
         return [file for (day,), part in parts.items() for file in self._write_day(part, day)]
 
-    def commit(
-        self,
-        view: View,
-        progress: Progress,
-        *,
-        tag: str | None = None,
-        is_kept_release: Callable[[str], bool] = lambda _: True,
-    ) -> "Table":
-        """Make the view the table's main; or, with a tag, a snapshot that main is moved to later."""
-        metadata = self.stored.metadata
-        evolution = self.pending_evolution
-        new_schema = next((update.schema_ for update in evolution if hasattr(update, "schema_")), self.schema)
-        properties = stored_progress.store(progress, self.io, metadata.location)
-        snapshot = write_snapshot(metadata, new_schema, self.io, self.snapshot, self._manifests, view.files, properties)
-        updates = [*evolution, AddSnapshotUpdate(snapshot=snapshot), point_ref(snapshot.snapshot_id, tag)]
-        if expired := thinned(metadata, self.spec.keep_snapshots, is_kept_release):
-            updates.append(RemoveSnapshotsUpdate(snapshot_ids=expired))
-        # From here the commit may land even if it reports failure, so its files must stay.
-        self._uncommitted = list(set(self._uncommitted) - view.paths)
-        committed = self.apply(updates)
+    def commit(self, view: View, progress: Progress, *, tags: Sequence[str] = ()) -> "Table":
+        """Make the view the branch's head; or, with tags, a snapshot that main is moved to later."""
+        properties = stored_progress.store(progress, self.io, self.stored.location())
+        with self._committing():
+            # Another branch may have moved on, and taken the next sequence number.
+            stored = self.stored.catalog.load_table(self.stored.name())
+            metadata = stored.metadata
+            if metadata.table_uuid != self.stored.metadata.table_uuid:
+                raise MedallionError(f"{self.spec.name} was replaced during this run. Nothing was lost; run again.")
+            shape, updates = registered(self.spec, self.schema, metadata)
+            snapshot = write_snapshot(metadata, shape, self.io, self.snapshot, self._manifests, view.files, properties)
+            updates.append(AddSnapshotUpdate(snapshot=snapshot))
+            updates += [refs.tag(name, snapshot.snapshot_id) for name in tags]
+            if not tags:
+                updates.append(refs.branch(self._branch, snapshot.snapshot_id))
+            if self._branch == MAIN_BRANCH:
+                updates += [*property_updates(self.spec, metadata), *([] if tags else shape.made_current(metadata))]
+            if expired := refs.thinned(metadata, self.spec.keep_snapshots):
+                updates.append(RemoveSnapshotsUpdate(snapshot_ids=expired))
+            # From here the commit may land even if it reports failure, so its files must stay.
+            self._uncommitted = list(set(self._uncommitted) - view.paths)
+            committed = refs.apply(stored, updates, {self._branch: self.snapshot_id})
         self.discard()
-        return Table(self.spec, committed, self.io, snapshot)
-
-    def apply(self, updates: Sequence[TableUpdate]) -> IcebergTable:
-        """One catalog commit, which fails if main has moved since the table was opened."""
-        before = self.stored
-        unchanged = (
-            AssertTableUUID(uuid=before.metadata.table_uuid),
-            AssertRefSnapshotId(ref=MAIN_BRANCH, snapshot_id=before.metadata.current_snapshot_id),
-            AssertCurrentSchemaId(current_schema_id=before.metadata.current_schema_id),
-        )
-        try:
-            done = before.catalog.commit_table(before, unchanged, tuple(updates))
-        except CommitFailedException:
-            raise MedallionError(
-                f"Something else wrote {self.spec.name} during this run. Nothing was lost; run again."
-            ) from None
-        still_listed = {entry.metadata_file for entry in done.metadata.metadata_log}
-        self._delete(
-            [entry.metadata_file for entry in before.metadata.metadata_log if entry.metadata_file not in still_listed]
-        )
-        return IcebergTable(before.name(), done.metadata, done.metadata_location, before.io, before.catalog)
+        return Table(self.spec, committed, self.io, snapshot, branch=self._branch, committing=self._committing)
 
     def discard(self) -> None:
         """Delete the files that were written here and not committed."""
-        self._delete(self._uncommitted)
-        self._uncommitted = []
-
-    def _delete(self, paths: Sequence[str]) -> None:
-        for path in paths:
+        for path in self._uncommitted:
             # A file that stays is an orphan, which harms nothing.
             with contextlib.suppress(OSError):
                 self.io.delete(path)
+        self._uncommitted = []
+
+    @cached_property
+    def _shape(self) -> Shape:
+        return Shape.of(self.stored.metadata, self.snapshot)
 
     def _write_day(self, rows: pl.DataFrame, day: Day) -> list[DataFile]:
         count = max(-(-rows.height // FILE_ROWS), 1 + int(rows.estimated_size()) // FILE_BYTES)
@@ -211,23 +213,26 @@ class Table:
 
     @cached_property
     def _manifests(self) -> Manifests:
-        manifests = self.snapshot.manifests(self.io) if self.snapshot else []
+        manifests = self.snapshot.manifests(self.io) if self.snapshot and not self._anew else []
         if any(manifest.content != ManifestContent.DATA for manifest in manifests):
             raise self._written_by_another_tool()
         return [(manifest, manifest.fetch_manifest_entry(self.io)) for manifest in manifests]
 
     @cached_property
+    def _stored_progress(self) -> str | None:
+        return stored_progress.load(self.snapshot, self.io, self.stored.location()) if self.snapshot else "{}"
+
+    @property
     def _progress_text(self) -> str:
-        if self.snapshot is None:
-            return "{}"
-        text = stored_progress.load(self.snapshot, self.io, self.stored.location())
-        if text is None:
+        if self._stored_progress is None:
             raise self._written_by_another_tool()
-        return text
+        return self._stored_progress
 
     def _written_by_another_tool(self) -> MedallionError:
         ours = [s for s in self.stored.snapshots() if stored_progress.load(s, self.io, self.stored.location())]
-        mend = f"Roll it back to snapshot {ours[-1].snapshot_id}" if ours else "Restore it from a backup, or drop it"
+        mend = f"Roll it back to snapshot {ours[-1].snapshot_id}" if ours else "Restore it from a backup"
+        if self.spec.layer not in ("bronze", "ledger"):
+            mend += f", or rebuild it with `medallion replay start {self.spec.name}`"
         return MedallionError(
             f"The latest snapshot of {self.spec.name} does not say what it has taken in, so another tool must have "
             f"written it. {mend}, then run again."

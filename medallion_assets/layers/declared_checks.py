@@ -50,6 +50,22 @@ class State:
         return changed_values(self.table, self.view, since, columns)
 
 
+def checks_are_due(log: AuditLog, contract: TableContract, read: Mapping[str, State]) -> bool:
+    """Whether the checks have changed, or last blocked, or have not seen these tables as they are now."""
+    definition = _definition(contract)
+    unseen = bool(definition) and any(log.seen.get(name) != state.mark for name, state in read.items())
+    return log.definition != definition or unseen or any(finding.blocking for finding in log.findings)
+
+
+def _definition(contract: TableContract) -> str:
+    references = {name: column.references for name, column in contract.columns.items() if column.references}
+    return (
+        hashlib.sha256(repr((references, contract.checks)).encode()).hexdigest()
+        if references or contract.checks
+        else ""
+    )
+
+
 def run_declared_checks(
     audit: Audit,
     contract: TableContract,
@@ -59,9 +75,10 @@ def run_declared_checks(
 ) -> None:
     """Run them wherever the table, a table that they read, or the checks themselves have changed."""
     references = {name: column.references for name, column in contract.columns.items() if column.references}
-    if not (references or contract.checks):
+    definition = _definition(contract)
+    if not definition:
+        audit.passed_basis = AuditLog()
         return
-    definition = hashlib.sha256(repr((references, contract.checks)).encode()).hexdigest()
     seen = audit.before.seen if audit.before.definition == definition else {}
     own = states[audit.spec.name]
     own_days = own.days_changed(seen.get(audit.spec.name))

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
-from medallion_assets.contract.model_tables import Product
+from medallion_assets.contract.model_tables import ModelTable, Product
 from medallion_assets.contract.project import Project
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.contract.spec import Day, TableSpec
 from medallion_assets.lake import audit_log
 from medallion_assets.layers.bronze.sync import sync_bronze
+from medallion_assets.layers.derived.build import tables_read
+from medallion_assets.layers.enriched.sync import sync_enriched
 from medallion_assets.layers.gold.sync import sync_product
 from medallion_assets.layers.outcome import Outcome
 from medallion_assets.layers.silver.sync import sync_silver
@@ -59,6 +61,7 @@ def steps_of(project: Project) -> list[Step]:
     return [
         *map(_bronze_step, project.sources),
         *map(_silver_step, project.sources),
+        *(_enriched_step(project, model) for model in project.enriched),
         *(_product_step(project, product) for product in project.products),
     ]
 
@@ -75,6 +78,16 @@ def _silver_step(source: Source) -> Step:
         source.silver_tables,
         reads,
         lambda workspace, rebuild: sync_silver(workspace, source, rebuild.get(source.name, ())),
+    )
+
+
+def _enriched_step(project: Project, model: ModelTable) -> Step:
+    silver = {name for name in tables_read(project, model) if project.tables[name].layer not in ("enriched", "gold")}
+    return Step(
+        _step_name(model.spec),
+        (model.spec,),
+        {model.name: silver},
+        lambda workspace, rebuild: sync_enriched(workspace, model, rebuild.get(model.name, ())),
     )
 
 

@@ -1,16 +1,19 @@
 """Building the candidate state of a model's table."""
 
 import datetime as dt
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import cached_property
 
 import polars as pl
 
 from medallion_assets.contract.model_tables import ModelTable
+from medallion_assets.contract.project import Project
 from medallion_assets.contract.spec import Day
 from medallion_assets.lake.changes import fingerprint
 from medallion_assets.lake.lake import Lake
-from medallion_assets.lake.progress import Progress
+from medallion_assets.lake.progress import Progress, parse_day
 from medallion_assets.lake.table import Table
+from medallion_assets.lake.view import View
 from medallion_assets.layers.audit import Audit
 from medallion_assets.layers.declared_checks import State
 from medallion_assets.layers.derived import output
@@ -21,6 +24,13 @@ from medallion_assets.layers.derived.runner import run_model
 class ModelProgress(Progress):
     model: str = ""  # the digest of the code that the rows were built with
     rules: str = ""  # the row rules that they were held to
+    held: list[str] = []  # Gold's days that wait for a restatement
+    held_for_code: list[str] = []  # those of them that a changed model brought about
+
+
+def tables_read(project: Project, model: ModelTable) -> set[str]:
+    """By the model or by its checks."""
+    return {*model.short_names.values(), *project.tables_read_by_checks(model.contract)}
 
 
 class Build:
@@ -29,36 +39,40 @@ class Build:
     def __init__(self, lake: Lake, model: ModelTable, table: Table, states: Mapping[str, State], audit: Audit) -> None:
         self.lake, self.model, self.table, self.audit = lake, model, table, audit
         self.inputs = Inputs(model, states)
-        self.view = table.view
+        self.before = self.progress = table.progress_as(ModelProgress)
         self.changed_days: set[Day] = set()
-        self._before = table.progress_as(ModelProgress)
+        # What these inputs come to, or None if that is not the contract's shape.
+        self.rows_for: Callable[[Mapping[str, pl.DataFrame]], pl.DataFrame | None] = self._run_model
         self._now = dt.datetime.now(dt.UTC)
 
-    def run(self, rebuild_days: Collection[Day]) -> State:
-        """Rebuild the stale days and those asked for. The state has no candidate if there is nothing to commit."""
-        before = self._before
-        same_code = (before.model, before.rules) == (self.model.recipe.digest, self.model.rules_digest)
-        stale = self.inputs.stale_days(before.inputs) if same_code else None
+    @cached_property
+    def view(self) -> View:
+        return self.table.view
+
+    @property
+    def is_behind(self) -> bool:
+        return not self._same_code or self.before.inputs != self.inputs.marks or self.table.pending_evolution
+
+    def run(self, rebuild_days: Collection[Day], *, whole: bool = False) -> None:
+        """Rebuild the stale days and those asked for, into `view` and `progress`."""
+        stale = self.inputs.stale_days(self.before.inputs) if self._same_code and not whole else None
         if stale is None or stale or rebuild_days:
             self.lake.keep_recipe(self.model.recipe)
-            if self.model.day_inputs:
-                self._build_days(
-                    {*self.inputs.all_days(), *self.view.by_day()} if stale is None else {*stale, *rebuild_days}
-                )
-            else:
+            if not self.model.day_inputs:
                 self._build_whole()
-        if same_code and before.inputs == self.inputs.marks and not (self.changed_days or self.table.pending_evolution):
-            return State(self.table)
-        progress = before.after_changing(self.changed_days)
-        progress.inputs, progress.model, progress.rules = (
-            self.inputs.marks,
-            self.model.recipe.digest,
-            self.model.rules_digest,
-        )
-        return State(self.table, (self.view, progress))
+            elif stale is None:
+                self._build_days({*self.inputs.all_days(), *self.view.by_day()})
+            else:
+                self._build_days({*stale, *rebuild_days})
+        self.progress = self.before.after_changing({*self.changed_days, *map(parse_day, self.before.held)})
+        self.progress.inputs = self.inputs.marks
+        self.progress.model, self.progress.rules = self.model.recipe.digest, self.model.rules_digest
 
-    def rows_for(self, frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame | None:
-        """What the model makes of these inputs, or None if that is not the contract's shape."""
+    @property
+    def _same_code(self) -> bool:
+        return (self.before.model, self.before.rules) == (self.model.recipe.digest, self.model.rules_digest)
+
+    def _run_model(self, frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame | None:
         return output.typed_rows(self.audit, self.model, run_model(self.model.code, frames))
 
     def _build_whole(self) -> None:

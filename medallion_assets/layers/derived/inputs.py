@@ -12,6 +12,8 @@ from medallion_assets.lake.progress import Mark, in_order
 from medallion_assets.layers.declared_checks import State
 
 GROUP_ROWS = 1_000_000
+# What an enriched row takes over from the Silver row that it stems from.
+PROOF = ["_batch", "_ordinal", "_raw_sha256", "_splitter"]
 
 
 def shifted(days: Collection[Day], first: int, last: int) -> set[Day]:
@@ -25,6 +27,7 @@ class Inputs:
     """A model's inputs, each in one state for the whole step."""
 
     def __init__(self, model: ModelTable, states: Mapping[str, State]) -> None:
+        self._model = model
         self.reads = model.contract.inputs
         self.by_day = model.day_inputs
         self.states = {name: states[read.table] for name, read in self.reads.items()}
@@ -127,4 +130,6 @@ class Inputs:
         return pl.concat(keys).unique()
 
     def _columns(self, name: str) -> list[str]:
-        return self.states[name].table.spec.model_columns
+        spec = self.states[name].table.spec
+        proof = [column for column in PROOF if column in spec.by_name] if self._model.is_enriched else []
+        return list(dict.fromkeys([*self._model.visible_columns(spec), *proof]))

@@ -12,6 +12,8 @@ from medallion_assets.layers.audit import Audit
 from medallion_assets.layers.conform import conform
 from medallion_assets.layers.derived.inputs import shifted
 
+# With no limit in the contract, losing half the rows or doubling them warns. Small tables grow too fast to tell.
+_WARNING_DROP, _WARNING_GROWTH, _WARNING_MIN_GROWTH_ROWS = 0.5, 1.0, 100
 _RULES = {
     "missing_value": "has no value",
     "value_not_allowed": "is not among its `values`",
@@ -62,3 +64,17 @@ def check_unique_key(audit: Audit, table: View, days: Collection[Day]) -> None:
         stored = table.matching(part.read(key)).select(*key, spec.day).collect()
         if stored.n_unique(key) < stored.height:
             audit.offend("unique_key", "rows share a key", stored.filter(pl.len().over(key) > 1))
+
+
+def check_row_count(audit: Audit, model: ModelTable, rows: int, before: int) -> None:
+    audit.ran("row_count")
+    if not before:
+        return
+    change, limit = (rows - before) / before, model.contract.max_row_change
+    if limit is None:
+        too_far = change <= -_WARNING_DROP or (change > _WARNING_GROWTH and rows >= _WARNING_MIN_GROWTH_ROWS)
+    else:
+        too_far = abs(change) > limit
+    if too_far:
+        allowed = "" if limit is None else f", and max_row_change is {limit * 100:g}%"
+        audit.fail("row_count", f"the table goes from {before:,} rows to {rows:,} ({change:+.0%}){allowed}")

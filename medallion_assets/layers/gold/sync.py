@@ -3,100 +3,195 @@
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 
+from medallion_assets.contract.compatibility import is_major_bump
 from medallion_assets.contract.model_tables import ModelTable, Product
 from medallion_assets.contract.spec import Day
-from medallion_assets.lake import gold_database, releases
-from medallion_assets.lake.releases import Candidate, Release
+from medallion_assets.lake import gold_database, publication, refs, releases
+from medallion_assets.lake.evolution import RebuildNeededError
+from medallion_assets.lake.lake import Lake
+from medallion_assets.lake.ledger_table import Entry
+from medallion_assets.lake.progress import day_text, in_order, parse_day
+from medallion_assets.lake.table import Table
 from medallion_assets.layers.audit import Audit
-from medallion_assets.layers.declared_checks import State, run_declared_checks
-from medallion_assets.layers.derived.build import Build
+from medallion_assets.layers.declared_checks import State, checks_are_due, run_declared_checks
+from medallion_assets.layers.derived import output
+from medallion_assets.layers.derived.build import Build, tables_read
+from medallion_assets.layers.gold.holds import hold_back
 from medallion_assets.layers.outcome import Outcome
+from medallion_assets.layers.release_guard import refuse_breaking_changes
 from medallion_assets.layers.workspace import Workspace
 
-# Without a limit in the contract, losing half the rows or doubling them warns. Small tables swing too much to tell.
-_WARNING_DROP, _WARNING_GROWTH, _WARNING_MIN_GROWTH_ROWS = 0.5, 1.0, 100
+RESTATEMENT = "restatement"
+
+
+def product_lock(product: Product) -> str:
+    return f"product.{product.name}"
 
 
 def sync_product(
-    workspace: Workspace, product: Product, rebuild: Mapping[str, Collection[Day]] | None = None
+    workspace: Workspace,
+    product: Product,
+    rebuild: Mapping[str, Collection[Day]] | None = None,
+    restate: Collection[Day] = (),
 ) -> Outcome:
-    """`rebuild` names days of tables to build again though their input has not changed."""
-    lake, project, rebuild = workspace.lake, workspace.project, rebuild or {}
-    with lake.lock(f"product.{product.name}"), ExitStack() as stack:
-        releases.finish(lake, product)
-        previous = releases.latest(lake).get(product.name)
-        tables = {model.name: stack.enter_context(lake.writing(model.spec)) for model in product.tables}
-        # One state of each input serves every model and check, however the input moves on meanwhile.
-        read = {name for model in product.tables for name in _tables_read(workspace, model)}
-        states = {name: State(tables.get(name) or workspace.table(name)) for name in read | tables.keys()}
-        audits = {model.name: Audit(lake, model.spec) for model in product.tables}
+    """`rebuild` names days of tables to build again though their input has not changed.
 
-        changed: dict[str, set[Day]] = {}
-        failed: set[str] = set()
-        for model in product.tables:
-            audit = audits[model.name]
-            if failed.isdisjoint(each.table for each in model.contract.inputs.values()):
-                build = Build(lake, model, tables[model.name], states, audit)
-                states[model.name] = build.run(rebuild.get(model.name, ()))
-                changed[model.name] = build.changed_days
-            if audit.blocked or model.name not in changed:
-                failed.add(model.name)
-        for model in product.tables:
-            if failed.isdisjoint(seen := {model.name, *_tables_read(workspace, model)}):
-                audit, short_names = (
-                    audits[model.name],
-                    {name: each.table for name, each in model.contract.inputs.items()},
-                )
-                if states[model.name].candidate:
-                    _check_row_count(audit, model, states[model.name].view.rows, previous)
-                run_declared_checks(
-                    audit,
-                    model.contract,
-                    {name: states[name] for name in seen},
-                    short_names,
-                    rebuild.get(model.name, ()),
-                )
-
-        outcome, blocked = Outcome([]), any(audit.blocked for audit in audits.values())
-        if not blocked and (any(states[name].candidate for name in tables) or _contract_moved(product, previous)):
-            candidates = [_candidate(model, states[model.name]) for model in product.tables]
-            outcome.release = releases.publish(lake, product, candidates).id
-            tables = {name: workspace.table(name) for name in tables}
-        outcome.tables = [
-            audits[name].close(table, () if blocked else changed[name], complete=not blocked)
-            for name, table in tables.items()
-        ]
-    gold_database.refresh(
-        lake, project.paths.gold_database, [each.name for each in project.products], workspace.connect_duckdb
-    )
+    `restate` names certified days that may change, which only a replay does.
+    """
+    lake = workspace.lake
+    with lake.lock(product_lock(product)), ExitStack() as stack:
+        refuse_breaking_changes(lake, product, releases.latest(lake).get(product.name))
+        tables = {
+            model.name: stack.enter_context(lake.writing(model.spec, anew=starts_anew(lake, product, model)))
+            for model in product.tables
+        }
+        outcome = _ProductRun(workspace, product, tables, rebuild or {}, restate).complete()
+    if not lake.overlay:
+        refresh_gold_database(workspace)
     return outcome
 
 
-def _tables_read(workspace: Workspace, model: ModelTable) -> set[str]:
-    return {read.table for read in model.contract.inputs.values()} | workspace.project.tables_read_by_checks(
-        model.contract
-    )
+def refresh_gold_database(workspace: Workspace) -> None:
+    project = workspace.project
+    names = [product.name for product in project.products]
+    gold_database.refresh(workspace.lake, project.paths.gold_database, names, workspace.connect_duckdb)
 
 
-def _contract_moved(product: Product, previous: Release | None) -> bool:
-    names = {model.name for model in product.tables}
-    return previous is None or (previous.version, set(previous.tables)) != (product.contract.version, names)
+def starts_anew(lake: Lake, product: Product, model: ModelTable) -> bool:
+    """A new major version may change anything, as Gold is only derived; but certified days change by replay alone."""
+    try:
+        _ = lake.table(model.spec).pending_evolution
+    except RebuildNeededError:
+        previous = releases.latest(lake).get(product.name)
+        is_certified = product.name in releases.certifications(lake)
+        if is_certified or (previous and not is_major_bump(previous.version, product.contract.version)):
+            raise
+        return True
+    return False
 
 
-def _candidate(model: ModelTable, state: State) -> Candidate:
-    return Candidate(state.table, state.view, state.progress if state.candidate else None, model.recipe.digest)
+class _ProductRun:
+    """Models and checks see every table as if nothing were held back. Certified days are put back only to publish."""
 
+    def __init__(
+        self,
+        workspace: Workspace,
+        product: Product,
+        tables: dict[str, Table],
+        rebuild: Mapping[str, Collection[Day]],
+        restate: Collection[Day],
+    ) -> None:
+        self.workspace, self.lake, self.product = workspace, workspace.lake, product
+        self.tables, self.rebuild, self.restate = tables, rebuild, set(restate)
+        self.previous = releases.latest(self.lake).get(product.name)
+        self.certification = releases.certifications(self.lake).get(product.name)
+        self.reads = {model.name: tables_read(workspace.project, model) for model in product.tables}
+        # One state of each input serves every model and check, however the input moves on meanwhile.
+        read = {name for names in self.reads.values() for name in names} | tables.keys()
+        self.states = {name: State(tables.get(name) or workspace.table(name)) for name in read}
+        self.audits = {name: Audit(self.lake, table.spec) for name, table in tables.items()}
+        self.builds: dict[str, Build] = {}
+        self.changed: dict[str, set[Day]] = {}
+        self.moved = False  # held days are built again in every run, which alone is worth no release
+        self.entries: list[Entry] = []
+        self.outcome = Outcome([])
 
-def _check_row_count(audit: Audit, model: ModelTable, rows: int, previous: Release | None) -> None:
-    audit.ran("row_count")
-    before = previous.tables[model.name].rows if previous and model.name in previous.tables else 0
-    if not before:
-        return
-    change, limit = (rows - before) / before, model.contract.max_row_change
-    if limit is None:
-        too_far = change <= -_WARNING_DROP or (change > _WARNING_GROWTH and rows >= _WARNING_MIN_GROWTH_ROWS)
-    else:
-        too_far = abs(change) > limit
-    if too_far:
-        allowed = "" if limit is None else f", and max_row_change is {limit * 100:g}%"
-        audit.fail("row_count", f"the table goes from {before:,} rows to {rows:,} ({change:+.0%}){allowed}")
+    def complete(self) -> Outcome:
+        if any(map(self._has_work, self.product.tables)):
+            self._build_and_audit()
+        blocked = any(audit.blocked for audit in self.audits.values())
+        if not blocked:
+            self._publish({name: self._to_publish(build) for name, build in self.builds.items()})
+        self.outcome.tables = [
+            self.audits[name].close(table, self.changed.get(name, ()), complete=not blocked)
+            for name, table in self.tables.items()
+        ]
+        return self.outcome
+
+    def _has_work(self, model: ModelTable) -> bool:
+        audit = self.audits[model.name]
+        outside = {name: self.states[name] for name in self.reads[model.name] - self.tables.keys()}
+        return (
+            Build(self.lake, model, self.tables[model.name], self.states, audit).is_behind
+            or bool(self.rebuild.get(model.name))
+            or checks_are_due(audit.before, model.contract, outside)
+        )
+
+    def _build_and_audit(self) -> None:
+        failed: set[str] = set()
+        for model in self.product.tables:
+            name, audit = model.name, self.audits[model.name]
+            if failed.isdisjoint(model.short_names.values()):
+                build = self.builds[name] = Build(self.lake, model, self.tables[name], self.states, audit)
+                build.run({*self.rebuild.get(name, ()), *map(parse_day, build.before.held)})
+                self.states[name] = State(self.tables[name], (build.view, build.progress))
+            if audit.blocked or name not in self.builds:
+                failed.add(name)
+        for model in self.product.tables:
+            name, audit = model.name, self.audits[model.name]
+            if failed.isdisjoint(seen := {name, *self.reads[name]}):
+                if self.builds[name].changed_days:
+                    released = self.previous.tables.get(name) if self.previous else None
+                    output.check_row_count(audit, model, self.states[name].view.rows, released.rows if released else 0)
+                states = {each: self.states[each] for each in seen}
+                run_declared_checks(audit, model.contract, states, model.short_names, self.rebuild.get(name, ()))
+
+    def _to_publish(self, build: Build) -> State:
+        name, before, certification = build.model.name, build.before, self.certification
+        certified = {day for day in build.changed_days - self.restate if certification and certification.covers(day)}
+        allowed: set[Day] = set()
+        if self.product.contract.late_data == "allow" and before.model == build.model.recipe.digest:
+            allowed = certified - set(map(parse_day, before.held_for_code))
+        if allowed:
+            detail = {
+                "days": list(map(day_text, in_order(allowed))),
+                "release": releases.next_id(self.product, self.previous),
+            }
+            self.entries.append(Entry(kind=RESTATEMENT, subject=name, detail=detail))
+        waiting = certified - allowed
+        held = hold_back(build.table, build.view, build.changed_days, waiting)
+        progress = build.progress.model_copy()
+        progress.held = list(map(day_text, in_order(held.days)))
+        same_model = before.model == progress.model
+        progress.held_for_code = [day for day in progress.held if not same_model or day in before.held_for_code]
+        self.changed[name] = build.changed_days - waiting
+        if not self.changed[name]:
+            progress.changed_at = before.changed_at
+        if waiting:
+            days = ", ".join(map(day_text, in_order(waiting)[:5])) + (
+                f" and {len(waiting) - 5} more" if len(waiting) > 5 else ""
+            )
+            self.outcome.notes.append(
+                f"{name} holds a pending restatement of certified days ({days}). "
+                f"To review it: medallion replay start {name} --pending"
+            )
+        outside = [each for each in progress.inputs if each not in self.tables]
+        moved = (
+            self.changed[name]
+            or (progress.held, progress.model, progress.rules) != (before.held, before.model, before.rules)
+            or any(progress.inputs[each] != before.inputs.get(each) for each in outside)
+            or build.table.pending_evolution
+        )
+        self.moved |= bool(moved)
+        same = progress == before and not build.table.pending_evolution
+        return State(build.table, None if same else (held.view, progress))
+
+    def _publish(self, states: Mapping[str, State]) -> None:
+        previous, product = self.previous, self.product
+        same_contract = previous and (previous.version, set(previous.tables)) == (
+            product.contract.version,
+            set(self.tables),
+        )
+        if same_contract and not self.moved:
+            return
+        candidates = {name: state.candidate for name, state in states.items() if state.candidate and self.moved}
+        pending = publication.new_pending_tag()
+        tags = () if self.lake.overlay else (pending, f"{refs.RELEASE}{releases.next_id(product, previous)}")
+        for name, (view, progress) in candidates.items():
+            self.tables[name] = self.tables[name].commit(view, progress, tags=tags)
+        if self.lake.overlay:
+            self.lake.overlay.entries.extend(self.entries)
+            return
+        release = releases.describe(product, previous, self.tables)
+        publication.publish(self.lake, pending, list(candidates), [release.entry, *self.entries])
+        self.outcome.release = release.id

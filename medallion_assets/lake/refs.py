@@ -1,0 +1,98 @@
+"""A table's branches and tags, and which old snapshots they keep."""
+
+import contextlib
+import datetime as dt
+from collections.abc import Mapping, Sequence
+
+from pyiceberg.exceptions import CommitFailedException
+from pyiceberg.table import Table as IcebergTable
+from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
+from pyiceberg.table.update import (
+    AssertRefSnapshotId,
+    AssertTableUUID,
+    RemoveSnapshotRefUpdate,
+    SetSnapshotRefUpdate,
+    TableUpdate,
+)
+
+from medallion_assets.lake.evolution import Shape
+from medallion_resources.errors import MedallionError
+
+RECENT_SNAPSHOTS = 12
+# Tags, by how they start.
+PENDING = "pending-"  # audited, and main's next state once the ledger says so
+RELEASE = "release-"  # every release has one, so it keeps no snapshot from being thinned
+CERTIFIED = "certified-"  # kept for the table's period
+SUPERSEDED = "before-"  # what a replay replaced; kept for the table's period
+_DAY_MS = 86_400_000
+
+
+def tag(name: str, snapshot_id: int) -> TableUpdate:
+    return SetSnapshotRefUpdate.model_validate(
+        {"ref-name": name, "type": SnapshotRefType.TAG, "snapshot-id": snapshot_id}
+    )
+
+
+def branch(name: str, snapshot_id: int) -> TableUpdate:
+    return SetSnapshotRefUpdate.model_validate(
+        {"ref-name": name, "type": SnapshotRefType.BRANCH, "snapshot-id": snapshot_id}
+    )
+
+
+def drop(name: str) -> TableUpdate:
+    return RemoveSnapshotRefUpdate(ref_name=name)
+
+
+def head(metadata: TableMetadata, name: str) -> int | None:
+    return metadata.refs[name].snapshot_id if name in metadata.refs else None
+
+
+def pending_tags(metadata: TableMetadata) -> list[str]:
+    return [name for name in metadata.refs if name.startswith(PENDING)]
+
+
+def make_main(metadata: TableMetadata, pending: str) -> list[TableUpdate]:
+    snapshot = metadata.snapshot_by_name(pending)
+    assert snapshot is not None
+    return [
+        *Shape.of(metadata, snapshot).made_current(metadata),
+        branch(MAIN_BRANCH, snapshot.snapshot_id),
+        drop(pending),
+    ]
+
+
+def apply(before: IcebergTable, updates: Sequence[TableUpdate], heads: Mapping[str, int | None]) -> IcebergTable:
+    """One catalog commit, which fails unless these refs are where the caller saw them."""
+    unchanged = (
+        AssertTableUUID(uuid=before.metadata.table_uuid),
+        *(AssertRefSnapshotId(ref=name, snapshot_id=snapshot_id) for name, snapshot_id in heads.items()),
+    )
+    try:
+        done = before.catalog.commit_table(before, unchanged, tuple(updates))
+    except CommitFailedException:
+        name = ".".join(before.name())
+        raise MedallionError(f"Something else wrote {name} during this run. Nothing was lost; run again.") from None
+    still_listed = {entry.metadata_file for entry in done.metadata.metadata_log}
+    for entry in before.metadata.metadata_log:
+        if entry.metadata_file not in still_listed:
+            with contextlib.suppress(OSError):
+                before.io.delete(entry.metadata_file)
+    return IcebergTable(before.name(), done.metadata, done.metadata_location, before.io, before.catalog)
+
+
+def thinned(metadata: TableMetadata, period: dt.timedelta) -> list[int]:
+    """The snapshots to drop: all but the recent ones, each day's last within the period, and those that a ref keeps."""
+    oldest_ms = (dt.datetime.now(dt.UTC).timestamp() - period.total_seconds()) * 1000
+    snapshots = sorted(metadata.snapshots, key=lambda snapshot: snapshot.sequence_number or 0)
+    published = {entry.snapshot_id: entry.timestamp_ms for entry in metadata.snapshot_log}
+    # A snapshot's period runs from when the next one took its place.
+    replaced = dict(zip(published, list(published.values())[1:], strict=False))
+    within = [s.snapshot_id for s in snapshots if replaced.get(s.snapshot_id, s.timestamp_ms) >= oldest_ms]
+    daily = {moment // _DAY_MS: snapshot_id for snapshot_id, moment in published.items() if snapshot_id in within}
+    kept = {*daily.values(), *within[-RECENT_SNAPSHOTS:]}
+    for name, ref in metadata.refs.items():
+        for_the_period = name.startswith((CERTIFIED, SUPERSEDED))
+        if not name.startswith(RELEASE) and (not for_the_period or ref.snapshot_id in within):
+            kept.add(ref.snapshot_id)
+    return [snapshot.snapshot_id for snapshot in snapshots if snapshot.snapshot_id not in kept]

@@ -1,0 +1,1 @@
+"""Enriched tables: Silver with outside data, where each row keeps the code and reference snapshots that made it."""

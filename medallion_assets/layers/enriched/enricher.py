@@ -1,0 +1,165 @@
+"""Running an enriched table's model so that each row gets the operator and snapshots that its record is pinned to."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from medallion_assets.contract.code import Code
+from medallion_assets.contract.model_tables import MODEL_ENGINE, ModelTable
+from medallion_assets.layers.audit import Audit
+from medallion_assets.layers.derived import output
+from medallion_assets.layers.derived.inputs import PROOF
+from medallion_assets.layers.derived.runner import run_model
+from medallion_assets.layers.enriched.pins import Pins, Version
+from medallion_assets.layers.enriched.references import read_snapshot
+from medallion_assets.layers.workspace import Workspace
+from medallion_resources.errors import ContractError, MedallionError
+
+_PLACE = ["_pin_origin", "_pin_batch", "_day"]
+_VERSION = pl.Schema({"_operator": pl.String(), "_sources": pl.String(), "_provisional": pl.Boolean()})
+
+
+class OldOperatorError(MedallionError):
+    """Recorded code that can no longer be run."""
+
+
+@dataclass(frozen=True)
+class _Operator:
+    code: Code
+    contract: dict[str, Any]  # as its recipe has it
+
+
+class Enricher:
+    """The model sees all of its input under each version, and a row is taken from the run that is its own."""
+
+    def __init__(self, workspace: Workspace, model: ModelTable, pins: Pins, audit: Audit) -> None:
+        self.lake, self.model, self.pins, self.audit = workspace.lake, model, pins, audit
+        inputs = model.contract.inputs
+        self._specs = {name: workspace.project.tables[read.table] for name, read in inputs.items()}
+        self._origins = {name: workspace.project.source_of[read.table] for name, read in inputs.items()}
+        self._operators: dict[str, _Operator] = {}
+        self._snapshots: dict[str, pl.DataFrame] = {}
+
+    def rows_for(self, frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame | None:
+        if not any(frame.height for frame in frames.values()):
+            return self.model.spec.empty().drop(self.model.stamp)
+        first = next(name for name in self._specs if frames[name].height)
+        records = frames[first].select(
+            self._specs[first].day, _pin_origin=pl.lit(self._origins[first].bronze.name), _pin_batch="_batch"
+        )
+        if not self.model.contract.partition:
+            records = records.with_columns(_day=pl.lit(None, pl.Date))
+        # A row that stems from no one record, as a sum does, goes by the newest.
+        newest = (self._origins[first].bronze.name, frames[first]["_batch"].max())
+        waiting, done, parts = self._versions_in(self._with_versions(records.unique())), set[Version](), []
+        while waiting:
+            version = waiting.pop()
+            done.add(version)
+            if (made := self._run(version, frames)) is None:
+                return None
+            rows = self._with_origins(made, frames).with_columns(
+                self.model.spec.day,
+                _pin_origin=pl.col("_origin").fill_null(newest[0]),
+                _pin_batch=pl.col("_batch").fill_null(newest[1]),
+            )
+            rows = self._with_versions(rows)
+            waiting |= self._versions_in(rows) - done
+            own = rows.filter(_operator=version.operator, _sources=version.sources, _provisional=version.provisional)
+            parts.append(own.with_columns(_missing=self._missing(version, frames)))
+        return pl.concat(parts).select(name for name in self.model.spec.schema if name != self.model.stamp)
+
+    def _with_versions(self, rows: pl.DataFrame) -> pl.DataFrame:
+        places = rows.select(_PLACE).unique()
+        versions = pl.DataFrame(
+            [self.pins.version(*place) for place in places.iter_rows()], schema=_VERSION, orient="row"
+        )
+        return rows.join(places.hstack(versions), on=_PLACE, nulls_equal=True)
+
+    @staticmethod
+    def _versions_in(rows: pl.DataFrame) -> set[Version]:
+        return {Version(*row) for row in rows.select(_VERSION.names()).unique().iter_rows()}
+
+    def _with_origins(self, rows: pl.DataFrame, frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
+        """A row stems from the first input whose key it has. Of a history, that is the key's newest record."""
+        lineage = ["_origin", *PROOF]
+        rows = rows.with_columns(pl.lit(None, self.model.spec.schema[name]).alias(name) for name in lineage)
+        for name, source in self._origins.items():
+            key, frame = source.contract.key, frames[name]
+            if not rows["_origin"].has_nulls() or not all(c in rows and c in frame and "_batch" in frame for c in key):
+                continue
+            records = frame.select(*key, *PROOF, _origin=pl.lit(source.bronze.name))
+            records = records.cast({column: rows.schema[column] for column in key}, strict=False)
+            if self._specs[name] is not source.current or source.contract.format == "events":
+                records = records.sort("_batch", "_ordinal").unique(key, keep="last")
+            joined = rows.join(records, on=key, how="left", suffix="_found")
+            rows = joined.with_columns(pl.coalesce(c, f"{c}_found") for c in lineage).select(rows.columns)
+        return rows
+
+    def _missing(self, version: Version, frames: Mapping[str, pl.DataFrame]) -> pl.Expr:
+        then = self._operator(version.operator).contract
+        given = {column for frame in frames.values() for column in frame.columns}
+        made_here = [name for name in then["columns"] if name not in given]
+        fills = {name for source in then.get("sources", {}).values() for name in source["fills"] or made_here}
+        names = [
+            pl.when(pl.col(name).is_null()).then(pl.lit(name))
+            for name, column in self.model.contract.columns.items()
+            if name in fills or column.renamed_from in fills
+        ]
+        return pl.concat_str([pl.lit(None, pl.String), *names], separator=",", ignore_nulls=True).replace("", None)
+
+    def _run(self, version: Version, frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame | None:
+        model = self.model
+        given = {name: frames[name].select(model.visible_columns(spec)) for name, spec in self._specs.items()}
+        sources = {name: self._snapshot(sha256) for name, sha256 in json.loads(version.sources).items()}
+        if version.operator == model.recipe.digest:
+            return output.typed_rows(self.audit, model, run_model(model.code, given | sources))
+        try:
+            made = self._run_earlier(self._operator(version.operator), given, sources)
+        except MedallionError as error:
+            raise OldOperatorError(
+                f"Rows of {model.name} are pinned to the operator {version.operator[:12]}, which can no longer be run: "
+                f"{error} To move them to the present one, use `medallion replay start {model.name}`."
+            ) from None
+        return output.typed_rows(self.audit, model, made)
+
+    def _run_earlier(
+        self, operator: _Operator, given: Mapping[str, pl.DataFrame], sources: dict[str, pl.DataFrame]
+    ) -> pl.DataFrame:
+        """Columns that were renamed since go by their old names for it, and those that were added are null."""
+        if gone := operator.contract["inputs"].keys() - given.keys():
+            raise ContractError(f"its input {min(gone)} is no longer in the contract.")
+        inputs = {
+            name: given[name].with_columns(
+                pl.col(c.name).alias(c.renamed_from)
+                for c in self._specs[name].columns
+                if c.renamed_from and c.name in given[name]
+            )
+            for name in operator.contract["inputs"]
+        }
+        made = run_model(operator.code, inputs | sources)
+        then = operator.contract["columns"]
+        return made.select(
+            next(
+                (pl.col(old) for old in (name, column.renamed_from) if old in then and old in made), pl.lit(None)
+            ).alias(name)
+            for name, column in self.model.contract.columns.items()
+        )
+
+    def _operator(self, digest: str) -> _Operator:
+        if digest not in self._operators:
+            recipe = self.model.recipe if digest == self.model.recipe.digest else self.lake.recipe(digest)
+            if recipe is None:
+                raise MedallionError("its text is no longer in the lake's code/ folder.")
+            parts = json.loads(recipe.text)
+            if parts["engine"] != MODEL_ENGINE:
+                raise MedallionError("it was written for another version of the engine.")
+            self._operators[digest] = _Operator(self.model.code.as_recorded(parts["model"]), parts["contract"])
+        return self._operators[digest]
+
+    def _snapshot(self, sha256: str) -> pl.DataFrame:
+        if sha256 not in self._snapshots:
+            self._snapshots[sha256] = read_snapshot(self.lake, sha256)
+        return self._snapshots[sha256]

@@ -1,0 +1,119 @@
+"""Reference sources: files outside the lake, and the content-addressed snapshots that the lake keeps of them."""
+
+import contextlib
+import datetime as dt
+import glob
+import hashlib
+import io
+import json
+from pathlib import Path
+
+import polars as pl
+from pydantic import BaseModel
+
+from medallion_assets.contract.code import Recipe
+from medallion_assets.contract.enriched import ReferenceSource
+from medallion_assets.contract.model_tables import ModelTable
+from medallion_assets.lake.lake import Lake
+from medallion_assets.layers import user_code
+from medallion_assets.layers.conform import conform
+from medallion_assets.layers.enriched.reference_file import read_cells, typed_cells
+from medallion_resources.errors import MedallionError, RefusedFileError
+from medallion_resources.local_files import write_atomically
+
+
+class Snapshot(BaseModel):
+    sha256: str
+    # None: the source is complete for every day. An empty source is complete for none.
+    complete_through: dt.date | None = None
+
+    def covers(self, day: dt.date | None) -> bool:
+        return day is None or self.complete_through is None or day <= self.complete_through
+
+
+class ReferenceFiles:
+    """One source of one table, as its files are now."""
+
+    def __init__(self, lake: Lake, model: ModelTable, name: str) -> None:
+        self.lake, self.model, self.name = lake, model, name
+        self.source: ReferenceSource = model.sources[name]
+        self._root = model.code.root
+        found = {
+            each for pattern in self.source.files for each in glob.glob(pattern, root_dir=self._root, recursive=True)
+        }
+        self.files = sorted(each for each in found if (self._root / each).is_file())
+        self._note = lake.state_folder / f"{model.name}.{name}.reference.json"
+
+    @property
+    def stamp(self) -> str:
+        """Differs when the files or the way to read them may. No file is opened for it."""
+        reader = self.model.readers.get(self.name)
+        statuses = {name: (self._root / name).stat() for name in self.files}
+        return Recipe.of(
+            {
+                "files": {name: [each.st_size, each.st_mtime_ns, each.st_ctime_ns] for name, each in statuses.items()},
+                "source": self.source.model_dump(mode="json"),
+                "reader": reader.record() if reader else None,
+            }
+        ).digest
+
+    def noted(self) -> Snapshot | None:
+        """The snapshot of these very files, if it has been taken."""
+        with contextlib.suppress(FileNotFoundError, ValueError, KeyError):
+            snapshot = Snapshot(**json.loads(self._note.read_bytes())[self.stamp])
+            return snapshot if _path(self.lake, snapshot.sha256).exists() else None
+        return None
+
+    def snapshot(self) -> Snapshot:
+        if noted := self.noted():
+            return noted
+        if not self.files:
+            raise MedallionError(
+                f"The reference source {self.name} of {self.model.name} has no file. "
+                f"Put one at {' or '.join(self.source.files)}."
+            )
+        stamp, key = self.stamp, self.source.key
+        rows = pl.concat(map(self._rows_of, self.files)).unique(key, keep="last", maintain_order=True).sort(key)
+        content = io.BytesIO()
+        rows.rechunk().write_parquet(content, statistics=False)
+        watermark = self.source.complete_through
+        snapshot = Snapshot(
+            sha256=hashlib.sha256(content.getvalue()).hexdigest(),
+            complete_through=(rows.select(pl.col(watermark).max()).item() or dt.date.min) if watermark else None,
+        )
+        write_atomically(_path(self.lake, snapshot.sha256), content.getvalue())
+        write_atomically(self._note, json.dumps({stamp: snapshot.model_dump(mode="json")}))
+        return snapshot
+
+    def _rows_of(self, file: str) -> pl.DataFrame:
+        columns, key = self.source.columns, self.source.key
+        try:
+            cells = read_cells(self._root / file)
+            if reader := self.model.readers.get(self.name):
+                cells = user_code.call(reader, [cells.lazy()], {})
+            rows, problems = conform(typed_cells(cells, columns), {name: c.parsed_type for name, c in columns.items()})
+            if problems:
+                raise RefusedFileError(f"does not fit its contract: {problems[0].message}. Mend one of them")
+            for name, column in columns.items():
+                if (name in key or column.required) and rows[name].has_nulls():
+                    raise RefusedFileError(f"has a row with no {name}. Mend the file")
+            if rows.n_unique(key) < rows.n_unique():
+                raise RefusedFileError(f"has different rows for one {', '.join(key)}. Keep one of them")
+        except RefusedFileError as error:
+            raise MedallionError(f"The reference file {file} {error}. {self.model.name} stays as it was.") from None
+        return rows
+
+
+def read_snapshot(lake: Lake, sha256: str) -> pl.DataFrame:
+    path = _path(lake, sha256)
+    content = path.read_bytes() if sha256.isalnum() and path.exists() else b""
+    if hashlib.sha256(content).hexdigest() != sha256:
+        raise MedallionError(
+            f"The reference snapshot {path} is gone or changed. Restore it from a backup, or replay the table "
+            "with --refresh-sources."
+        )
+    return pl.read_parquet(io.BytesIO(content))
+
+
+def _path(lake: Lake, sha256: str) -> Path:
+    return lake.folder / "reference" / f"{sha256}.parquet"

@@ -1,0 +1,110 @@
+"""Bringing an enriched table up to date with Silver and with its reference sources."""
+
+from collections.abc import Collection, Mapping
+
+import polars as pl
+
+from medallion_assets.contract.model_tables import ModelTable
+from medallion_assets.contract.spec import Day
+from medallion_assets.lake import ledger
+from medallion_assets.lake.progress import day_text, parse_day
+from medallion_assets.lake.table import Table
+from medallion_assets.layers.audit import Audit
+from medallion_assets.layers.declared_checks import State, run_declared_checks
+from medallion_assets.layers.derived import output
+from medallion_assets.layers.derived.build import Build, ModelProgress, tables_read
+from medallion_assets.layers.enriched.enricher import Enricher
+from medallion_assets.layers.enriched.pins import Pins
+from medallion_assets.layers.enriched.references import ReferenceFiles, Snapshot
+from medallion_assets.layers.outcome import Outcome
+from medallion_assets.layers.workspace import Workspace
+
+
+class EnrichedProgress(ModelProgress):
+    references: dict[str, str] = {}  # the newest snapshot of each source
+    pins: int = 0  # how many of the ledger's pins the rows follow, and the digest of those
+    pins_digest: str = ""
+    provisional: dict[str, int] = {}  # rows, by day
+    missing: dict[str, int] = {}
+
+
+def sync_enriched(workspace: Workspace, model: ModelTable, rebuild_days: Collection[Day] = ()) -> Outcome:
+    lake = workspace.lake
+    with lake.lock(model.name), lake.writing(model.spec) as table:
+        states = {name: State(workspace.table(name)) for name in tables_read(workspace.project, model)}
+        audit, outcome = Audit(lake, model.spec), Outcome([])
+        state, pins, days = _build(workspace, model, table, states, audit, rebuild_days)
+        if not audit.blocked:
+            if state.candidate:
+                output.check_row_count(audit, model, state.view.rows, table.rows)
+            run_declared_checks(audit, model.contract, states | {model.name: state}, model.short_names, rebuild_days)
+        if state.candidate and not audit.blocked:
+            # The ledger goes first: a pin with no rows harms nothing, but rows with no pin could not be made again.
+            if pins and pins.unrecorded:
+                ledger.record_all(lake, pins.unrecorded)
+            table = table.commit(*state.candidate)
+            progress = table.progress_as(EnrichedProgress)
+            totals = {"provisional": progress.provisional, "with a value missing": progress.missing}
+            outcome.counts = {name: sum(by_day.values()) for name, by_day in totals.items() if by_day and days}
+        outcome.tables.append(audit.close(table, () if audit.blocked else days))
+    return outcome
+
+
+def present_snapshots(workspace: Workspace, model: ModelTable) -> dict[str, Snapshot]:
+    return {name: ReferenceFiles(workspace.lake, model, name).snapshot() for name in model.sources}
+
+
+def batches_in(states: Mapping[str, State], model: ModelTable) -> dict[str, int]:
+    """How far the model's inputs reach into each Bronze table."""
+    marks = [mark for read in model.contract.inputs.values() for mark in states[read.table].progress.inputs.items()]
+    return {name: mark.batch for name, mark in sorted(marks, key=lambda each: each[1].batch)}
+
+
+def _build(
+    workspace: Workspace,
+    model: ModelTable,
+    table: Table,
+    states: Mapping[str, State],
+    audit: Audit,
+    rebuild_days: Collection[Day],
+) -> tuple[State, Pins | None, set[Day]]:
+    before = table.progress_as(EnrichedProgress)
+    build = Build(workspace.lake, model, table, states, audit)
+    # With nothing to enrich, a source that has no file yet is no fault.
+    has_rows = any(states[read.table].table.rows for read in model.contract.inputs.values())
+    sources = present_snapshots(workspace, model) if has_rows else {}
+    references = {name: snapshot.sha256 for name, snapshot in sources.items()} if has_rows else before.references
+    if not (build.is_behind or rebuild_days or references != before.references):
+        return State(table), None, set()
+
+    pins = Pins.load(workspace.lake, model.name)
+    follows_the_ledger = not before.pins or pins.digest(before.pins) == before.pins_digest
+    if has_rows:
+        pins.advance(model.recipe.digest, sources, batches_in(states, model))
+    settling = {day for day in map(parse_day, before.provisional) if any(s.covers(day) for s in sources.values())}
+    build.rows_for = Enricher(workspace, model, pins, audit).rows_for
+    build.run({*rebuild_days, *settling}, whole=not follows_the_ledger)
+
+    progress = EnrichedProgress(**build.progress.model_dump())
+    progress.references, progress.pins, progress.pins_digest = references, len(pins.pins), pins.digest(len(pins.pins))
+    if model.sources and not audit.blocked:
+        _count_gaps(audit, build, progress)
+    unchanged = progress.model_dump() == before.model_dump() and not table.pending_evolution
+    return State(table, None if unchanged else (build.view, progress)), pins, build.changed_days
+
+
+def _count_gaps(audit: Audit, build: Build, progress: EnrichedProgress) -> None:
+    spec, days = build.model.spec, build.changed_days
+    gaps = build.view.on_days(days).scan().filter(pl.col("_provisional") | pl.col("_missing").is_not_null())
+    rows = gaps.select(*spec.key, "_provisional", "_missing", spec.day).collect()
+    audit.ran("reference_values", days=days)
+    for (names,), lacking in rows.drop_nulls("_missing").partition_by("_missing", as_dict=True).items():
+        audit.offend("reference_values", f"the reference has no value for {names}", lacking, names.split(","))
+    rebuilt = set(map(day_text, days))
+    for counts, found in (
+        (progress.provisional, rows.filter("_provisional")),
+        (progress.missing, rows.drop_nulls("_missing")),
+    ):
+        for day in rebuilt & counts.keys():
+            del counts[day]
+        counts |= {day_text(day): count for day, count in found["_day"].value_counts().iter_rows()}

@@ -1,0 +1,69 @@
+"""Signing off a product's complete days. From then on they change only by an approved restatement."""
+
+import datetime as dt
+
+from medallion_assets.contract.model_tables import Product
+from medallion_assets.lake import audit_log, ledger, refs, releases
+from medallion_assets.lake.lake import Lake
+from medallion_assets.lake.progress import parse_day
+from medallion_assets.lake.releases import Certification, Release
+from medallion_assets.layers.derived.build import ModelProgress
+from medallion_assets.layers.enriched.sync import EnrichedProgress
+from medallion_assets.layers.gold.sync import product_lock
+from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations.freshness import lake_freshness
+from medallion_assets.operations.stale import model_is_stale
+
+_DAY = dt.timedelta(days=1)
+
+
+def certify_complete_days(workspace: Workspace, product: Product, now: dt.datetime | None = None) -> list[dt.date]:
+    """Certify the days that are complete in the product's latest release. Returns those that are newly so.
+
+    A day is complete once `certify_after` has passed since its end, all input that came by then is in the release, and
+    none of the rows that it was built from is provisional.
+    """
+    lake, now = workspace.lake, now or dt.datetime.now(dt.UTC)
+    with lake.lock(product_lock(product)):
+        release, before = releases.latest(lake).get(product.name), releases.certifications(lake).get(product.name)
+        above = workspace.project.tables_above(model.name for model in product.tables)
+        if release is None or _is_stuck(workspace, above):
+            return []
+        freshness = lake_freshness(workspace)
+        taken_in_until = now - max(freshness[model.name].lag for model in product.tables)
+        last = (taken_in_until - product.contract.certify_after).date() - _DAY
+        for name in above:
+            if workspace.project.tables[name].layer == "enriched":
+                provisional = map(parse_day, workspace.table(name).progress_as(EnrichedProgress).provisional)
+                last = min([last, *(day - _DAY for day in provisional if day and day > dt.date.min)])
+        # Only days that have rows: an empty lake must not certify the history that is yet to be loaded.
+        days = {day for model in product.tables for day in lake.table(model.spec).view.by_day() if day and day <= last}
+        new = sorted(day for day in days if not (before and before.covers(day)))
+        if new:
+            span = [*new, *([before.first, before.last] if before else [])]
+            keep_for_the_period(lake, release)
+            certified = Certification(release=release.id, first=min(span), last=max(span))
+            ledger.record(lake, releases.CERTIFICATION, product.name, certified.model_dump(mode="json"))
+        return new
+
+
+def keep_for_the_period(lake: Lake, release: Release) -> None:
+    for name, table in release.tables.items():
+        lake.set_refs(name, refs.tag(f"{refs.CERTIFIED}{release.id}", table.snapshot_id))
+
+
+def pending_restatements(workspace: Workspace) -> dict[str, list[dt.date]]:
+    """By table: the certified days that would be different if they were built now."""
+    certified, pending = releases.certifications(workspace.lake), {}
+    for name, product in workspace.project.product_of.items():
+        if certification := certified.get(product.name):
+            held = map(parse_day, workspace.table(name).progress_as(ModelProgress).held)
+            pending[name] = [day for day in held if day and certification.covers(day)]
+    return {name: days for name, days in pending.items() if days}
+
+
+def _is_stuck(workspace: Workspace, tables: set[str]) -> bool:
+    logs = [audit_log.read(workspace.lake, name) for name in tables]
+    stopped = any(log.error or any(finding.blocking for finding in log.findings) for log in logs)
+    models = workspace.project.models
+    return stopped or any(model_is_stale(workspace, models[name]) for name in tables & models.keys())
