@@ -41,11 +41,12 @@ class Shop:
         self._closed_accounts: list[Row] = []
         self._last_customer, self._last_order = 0, _FIRST_ORDER - 1
         self._faults = cycle(_FAULTS)
-        self._now = opened
+        self._now = opened - dt.timedelta(hours=1)
         self._rare_events = cycle(
             (self._send_broken, self._close_account, self._send_broken, self._reopen_account, self._delete_test_order)
         )
         self._take_snapshot()
+        self.connector.send("products", "d", self._products.pop(len(self._products)), opened)
 
     def trade(self, start: dt.datetime, end: dt.datetime, orders: int) -> None:
         """About this many orders, and all else that happens meanwhile."""
@@ -77,7 +78,6 @@ class Shop:
                     "list_price_eur": self._price(),
                 }
                 self._send("products", "r", self._products[number])
-        self._send("products", "d", self._products.pop(len(self._products)))
 
     def _price(self) -> str:
         return f"{self._chance.randint(4, 45)}.{self._chance.choice(('00', '50', '95'))}"
