@@ -2,12 +2,14 @@
 
 import inspect
 import traceback
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import polars as pl
 
 from medallion_assets.contract.code import Code
+from medallion_assets.layers.purity.python_text import check_python
+from medallion_assets.layers.purity.runtime import guarded
 from medallion_resources.errors import ContractError, MedallionError
 
 # These are about the code, and quote no row.
@@ -20,23 +22,30 @@ _SAFE_TO_QUOTE = (
 )
 
 
+def _load(code: Code) -> Callable[..., Any]:
+    check_python(code)
+    with guarded(code):
+        return code.function
+
+
 def check_arguments(code: Code, positional: int, names: Collection[str]) -> None:
     try:
-        inspect.signature(code.function).bind(*[None] * positional, **dict.fromkeys(names))
+        inspect.signature(_load(code)).bind(*[None] * positional, **dict.fromkeys(names))
     except TypeError as error:
         wanted = ", ".join([*["the rows"] * positional, *names]) or "nothing"
         raise ContractError(f"{code.reference} must take {wanted}: {error}. Mend its arguments.") from None
 
 
 def call(code: Code, positional: Sequence[Any], named: dict[str, Any]) -> pl.DataFrame:
-    function = code.function
+    function = _load(code)
     try:
-        result = function(*positional, **named)
-        if isinstance(result, pl.LazyFrame):
-            result = result.collect()
+        with guarded(code):
+            result = function(*positional, **named)
+            if isinstance(result, pl.LazyFrame):
+                result = result.collect()
     except MedallionError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit, pl.exceptions.PanicException) as error:
         lines = [
             frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(code.path)
         ]

@@ -1,69 +1,133 @@
 """All that can be found wrong before anything is written."""
 
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 
 import duckdb
+import polars as pl
 
+from medallion_assets.contract import restricted
 from medallion_assets.contract.links import named_in
-from medallion_assets.contract.model_tables import ModelTable
+from medallion_assets.contract.model_tables import ModelTable, Product
 from medallion_assets.contract.project import Project
 from medallion_assets.contract.source_tables import Source
+from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake.table import Table
-from medallion_assets.layers import user_code
+from medallion_assets.layers import release_guard, user_code
+from medallion_assets.layers.avro_contract import check_avro_schema
+from medallion_assets.layers.bronze.topic import check_topic
 from medallion_assets.layers.declared_checks import query_check
 from medallion_assets.layers.derived.runner import run_model
+from medallion_assets.layers.gold.sync import starts_anew
+from medallion_assets.layers.purity.refusal import ImpureCodeError
 from medallion_assets.layers.silver import tokens
 from medallion_assets.layers.silver.splitter import Splitter
 from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations.timetable import check_schedules
 from medallion_resources import duck
 from medallion_resources.errors import ContractError, MedallionError
+
+_Trial = tuple[Path, Callable[[], None]]  # a contract, and something to try with it
 
 
 def preflight(workspace: Workspace) -> None:
     """Raises ContractError with every problem found, a line each."""
-    project, problems = workspace.project, []
-
-    @contextlib.contextmanager
-    def about(path: Path) -> Iterator[None]:
-        try:
-            yield
-        except ContractError as error:
-            problems.append(f"{project.label(path)}: {error}")
-
-    owners: list[Source | ModelTable] = [*project.sources, *project.models.values()]
-    for owner in owners:
-        with about(owner.path):
-            if isinstance(owner, Source):
-                _try_split(owner)
-            else:
-                _try_model(project, owner)
-            _try_checks(workspace, owner)
-            for spec in owner.tables if isinstance(owner, Source) else (owner.spec,):
-                _fits_stored_table(workspace, workspace.lake.table(spec))
-    if problems:
-        raise ContractError("\n".join(problems))
+    project = workspace.project
+    check_schedules(project)
+    trials = _code_trials(workspace)
+    trials += [(source.path, partial(_fits_stored_tables, workspace, source.tables)) for source in project.sources]
+    trials += [(model.path, partial(_fits_stored_tables, workspace, [model.spec])) for model in project.enriched]
+    trials += [(product.path, partial(_keeps_promises, workspace, product)) for product in project.products]
+    _try_all(project, trials)
     if any(source.uses_tokens for source in project.sources):
         tokens.checked_key(workspace)
 
 
-def _try_split(source: Source) -> None:
+def check_code(workspace: Workspace) -> None:
+    """The part that needs no lake: split functions, readers, models and checks."""
+    check_schedules(workspace.project)
+    _try_all(workspace.project, _code_trials(workspace))
+
+
+def _try_all(project: Project, trials: Iterable[_Trial]) -> None:
+    problems = []
+    for path, trial in trials:
+        try:
+            trial()
+        except ContractError as error:
+            problems.append(f"{project.label(path)}: {error}")
+    if problems:
+        raise ContractError("\n".join(dict.fromkeys(problems)))
+
+
+def _code_trials(workspace: Workspace) -> list[_Trial]:
+    project = workspace.project
+    owners: list[Source | ModelTable] = [*project.sources, *project.models.values()]
+    return [
+        *((source.path, partial(_try_source, workspace, source)) for source in project.sources),
+        *((model.path, partial(_try_model, project, model)) for model in project.models.values()),
+        *((owner.path, partial(_try_checks, workspace, owner)) for owner in owners),
+    ]
+
+
+def _try_source(workspace: Workspace, source: Source) -> None:
+    check_topic(workspace, source)
+    if source.avro_schema is not None:
+        check_avro_schema(source)
     if source.split:
         user_code.check_arguments(source.split, 1, Splitter(source).mapping_tables)
 
 
 def _try_model(project: Project, model: ModelTable) -> None:
     """With no rows, which shows up unknown names."""
-    specs = {name: project.tables[read.table] for name, read in model.contract.inputs.items()}
+    for reader in model.readers.values():
+        user_code.check_arguments(reader, 1, ())
+    frames = model.empty_inputs(project.tables)
     if not model.code.is_sql:
-        user_code.check_arguments(model.code, 0, specs)
+        user_code.check_arguments(model.code, 0, frames)
     try:
-        run_model(model.code, {name: spec.empty().select(spec.model_columns) for name, spec in specs.items()})
+        made = _columns_made(model, frames)
+    except ImpureCodeError:
+        raise
+    except ContractError:
+        _blame_withheld_column(project, model, frames, None)
+        raise
+    # Other differences from the contract are for the table's `schema` check to report.
+    if made is not None and made != model.contract.columns.keys():
+        _blame_withheld_column(project, model, frames, made)
+
+
+def _columns_made(model: ModelTable, frames: Mapping[str, pl.DataFrame]) -> set[str] | None:
+    """Those of the contract that the model gives. None if it needs rows to run, as it rightly may."""
+    try:
+        return set(run_model(model.code, frames).columns) & model.contract.columns.keys()
     except ContractError:
         raise
     except MedallionError:
-        return  # a model may rightly need rows
+        return None
+
+
+def _blame_withheld_column(
+    project: Project, model: ModelTable, frames: Mapping[str, pl.DataFrame], made: set[str] | None
+) -> None:
+    """If the model does better with the restricted columns, name one that it cannot do without."""
+    specs = {name: project.tables[read.table] for name, read in model.contract.inputs.items()}
+    whole = {**frames, **{name: spec.empty().select(spec.model_columns) for name, spec in specs.items()}}
+    withheld = [(name, column) for name in specs for column in whole[name].columns if column not in frames[name]]
+
+    def does_better() -> bool:
+        try:
+            now = _columns_made(model, whole)
+        except ContractError:
+            return False
+        return made is None or (now or set()) > made
+
+    if withheld and does_better():
+        for name, column in withheld:
+            whole[name] = whole[name].drop(column)
+            if not does_better():
+                raise ContractError(f"{restricted.why_withheld(model, name, column, project.tables)}.") from None
 
 
 def _try_checks(workspace: Workspace, owner: Source | ModelTable) -> None:
@@ -80,7 +144,16 @@ def _try_checks(workspace: Workspace, owner: Source | ModelTable) -> None:
             ) from None
 
 
-def _fits_stored_table(workspace: Workspace, table: Table) -> None:
-    if table.exists:
-        workspace.lake.require_own(table.stored)
-        _ = table.pending_evolution
+def _fits_stored_tables(workspace: Workspace, specs: Iterable[TableSpec]) -> None:
+    for table in map(workspace.lake.table, specs):
+        if table.exists:
+            workspace.lake.require_own(table.stored)
+            _ = table.schema  # raises if the stored rows cannot be read under the contract
+
+
+def _keeps_promises(workspace: Workspace, product: Product) -> None:
+    release_guard.refuse_breaking_changes(workspace.lake, product, None)
+    for model in product.tables:
+        if stored := workspace.lake.load(model.name):
+            workspace.lake.require_own(stored)
+            starts_anew(workspace.lake, product, model)  # raises if it can change neither in place nor anew

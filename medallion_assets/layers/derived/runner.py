@@ -8,10 +8,12 @@ import polars as pl
 
 from medallion_assets.contract.code import Code
 from medallion_assets.layers import sql, user_code
+from medallion_assets.layers.purity.sql_text import check_sql
 from medallion_resources import duck
 from medallion_resources.errors import ContractError, MedallionError
 
 _local = threading.local()
+_passed: set[tuple[object, ...]] = set()
 _FAULTS_OF_THE_TEXT = (
     duckdb.ParserException,
     duckdb.BinderException,
@@ -24,8 +26,7 @@ def run_model(code: Code, inputs: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
     if not code.is_sql:
         return user_code.call(code, [], {name: frame.lazy() for name, frame in inputs.items()})
     with _sealed_database().cursor() as connection:
-        if problem := sql.not_one_select(connection, code.text):
-            raise ContractError(f"{code.reference} {problem}")
+        _check_once(connection, code, inputs)
         for name, frame in inputs.items():
             connection.register(name, frame.to_arrow())
         try:
@@ -33,6 +34,21 @@ def run_model(code: Code, inputs: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
         except duckdb.Error as error:
             failure = ContractError if isinstance(error, _FAULTS_OF_THE_TEXT) else MedallionError
             raise failure(f"{code.reference} failed: {duck.explain(error)}. Mend the model.") from None
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+            raise ContractError(
+                f"{code.reference} gives a column of a type that no table can store, such as an interval. "
+                "Cast it; `epoch(x)` gives an interval's seconds."
+            ) from None
+
+
+def _check_once(connection: duckdb.DuckDBPyConnection, code: Code, inputs: Mapping[str, pl.DataFrame]) -> None:
+    """A model runs once for each day."""
+    case = (code.text, *((name, *frame.columns) for name, frame in inputs.items()))
+    if case not in _passed:
+        if problem := sql.not_one_select(connection, code.text):
+            raise ContractError(f"{code.reference} {problem}")
+        check_sql(connection, code, inputs)
+        _passed.add(case)
 
 
 def _sealed_database() -> duckdb.DuckDBPyConnection:

@@ -1,0 +1,64 @@
+"""Which columns each column is made from."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from medallion_assets.contract.model_tables import ModelTable
+from medallion_assets.contract.spec import TableSpec
+
+if TYPE_CHECKING:
+    from medallion_assets.contract.project import Project
+
+Origin = tuple[str, str]  # a table or an input, and its column
+
+
+def column_lineage(project: "Project", table: str) -> dict[str, list[Origin]]:
+    """For each of the contract's columns whose making is known: the columns of other tables that it is made from."""
+    if model := project.models.get(table):
+        inputs = model.contract.inputs
+        return {
+            column: sorted({(inputs[name].table, each) for name, each in origins if name in inputs})
+            for column, origins in model_lineage(model, project.tables).items()
+        }
+    source = project.source_of[table]
+    if project.tables[table].layer != "silver":
+        return {}
+    return {column: [(source.bronze.name, "payload")] for column in source.contract.columns}
+
+
+def model_lineage(model: ModelTable, tables: Mapping[str, TableSpec]) -> dict[str, set[Origin]]:
+    """By the model's short names for its inputs and reference sources. A column of unknown making is left out."""
+    derived: dict[str, set[Origin]] = {}
+    if model.code.is_sql:
+        from medallion_assets.contract.column_lineage_sql import sql_lineage
+
+        derived = sql_lineage(model.code.text, input_columns(model, tables))
+    return {
+        name: derived.get(name.lower(), set()) | set(map(split_origin, column.derived_from or []))
+        for name, column in model.contract.columns.items()
+        if name.lower() in derived or column.derived_from is not None
+    }
+
+
+def input_columns(model: ModelTable, tables: Mapping[str, TableSpec]) -> dict[str, list[str]]:
+    columns = {name: tables[read.table].model_columns for name, read in model.contract.inputs.items()}
+    return columns | {name: list(source.columns) for name, source in model.sources.items()}
+
+
+def split_origin(text: str) -> Origin:
+    name, _, column = text.partition(".")
+    return name, column
+
+
+def check_derived_from(model: ModelTable, tables: Mapping[str, TableSpec]) -> None:
+    known = input_columns(model, tables)
+    for name, column in model.contract.columns.items():
+        for text in column.derived_from or []:
+            read, origin = split_origin(text)
+            if read not in known:
+                raise ValueError(
+                    f"{name} is derived from {text!r}, which starts with no input's name. "
+                    f"Write it as input.column; the inputs are {', '.join(known) or 'none'}"
+                )
+            if origin not in known[read]:
+                raise ValueError(f"{name} is derived from {text!r}, but {read} has no such column. Mend the name")

@@ -1,0 +1,83 @@
+"""Keeping restricted columns out of Gold.
+
+A Gold model is never given one. An enriched column is restricted too, unless it is known to be made without one.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from medallion_assets.contract.column_lineage import Origin, check_derived_from, model_lineage, split_origin
+from medallion_assets.contract.model_tables import ModelTable
+from medallion_assets.contract.spec import TableSpec
+
+_MEND = (
+    "Leave it out of the model and its contract, store it as `pii: token`, "
+    "or coarsen it in an enriched table and give that column `safe_for_gold: true`"
+)
+
+
+def with_restrictions(model: ModelTable, tables: Mapping[str, TableSpec]) -> ModelTable:
+    """The model, with `pii: restricted` on each column that inherits it. Its inputs in `tables` have been through this.
+
+    Raises ValueError if `derived_from` is wrong, or if a Gold contract asks for a restricted column.
+    """
+    check_derived_from(model, tables)
+    contract = model.contract
+    if not model.is_enriched:
+        _check_gold(model, tables)
+        return model
+    given = set(_restricted_inputs(model, tables))
+    given |= {
+        (name, each)
+        for name, source in model.sources.items()
+        for each, column in source.columns.items()
+        if column.pii == "restricted"
+    }
+    lineage = model_lineage(model, tables) if given else {}
+    columns = dict(contract.columns)
+    for name, column in contract.columns.items():
+        if column.safe_for_gold and column.pii == "restricted":
+            raise ValueError(f"{name} is both `pii: restricted` and `safe_for_gold`. Remove one")
+        if not column.safe_for_gold and given & lineage.get(name, given):
+            # Days show in file paths and in Dagster.
+            if name == contract.partition:
+                raise ValueError(
+                    f"the partition column {name} may be made from the restricted {'.'.join(min(given))}. "
+                    "Say what it is made from with `derived_from`, or give it `safe_for_gold: true`"
+                )
+            columns[name] = column.model_copy(update={"pii": "restricted"})
+    if columns == contract.columns:
+        return model
+    return replace(model, contract=contract.model_copy(update={"columns": columns}))
+
+
+def why_withheld(model: ModelTable, name: str, column: str, tables: Mapping[str, TableSpec]) -> str:
+    """For a Gold model that wants a restricted column of its input `name`."""
+    spec = tables[model.contract.inputs[name].table]
+    message = f"{model.code.reference} needs {spec.name}.{column}, which is restricted and may not reach Gold. {_MEND}"
+    if spec.layer == "enriched":
+        return f"{message}. If it is not made from a restricted column, say what it is made from with `derived_from`"
+    return message
+
+
+def _restricted_inputs(model: ModelTable, tables: Mapping[str, TableSpec]) -> list[Origin]:
+    return [
+        (name, column.name)
+        for name, read in model.contract.inputs.items()
+        for column in tables[read.table].columns
+        if column.restricted
+    ]
+
+
+def _check_gold(model: ModelTable, tables: Mapping[str, TableSpec]) -> None:
+    contract, named = model.contract, set()
+    for name, column in contract.columns.items():
+        if column.pii == "restricted":
+            raise ValueError(f"{name} is `pii: restricted`, and such a column may not reach Gold. {_MEND}")
+        if column.safe_for_gold:
+            raise ValueError(f"{name} has `safe_for_gold`, which is for enriched columns. Move it there")
+        named |= set(map(split_origin, column.derived_from or []))
+    joined = {column for read in contract.inputs.values() for column in read.join_columns}
+    for name, origin in _restricted_inputs(model, tables):
+        if (name, origin) in named or origin in joined:
+            raise ValueError(why_withheld(model, name, origin, tables))

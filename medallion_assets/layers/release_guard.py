@@ -1,0 +1,57 @@
+"""Holding a data product's contract to what its last release promised."""
+
+from medallion_assets.contract.compatibility import Promise, PromisedColumn, PromisedTable, compare
+from medallion_assets.contract.model_tables import Product
+from medallion_assets.contract.spec import TableSpec
+from medallion_assets.lake import releases
+from medallion_assets.lake.lake import Lake
+from medallion_assets.lake.releases import Release
+from medallion_resources.errors import ContractError
+
+
+def refuse_breaking_changes(lake: Lake, product: Product, previous: Release | None) -> None:
+    """`previous` is the last release, if the caller has it at hand."""
+    previous = previous or predecessor(lake, product)
+    if previous is None:
+        return
+    for comparison in compare([released_promise(lake, previous)], [product_promise(product)]):
+        if comparison.refused:
+            broken = "; ".join(f"in {each.table}, {each.what}" for each in comparison.changes if each.breaking)
+            raise ContractError(
+                f"The contract breaks what release {previous.id} (version {previous.version}) promised, "
+                f"with no new major version: {broken}. {comparison.mend}"
+            )
+
+
+def predecessor(lake: Lake, product: Product) -> Release | None:
+    """The product's last release; for one that has none, the last release of nothing but its tables."""
+    latest = releases.latest(lake)
+    names = {model.name for model in product.tables}
+    others = [release for release in latest.values() if release.tables.keys() <= names]
+    return latest.get(product.name) or max(others, key=lambda release: release.released_at, default=None)
+
+
+def product_promise(product: Product) -> Promise:
+    tables = {
+        model.name: _promised(model.spec, [column.name for column in model.spec.columns if column.required])
+        for model in product.tables
+    }
+    return Promise(f"data-products/{product.name}", product.contract.version, tables)
+
+
+def released_promise(lake: Lake, release: Release) -> Promise:
+    tables = {}
+    for name, released in release.tables.items():
+        table = releases.open_table(lake, release, name)
+        columns = _promised(table.spec, released.required).columns if table else {}
+        tables[name] = PromisedTable(tuple(released.key), columns)
+    return Promise(f"data-products/{release.product}", release.version, tables)
+
+
+def _promised(spec: TableSpec, required: list[str]) -> PromisedTable:
+    columns = {
+        column.name: PromisedColumn(column.type, column.name in required, column.renamed_from)
+        for column in spec.columns
+        if not column.name.startswith("_")
+    }
+    return PromisedTable(spec.key, columns)
