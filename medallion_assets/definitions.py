@@ -2,15 +2,10 @@
 
 import dagster as dg
 
-from medallion_assets.contract.project import load_project
-from medallion_assets.layers.workspace import Workspace
-from medallion_assets.operations.preflight import preflight
-from medallion_assets.orchestration.lakehouse import build_definitions
+from medallion_assets import lakehouse_definitions
 
 
 @dg.definitions
 def defs() -> dg.Definitions:
-    project = load_project()
-    preflight(Workspace.of(project))
     # A process for each step would spend more time on imports than on data.
-    return dg.Definitions.merge(build_definitions(project), dg.Definitions(executor=dg.in_process_executor))
+    return dg.Definitions.merge(lakehouse_definitions(), dg.Definitions(executor=dg.in_process_executor))

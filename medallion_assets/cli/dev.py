@@ -1,28 +1,106 @@
-import os
+import contextlib
+import signal
+import socket
 import sys
+import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from medallion_assets.cli.console import ProjectOption, open_workspace, say
-from medallion_resources.paths import PROJECT_VARIABLE
+from medallion_assets.cli.console import ProjectOption, complain, open_workspace, say
+from medallion_resources.errors import UsageError
+from medallion_resources.paths import ProjectPaths
+
+if TYPE_CHECKING:
+    from medallion_assets.operations.live_project import LiveProject
+    from medallion_assets.orchestration.services import Services
 
 
 def dev(
     port: Annotated[int, typer.Option(min=1, max=65535, help="The UI's port on 127.0.0.1.")] = 3000,
     project: ProjectOption = None,
 ) -> None:
-    """Open Dagster's UI for the project, on loopback."""
+    """Open Dagster's UI on loopback, and keep every table up to date until stopped."""
+    from medallion_assets.operations.live_project import LiveProject
     from medallion_assets.operations.preflight import preflight
-    from medallion_assets.orchestration.instance import open_instance
+    from medallion_assets.operations.timetable import check_schedules
 
     workspace = open_workspace(project)
+    live = LiveProject(workspace.project)
+    check_schedules(workspace.project)
     preflight(workspace)
-    paths = workspace.project.paths
-    open_instance(paths).dispose()
-    os.environ |= {PROJECT_VARIABLE: str(paths.root), "DAGSTER_HOME": str(paths.dagster_home)}
-    say(f"Dagster's UI is starting at http://127.0.0.1:{port}. Ctrl-C stops it.")
+    with _alone(workspace.project.paths), contextlib.suppress(KeyboardInterrupt):
+        _require_free(port)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, _interrupt_once)
+        _tell("Starting Dagster…")
+        from medallion_assets.orchestration.services import running_services
+
+        with running_services(workspace.project.paths, port) as services:
+            _serve(services, live)
+
+
+def is_running(paths: ProjectPaths) -> bool:
+    """Whether `medallion dev` is looking after this project."""
+    try:
+        with _alone(paths):
+            return False
+    except UsageError:
+        return True
+
+
+def _serve(services: "Services", live: "LiveProject") -> None:
+    while not services.answers():
+        services.require_alive()
+        time.sleep(0.3)
+    _tell(f"Dagster is ready at {services.url}. New input is taken in by itself. Ctrl-C stops it.")
+    told = None
+    while True:
+        time.sleep(2)
+        services.require_alive()
+        if live.refresh():
+            _tell("The project changed, and is loaded again." if services.reload() else "Reload the project in the UI.")
+        if live.problem and live.problem != told:
+            complain(f"Nothing runs until this is mended:\n{live.problem}")
+        told = live.problem
+
+
+@contextlib.contextmanager
+def _alone(paths: ProjectPaths) -> Iterator[None]:
+    from filelock import FileLock, Timeout
+
+    folder: Path = paths.dagster_home
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / "dev.lock")
+    try:
+        lock.acquire(timeout=0.3)
+    except Timeout:
+        raise UsageError(f"`medallion dev` is already running with {folder}. Use that one, or stop it first.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _require_free(port: int) -> None:
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError as error:
+            raise UsageError(f"Port {port} cannot be used ({error.strerror}). Choose another with --port N.") from None
+
+
+def _interrupt_once(*_: object) -> None:
+    # A second signal would cut the shutdown short, and leave children behind.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    raise KeyboardInterrupt
+
+
+def _tell(line: str) -> None:
+    say(line)
     sys.stdout.flush()
-    dagster = str(Path(sys.executable).with_name("dagster"))
-    os.execv(dagster, [dagster, "dev", "-m", "medallion_assets.definitions", "-h", "127.0.0.1", "-p", str(port)])

@@ -1,4 +1,7 @@
 import dataclasses
+import datetime as dt
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING, Any
 
 from medallion_assets.cli.console import (
     Format,
@@ -12,24 +15,28 @@ from medallion_assets.cli.console import (
 )
 from medallion_assets.cli.summary import describe_findings
 
+if TYPE_CHECKING:
+    from medallion_assets.operations.status import TableStatus
+
+_SHOWN_SPANS = 5
+
 
 def status(project: ProjectOption = None, output: FormatOption = Format.TABLE) -> None:
-    """Show each table's rows, last update, pending input, quarantined records and failing checks."""
+    """Show each table's rows, last update, freshness, pending input, quarantined records and failing checks."""
     from medallion_assets.operations.status import lake_status
 
     tables = lake_status(open_workspace(project))
     if output is Format.JSON:
-        print_json(
-            [dataclasses.asdict(t) | {"failing_checks": [f.model_dump() for f in t.failing_checks]} for t in tables]
-        )
+        print_json([_as_json(table) for table in tables])
         return
     print_table(
-        ["table", "rows", "last update (UTC)", "pending", "quarantined", "failing checks"],
+        ["table", "rows", "last update (UTC)", "freshness", "pending", "quarantined", "failing checks"],
         [
             (
                 table.table,
                 f"{table.rows:,}",
                 f"{table.last_update:%Y-%m-%d %H:%M:%S}" if table.last_update else "never",
+                table.freshness.state if table.freshness else "",
                 counted(table.pending, table.pending_unit.removesuffix("s")) if table.pending else "",
                 "" if table.quarantined is None else f"{table.quarantined:,}",
                 ", ".join(dict.fromkeys(f.check + ("" if f.blocking else " (warning)") for f in table.failing_checks)),
@@ -37,9 +44,43 @@ def status(project: ProjectOption = None, output: FormatOption = Format.TABLE) -
             for table in tables
             if table.layer != "quarantine"
         ],
-        right=[1, 4],
+        right=[1, 5],
     )
-    details = [line for table in tables for line in describe_findings(table.table, table.failing_checks)]
-    details += [f"{table.table} stopped: {table.error}" for table in tables if table.error]
-    if details:
+    # Every table below a stalled one has the same story, so it is told once.
+    stalled = {t.freshness.summary: None for t in tables if t.freshness and not t.freshness.ok and not t.error}
+    if details := [*(line for table in tables for line in _details(table)), *stalled]:
         say("", *details)
+
+
+def describe_restatement(table: str, days: Collection[dt.date]) -> str:
+    from medallion_assets.operations.backfill import spans_of
+
+    spans = [str(span) for span in spans_of(days)]
+    which = ", ".join(spans[:_SHOWN_SPANS]) + (", …" if len(spans) > _SHOWN_SPANS else "")
+    return f"{table} has a pending restatement of {counted(len(days), 'certified day')}: {which}."
+
+
+def _details(table: "TableStatus") -> Iterator[str]:
+    yield from describe_findings(table.table, table.failing_checks)
+    if table.error:
+        yield f"{table.table} stopped: {table.error}"
+    if table.pending_restatements:
+        yield describe_restatement(table.table, table.pending_restatements)
+    if table.rows_by_older_code:
+        rows = counted(table.rows_by_older_code, "row")
+        yield f"{table.table} holds {rows} made by older code. `medallion replay` makes them again."
+
+
+def _as_json(table: "TableStatus") -> dict[str, Any]:
+    fresh = table.freshness
+    return dataclasses.asdict(table) | {
+        "failing_checks": [finding.model_dump() for finding in table.failing_checks],
+        "freshness": fresh
+        and {
+            "state": fresh.state,
+            "watermark": fresh.watermark,
+            "lag_seconds": round(fresh.lag.total_seconds(), 1),
+            "limit_seconds": fresh.limit.total_seconds(),
+            "summary": fresh.summary,
+        },
+    }

@@ -36,7 +36,9 @@ class RunWatcher:
         if sys.stderr.isatty():
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
-    def summarise(self, steps: Sequence["Step"], bugs: Sequence[str]) -> int:
+    def summarise(
+        self, steps: Sequence["Step"], bugs: Sequence[str], unchanged: str = "Nothing new: every table is up to date."
+    ) -> int:
         """Print what changed, what was set aside and what failed. Returns the exit status."""
         errors = [result for result in self.results.values() if isinstance(result, MedallionError)]
         outcomes = [result for result in self.results.values() if not isinstance(result, MedallionError)]
@@ -48,20 +50,26 @@ class RunWatcher:
             if not outcome.blocked and (table.changed_days or (outcome.counts and table is outcome.tables[0]))
         ]
         refused = [sentence for outcome in outcomes for sentence in outcome.refused]
+        notes = [note for outcome in outcomes for note in outcome.notes]
         failed = bool(errors or bugs or refused) or any(outcome.blocked for outcome in outcomes)
         if changes:
             print_table(["table", "rows", "change"], changes, right=[1])
         elif not any(outcome.release for outcome in outcomes):
-            say("No table changed." if failed else "Nothing new: every table is up to date.")
+            say("No table changed." if failed or notes else unchanged)
         _section("Released", [outcome.release for outcome in outcomes if outcome.release])
         _section("Quarantined", [line for outcome in outcomes for line in _quarantine_lines(outcome)])
-        _section("Notes", [note for outcome in outcomes for note in outcome.notes])
+        _section("Notes", notes)
         _section("Warnings", _finding_lines(outcomes, blocking=False))
         _section("Refused, and left in place", refused)
         _section("Blocked by a check, so the last good rows stay", _finding_lines(outcomes, blocking=True))
         _section(
             "Not run",
-            [table.name for step in steps if step.name not in self.results for table in step.tables if not bugs],
+            [
+                table.name
+                for step in steps
+                for table in step.tables
+                if step.name not in self.results and not bugs and table.layer != "quarantine"
+            ],
         )
         for problem in (*map(str, errors), *bugs):
             complain(f"\n{problem}")
@@ -86,7 +94,7 @@ def _section(title: str, lines: Iterable[str]) -> None:
 def _change(outcome: "Outcome", table: "TableOutcome") -> str:
     counts = outcome.counts if table is outcome.tables[0] else {}
     if table.table.spec.layer == "bronze":
-        return f"+{counted(counts['records'], 'record')}"
+        return f"+{counted(counts.get('records', 0), 'record')}"
     parts = [f"{count:,} {name}" for name, count in counts.items() if count and name != "records"]
     if table.table.spec.partition:
         parts.append(f"{counted(len(table.changed_days), 'day')} changed")

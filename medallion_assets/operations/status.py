@@ -3,15 +3,13 @@
 import datetime as dt
 from dataclasses import dataclass, field
 
-from medallion_assets.contract.source_tables import Source
-from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake import audit_log, releases
 from medallion_assets.lake.audit_log import Finding
-from medallion_assets.lake.table import Table
-from medallion_assets.layers.bronze.files import LandingFiles
-from medallion_assets.layers.bronze.progress import BronzeProgress
-from medallion_assets.layers.derived.build import ModelProgress
 from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations.certify import pending_restatements
+from medallion_assets.operations.freshness import Freshness, Gauge
+from medallion_assets.operations.pending import Backlog
+from medallion_assets.operations.stale import older_code
 
 
 @dataclass
@@ -27,36 +25,37 @@ class TableStatus:
     failing_checks: list[Finding] = field(default_factory=list)
     error: str | None = None
     release: str | None = None
+    freshness: Freshness | None = None
+    pending_restatements: list[dt.date] = field(default_factory=list)
+    rows_by_older_code: int = 0
 
 
 def lake_status(workspace: Workspace) -> list[TableStatus]:
-    project, lake = workspace.project, workspace.lake
-    tables = {name: lake.table(spec) for name, spec in project.tables.items()}
+    project, lake, backlog = workspace.project, workspace.lake, Backlog(workspace)
     released = {name: release.id for release in releases.latest(lake).values() for name in release.tables}
+    freshness, held, older = Gauge(backlog).of_all(), pending_restatements(workspace), older_code(workspace)
     statuses = []
-    for name, table in tables.items():
-        log = audit_log.read(lake, name)
-        status = TableStatus(name, table.spec.layer, table.rows, table.progress().changed_at, table.snapshot_id)
-        status.failing_checks, status.error, status.release = log.findings, log.error, released.get(name)
-        status.pending, status.pending_unit = _pending(workspace, table.spec, tables)
-        if (source := project.source_of.get(name)) and name == source.name:
-            status.quarantined = tables[source.quarantine.name].rows
-        statuses.append(status)
+    for name, spec in project.tables.items():
+        table, pending, log = backlog.table(name), backlog.pending(name), audit_log.read(lake, name)
+        source = project.source_of.get(name)
+        is_current = source is not None and name == source.name
+        is_log = source is not None and spec.layer != "bronze" and not is_current
+        statuses.append(
+            TableStatus(
+                name,
+                spec.layer,
+                table.rows,
+                table.progress().changed_at,
+                table.snapshot_id,
+                pending=0 if is_log else pending.count,
+                pending_unit=pending.unit,
+                quarantined=backlog.table(source.quarantine.name).rows if source and is_current else None,
+                failing_checks=log.findings,
+                error=log.error or pending.problem,
+                release=released.get(name),
+                freshness=freshness.get(name),
+                pending_restatements=held.get(name, []),
+                rows_by_older_code=older.get(name, 0),
+            )
+        )
     return statuses
-
-
-def _pending(workspace: Workspace, spec: TableSpec, tables: dict[str, Table]) -> tuple[int, str]:
-    if model := workspace.project.models.get(spec.name):
-        built = tables[spec.name].progress_as(ModelProgress)
-        inputs = {read.table for read in model.contract.inputs.values()}
-        return sum(
-            built.inputs.get(name) != tables[name].mark for name in inputs if tables[name].progress().version
-        ), "inputs"
-    source: Source = workspace.project.source_of[spec.name]
-    bronze = tables[source.bronze.name]
-    if spec.layer == "bronze":
-        return len(LandingFiles(workspace, source, bronze.progress_as(BronzeProgress)).pending()), "files"
-    mark = tables[source.name].progress().inputs.get(source.bronze.name)
-    read = mark.batch if mark else 0
-    is_behind = spec.name == source.name and bronze.progress_as(BronzeProgress).batch > read
-    return bronze.view.between("_batch", read + 1, None).rows if is_behind else 0, "records"

@@ -1,23 +1,25 @@
 """One Dagster step for each step of the engine."""
 
 import datetime as dt
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 import dagster as dg
 
 from medallion_assets.contract.project import Project
-from medallion_assets.lake.lake import Lake
 from medallion_assets.layers.outcome import Outcome
 from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations.certify import certify_complete_days
 from medallion_assets.operations.steps import Step
 from medallion_assets.orchestration import specs
 from medallion_assets.orchestration.events import Event, Reporter
+from medallion_assets.orchestration.resources import TABLES, WORKSPACE_KEYS, workspace_of
 from medallion_resources.errors import MedallionError
 
-ICEBERG, LANDING, DUCKDB = "medallion_iceberg", "medallion_landing", "medallion_duckdb"
 # A run with this tag takes in what is new, and rebuilds no partition just for being launched with it.
 CATCH_UP_TAG = "medallion/catch_up"
+# Which products a run certifies once they are up to date: those that have a schedule, or those that have none.
+CERTIFY_TAG, SCHEDULED, UNSCHEDULED = "medallion/certify", "scheduled", "unscheduled"
 
 
 class Watcher(Protocol):
@@ -28,16 +30,23 @@ class Watcher(Protocol):
     def finished(self, step: Step, result: Outcome | MedallionError) -> None: ...
 
 
+def keys_of(steps: Iterable[Step]) -> list[dg.AssetKey]:
+    return [specs.asset_key(table.name) for step in steps for table in step.tables]
+
+
 def step_assets(
     project: Project, step: Step, place: int, partitions: dg.DailyPartitionsDefinition, watcher: Watcher | None = None
 ) -> dg.AssetsDefinition:
     @dg.multi_asset(
         name=step.name,
-        specs=[specs.asset_spec(project, table, step.reads[table.name], partitions) for table in step.tables],
+        specs=[
+            specs.asset_spec(project, table, step.reads[table.name], partitions).with_io_manager_key(TABLES)
+            for table in step.tables
+        ],
         check_specs=[check for table in step.tables for check in specs.check_specs(table, partitions)],
         can_subset=True,
         backfill_policy=dg.BackfillPolicy.single_run(),
-        required_resource_keys={ICEBERG, LANDING, DUCKDB},
+        required_resource_keys=WORKSPACE_KEYS,
         # A table does not lie below those that it refers to, but its check is truer after them.
         op_tags={"dagster/priority": str(-place)},
     )
@@ -46,29 +55,51 @@ def step_assets(
             if watcher:
                 watcher.progressed(step, text)
 
-        asked = [dt.date.fromisoformat(key) for key in context.partition_keys]
+        asked = _asked_days(context)
         selected = [table.name for table in step.tables if specs.asset_key(table.name) in context.selected_asset_keys]
         say("")
         try:
-            rebuild = {} if context.run.tags.get(CATCH_UP_TAG) else dict.fromkeys(selected, asked)
-            outcome = step.run(workspace_of(project, context, say), rebuild)
+            workspace = workspace_of(project, context.resources, say)
+            outcome = step.run(workspace, {} if context.run.tags.get(CATCH_UP_TAG) else dict.fromkeys(selected, asked))
+            if watcher:
+                watcher.finished(step, outcome)
+            for sentence in (*outcome.refused, *outcome.notes):
+                context.log.warning(sentence)
+            yield from Reporter(context, partitions.start.date(), asked, outcome).events()
+            if not outcome.blocked:
+                _certify(context, workspace, step)
         except MedallionError as error:
             if watcher:
                 watcher.finished(step, error)
             raise dg.Failure(str(error)) from None
-        if watcher:
-            watcher.finished(step, outcome)
-        for sentence in (*outcome.refused, *outcome.notes):
-            context.log.warning(sentence)
-        yield from Reporter(context, partitions.start.date(), asked, outcome).events()
         if outcome.blocked:
-            # Reached only if the failed check was left out of the run.
-            raise dg.Failure("A blocking check failed, so nothing was published. `medallion status` shows it.")
+            raise dg.Failure(_blocked_by(outcome), allow_retries=False)
 
     return body
 
 
-def workspace_of(project: Project, context: dg.AssetExecutionContext, say: Callable[[str], None]) -> Workspace:
-    resources = context.resources
-    lake = Lake(getattr(resources, ICEBERG).warehouse(), say)
-    return Workspace(project, lake, getattr(resources, LANDING).landing(), getattr(resources, DUCKDB).get_connection)
+def _asked_days(context: dg.AssetExecutionContext) -> list[dt.date]:
+    if context.has_partition_key:
+        return [dt.date.fromisoformat(context.partition_key)]
+    if not context.has_partition_key_range:
+        raise dg.Failure("The run names no partition. Launch it for today's, which takes in all that is new.")
+    return [dt.date.fromisoformat(key) for key in context.partition_keys]
+
+
+def _certify(context: dg.AssetExecutionContext, workspace: Workspace, step: Step) -> None:
+    for product in workspace.project.products:
+        wanted = context.run.tags.get(CERTIFY_TAG) == (SCHEDULED if product.contract.schedule else UNSCHEDULED)
+        if wanted and product.tables[0].name == step.tables[0].name:
+            days = certify_complete_days(workspace, product)
+            span = f"{len(days)} more days, through {max(days)}" if days else "no further day"
+            context.log.info(f"Certified {span} of {product.name}.")
+
+
+def _blocked_by(outcome: Outcome) -> str:
+    checks = {
+        f"{table.table.spec.name} {finding.check}": None
+        for table in outcome.tables
+        for finding in table.findings
+        if finding.blocking
+    }
+    return f"Blocked by {', '.join(checks)}, so the last good rows stay. The check shows the offending keys."

@@ -1,6 +1,7 @@
 """What a step did, as Dagster's events: for the run's own partitions, and for each other day that it changed."""
 
 import datetime as dt
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -24,11 +25,11 @@ class Reporter:
         self._first, self._last = first_day, max(dt.datetime.now(dt.UTC).date(), *asked)
 
     def events(self) -> Iterator[Event]:
-        # A failed blocking check may end the step at once, so the results come last, and the failures last of all.
+        # The UI shows a check's latest result, so the run's own come last.
         results: list[dg.AssetCheckResult] = []
         for table in self.outcome.tables:
             yield from self._of_table(table, results)
-        yield from sorted(results, key=lambda result: not result.passed)
+        yield from results
 
     def _of_table(self, outcome: TableOutcome, results: list[dg.AssetCheckResult]) -> Iterator[Event]:
         spec, key = outcome.table.spec, asset_key(outcome.table.spec.name)
@@ -47,12 +48,10 @@ class Reporter:
                 }
                 yield dg.AssetMaterialization(key, partition=day.isoformat(), metadata=metadata)
         if selected and not self.outcome.blocked:
-            own = (
-                {"dagster/partition_row_count": by_day.get(self.asked[0], 0)}
-                if spec.partition and len(self.asked) == 1
-                else {}
-            )
-            yield dg.MaterializeResult(asset_key=key, metadata=common | own)
+            for day in self.asked if spec.partition else ():
+                rows = {"dagster/partition_row_count": by_day.get(day, 0)}
+                self.context.add_asset_metadata(rows, asset_key=key, partition_key=day.isoformat())
+            yield dg.MaterializeResult(asset_key=key, metadata=common)
 
         for check in spec.checks:
             if check.name in outcome.unchecked:
@@ -61,8 +60,11 @@ class Reporter:
             is_output = dg.AssetCheckKey(key, check.name) in self.context.selected_asset_check_keys
             # Dagster records one result for a range of partitions, so each day of a range gets its own too.
             days = (shown | set(self.asked)) - (set(self.asked) if is_output and len(self.asked) == 1 else set())
-            for day in sorted(days):
-                verdict = _verdict(check, [finding for finding in findings if finding.day in (None, day_text(day))])
+            by_text: dict[str | None, list[Finding]] = defaultdict(list)
+            for finding in findings:
+                by_text[finding.day].append(finding)
+            for day in sorted(days, key=lambda day: (bool(by_text[day_text(day)]), day)):
+                verdict = _verdict(check, by_text[None] + by_text[day_text(day)])
                 yield dg.AssetCheckEvaluation(
                     key, check.name, partition=day.isoformat(), blocking=check.blocking, **verdict
                 )

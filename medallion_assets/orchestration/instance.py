@@ -1,14 +1,20 @@
 """The Dagster instance that the command line and the UI share."""
 
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
+import yaml
+from dagster._core.instance.ref import InstanceRef
 
+from medallion_assets.orchestration.event_log import PooledEventLog
+from medallion_resources.errors import UsageError
 from medallion_resources.local_files import write_atomically
 from medallion_resources.locks import exclusive
 from medallion_resources.paths import ProjectPaths
 
 _SETTINGS = """\
+# Dagster's settings for this project. Medallion writes this file once, and leaves your changes alone.
 telemetry:
   enabled: false
 nux:
@@ -17,21 +23,41 @@ nux:
 compute_logs:
   module: dagster._core.storage.noop_compute_log_manager
   class: NoOpComputeLogManager
+# One backfill run at a time, which leaves room for new data.
+run_queue:
+  max_concurrent_runs: 3
+  dequeue_interval_seconds: 1
+  tag_concurrency_limits:
+    - {key: dagster/backfill, limit: 1}
+retention:
+  sensor:
+    purge_after_days: {skipped: 1, failure: 30, success: 90}
 """
 
 
-def prepare_home(paths: ProjectPaths) -> Path:
-    """Settings that are there are the user's, and stay."""
-    settings = paths.dagster_home / "dagster.yaml"
-    if not settings.exists():
-        write_atomically(settings, _SETTINGS)
-    return paths.dagster_home
-
-
 def open_instance(paths: ProjectPaths) -> dg.DagsterInstance:
-    home = prepare_home(paths)
+    home = paths.dagster_home
     # Two first runs would both create Dagster's tables.
     with exclusive(home, "instance"):
-        instance = dg.DagsterInstance.from_config(str(home))
+        settings = home / "dagster.yaml"
+        if not settings.exists():
+            write_atomically(settings, _SETTINGS)
+        try:
+            reference = InstanceRef.from_dir(str(home), overrides=_overrides(settings))
+        except (dg.DagsterError, yaml.YAMLError) as error:
+            raise UsageError(f"{settings} is wrong. Mend it, or delete it to get the defaults.\n{error}") from None
+        instance = dg.DagsterInstance.from_ref(reference)
         _ = instance.run_storage, instance.event_log_storage, instance.schedule_storage
     return instance
+
+
+def _overrides(settings: Path) -> dict[str, Any]:
+    chosen = yaml.safe_load(settings.read_bytes()) or {}
+    overrides: dict[str, Any] = {} if "telemetry" in chosen else {"telemetry": {"enabled": False}}
+    if not any(key in chosen for key in ("storage", "event_log_storage")):
+        overrides["event_log_storage"] = {
+            "module": PooledEventLog.__module__,
+            "class": PooledEventLog.__name__,
+            "config": {"base_dir": str(settings.parent / "history" / "runs")},
+        }
+    return overrides

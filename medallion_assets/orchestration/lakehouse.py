@@ -1,40 +1,46 @@
 """A project as Dagster definitions."""
 
 import warnings
+from pathlib import Path
 
 import dagster as dg
-from dagster_duckdb import DuckDBResource
 
-from medallion_assets.contract.project import Project
+from medallion_assets.contract.project import Project, load_project
+from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations.live_project import LiveProject
+from medallion_assets.operations.preflight import preflight
 from medallion_assets.operations.steps import steps_of
-from medallion_assets.orchestration import assets
+from medallion_assets.operations.timetable import check_schedules
+from medallion_assets.orchestration import alerts
+from medallion_assets.orchestration.assets import Watcher, step_assets
+from medallion_assets.orchestration.freshness import freshness_checks, freshness_sensor
+from medallion_assets.orchestration.jobs import RUN_JOB, lakehouse_jobs
+from medallion_assets.orchestration.resources import lakehouse_resources
+from medallion_assets.orchestration.schedules import lakehouse_schedules
+from medallion_assets.orchestration.sensors import input_sensor
 from medallion_assets.orchestration.specs import daily_partitions
-from medallion_resources import duck
-from medallion_resources.dagster_resources import IcebergResource, LandingResource
-
-RUN_JOB = "medallion_run"
 
 
-def build_definitions(project: Project, watcher: assets.Watcher | None = None) -> dg.Definitions:
+def load_definitions(folder: str | Path | None = None) -> dg.Definitions:
+    project = load_project(folder)
+    preflight(Workspace.of(project))
+    return build_definitions(project)
+
+
+def build_definitions(project: Project, watcher: Watcher | None = None) -> dg.Definitions:
     # Checks with partitions are a preview feature, and the version of Dagster is pinned.
     warnings.filterwarnings("ignore", category=dg.PreviewWarning, message=".*partitions_def.*")
-    partitions = daily_partitions(project)
-    tables = [
-        assets.step_assets(project, step, place, partitions, watcher) for place, step in enumerate(steps_of(project))
-    ]
-    run = dg.define_asset_job(
-        RUN_JOB,
-        tables,
-        description="Bring every table up to date.",
-        run_tags={assets.CATCH_UP_TAG: "true"},
-        executor_def=dg.in_process_executor,
-    )
+    check_schedules(project)
+    partitions, jobs, live = daily_partitions(project), lakehouse_jobs(project), LiveProject(project)
     return dg.Definitions(
-        assets=tables,
-        jobs=[run],
-        resources={
-            assets.ICEBERG: IcebergResource(folder=str(project.paths.lake)),
-            assets.LANDING: LandingResource(folder=str(project.paths.landing)),
-            assets.DUCKDB: DuckDBResource(database=":memory:", connection_config=duck.OFFLINE),
-        },
+        assets=[step_assets(project, step, place, partitions, watcher) for place, step in enumerate(steps_of(project))],
+        asset_checks=[freshness_checks(project)],
+        jobs=list(jobs.values()),
+        schedules=list(lakehouse_schedules(project, jobs)),
+        sensors=[
+            input_sensor(live, jobs[RUN_JOB]),
+            freshness_sensor(live),
+            *([alerts.failure_sensor(project)] if alerts.webhook_url(project) else []),
+        ],
+        resources=lakehouse_resources(project),
     )

@@ -1,0 +1,74 @@
+"""What a backfill covers."""
+
+import datetime as dt
+from collections.abc import Collection
+from typing import NamedTuple
+
+from medallion_assets.contract.project import Project
+from medallion_assets.lake import audit_log
+from medallion_assets.lake.lake import Lake
+from medallion_assets.lake.progress import parse_day
+from medallion_assets.operations.steps import steps_of
+from medallion_resources.errors import UsageError
+
+_DAY = dt.timedelta(days=1)
+
+
+class Span(NamedTuple):
+    """Days in a row, both ends included."""
+
+    first: dt.date
+    last: dt.date
+
+    @property
+    def days(self) -> list[dt.date]:
+        return [self.first + n * _DAY for n in range((self.last - self.first).days + 1)]
+
+    def __str__(self) -> str:
+        return str(self.first) if self.first == self.last else f"{self.first} to {self.last}"
+
+
+def checked_span(project: Project, first: str, last: str) -> Span:
+    span, today = Span(_day("--from", first), _day("--to", last)), dt.datetime.now(dt.UTC).date()
+    if span.first > span.last:
+        raise UsageError(f"--from {span.first} is after --to {span.last}. Swap them.")
+    if span.last > today:
+        raise UsageError(f"--to {span.last} has not begun. The last partition is today's in UTC, {today}.")
+    if span.first < (earliest := min(project.settings.first_day, today)):
+        raise UsageError(
+            f"--from {span.first} is before the first partition, {earliest}. Lower first_day in medallion.yaml."
+        )
+    return span
+
+
+def tables_to_rebuild(project: Project, table: str, *, downstream: bool) -> list[str]:
+    tables = [project.find_table(table).name]
+    for step in steps_of(project) if downstream else ():
+        for spec in step.tables:
+            if spec.name not in tables and not step.reads[spec.name].isdisjoint(tables):
+                tables.append(spec.name)
+    return tables
+
+
+def blocked_days(lake: Lake, tables: Collection[str], span: Span) -> set[dt.date]:
+    """The days of the span that a blocking check objects to, whichever run found that."""
+    findings = (finding for table in tables for finding in audit_log.read(lake, table).findings)
+    found = {parse_day(finding.day) for finding in findings if finding.blocking and finding.day}
+    return {day for day in span.days if day in found}
+
+
+def spans_of(days: Collection[dt.date]) -> list[Span]:
+    spans: list[Span] = []
+    for day in sorted(days):
+        if spans and spans[-1].last + _DAY == day:
+            spans[-1] = spans[-1]._replace(last=day)
+        else:
+            spans.append(Span(day, day))
+    return spans
+
+
+def _day(option: str, text: str) -> dt.date:
+    try:
+        return dt.date.fromisoformat(text)
+    except ValueError:
+        raise UsageError(f"{option} {text} is not a day. Write it as YYYY-MM-DD.") from None

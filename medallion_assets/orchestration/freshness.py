@@ -1,0 +1,99 @@
+"""The `freshness` check: evaluated at the end of each run, and by a sensor when nothing runs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import dagster as dg
+
+from medallion_assets.contract.project import Project
+from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations.freshness import CHECK, Freshness, Gauge, State, in_words
+from medallion_assets.operations.live_project import LiveProject
+from medallion_assets.operations.pending import Backlog, TopicWatch
+from medallion_assets.orchestration.resources import WORKSPACE_KEYS, workspace_of
+from medallion_assets.orchestration.specs import asset_key
+from medallion_resources.errors import MedallionError
+
+
+def freshness_checks(project: Project) -> dg.AssetChecksDefinition:
+    @dg.multi_asset_check(
+        name=CHECK,
+        specs=[
+            dg.AssetCheckSpec(
+                CHECK,
+                asset=asset_key(name),
+                description=f"No input has waited over {in_words(spec.fresh_within)}, and no source is quiet too long.",
+            )
+            for name, spec in project.tables.items()
+            if spec.fresh_within is not None
+        ],
+        can_subset=True,
+        required_resource_keys=WORKSPACE_KEYS,
+    )
+    def body(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+        gauge = Gauge(Backlog(workspace_of(project, context.resources)))
+        for key in sorted(context.selected_asset_check_keys):
+            yield dg.AssetCheckResult(asset_key=key.asset_key, check_name=CHECK, **_measure(gauge, key)[1])
+
+    return body
+
+
+def freshness_sensor(live: LiveProject) -> dg.SensorDefinition:
+    tables = [name for name, spec in live.project.tables.items() if spec.fresh_within is not None]
+    topics = TopicWatch(with_time=True)
+
+    @dg.sensor(
+        name="freshness_watch",
+        description="Reports each table's freshness check when its state changes. It launches no run.",
+        minimum_interval_seconds=15,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def watch(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        live.refresh()
+        gauge = Gauge(Backlog(Workspace.of(live.project), topics=topics))
+        keys = [dg.AssetCheckKey(asset_key(name), CHECK) for name in tables if name in gauge.project.tables]
+        latest = context.instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
+        unfinished = {
+            run_id
+            for run_id in {record.run_id for record in latest.values() if record.run_id}
+            if (run := context.instance.get_run_by_id(run_id)) and not run.is_finished
+        }
+        events: list[Any] = []
+        for key in keys:
+            (state, verdict), record = _measure(gauge, key), latest.get(key)
+            shown = (
+                record.event.dagster_event.event_specific_data
+                if record and record.event and record.event.dagster_event
+                else None
+            )
+            if isinstance(shown, dg.AssetCheckEvaluation):
+                is_news = shown.metadata.get("state") != dg.MetadataValue.text(state)
+            else:
+                # A run has planned the check. Bad news does not wait for that run's end.
+                is_news = not (record and record.run_id in unfinished and verdict["passed"])
+            if is_news:
+                events.append(dg.AssetCheckEvaluation(key.asset_key, CHECK, **verdict))
+        return dg.SensorResult(asset_events=events, skip_reason=None if events else "No table's freshness has changed.")
+
+    return watch
+
+
+def _measure(gauge: Gauge, key: dg.AssetCheckKey) -> tuple[str, dict[str, Any]]:
+    try:
+        found = gauge.of(".".join(key.asset_key.path))
+    except MedallionError as error:
+        metadata = {"state": dg.MetadataValue.text(State.BEHIND.value)}
+        return State.BEHIND.value, {"passed": False, "description": str(error), "metadata": metadata}
+    return found.state.value, _verdict(found)
+
+
+def _verdict(found: Freshness) -> dict[str, Any]:
+    metadata: dict[str, Any] = {
+        "state": dg.MetadataValue.text(found.state.value),
+        "lag_seconds": dg.MetadataValue.float(round(found.lag.total_seconds(), 1)),
+        "limit_seconds": dg.MetadataValue.float(found.limit.total_seconds()),
+    }
+    if found.watermark:
+        metadata["watermark"] = dg.MetadataValue.timestamp(found.watermark)
+    severity = dg.AssetCheckSeverity.WARN if found.state is State.QUIET_TOO_LONG else dg.AssetCheckSeverity.ERROR
+    return {"passed": found.ok, "severity": severity, "description": found.summary, "metadata": metadata}

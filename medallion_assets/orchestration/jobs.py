@@ -1,0 +1,77 @@
+"""The lakehouse's jobs. Each runs in one process: one for each step would spend more time on imports than on data."""
+
+import datetime as dt
+from typing import Any
+
+import dagster as dg
+
+from medallion_assets.contract.project import Project
+from medallion_assets.operations.pending_work import step_schedule
+from medallion_assets.operations.steps import steps_of
+from medallion_assets.orchestration.assets import CATCH_UP_TAG, CERTIFY_TAG, UNSCHEDULED, keys_of
+from medallion_assets.orchestration.resources import WORKSPACE_KEYS, workspace_of
+from medallion_assets.orchestration.specs import asset_key
+from medallion_resources.errors import MedallionError
+
+RUN_JOB, BACKFILL_JOB = "medallion_run", "medallion_backfill"
+PUBLISH_JOB, REBUILD_CHECK_JOB = "medallion_daily_publish", "medallion_rebuild_check"
+OWN_JOBS = (RUN_JOB, BACKFILL_JOB, PUBLISH_JOB, REBUILD_CHECK_JOB)
+
+
+def today() -> str:
+    return dt.datetime.now(dt.UTC).date().isoformat()
+
+
+def console(level: str) -> dict[str, Any]:
+    """Run config for what is printed. The UI gets every event all the same."""
+    return {"loggers": {"console": {"config": {"log_level": level}}}}
+
+
+def lakehouse_jobs(project: Project) -> dict[str, Any]:
+    steps = steps_of(project)
+
+    def asset_job(name: str, keys: list[dg.AssetKey], description: str, tags: dict[str, str]) -> Any:
+        selection = dg.AssetSelection.assets(*keys)
+        return dg.define_asset_job(
+            name, selection, description=description, run_tags=tags, executor_def=dg.in_process_executor
+        )
+
+    jobs = {
+        RUN_JOB: asset_job(RUN_JOB, keys_of(steps), "Bring every table up to date.", {CATCH_UP_TAG: "true"}),
+        BACKFILL_JOB: asset_job(BACKFILL_JOB, keys_of(steps), "Build the chosen days again.", {}),
+        REBUILD_CHECK_JOB: _rebuild_check(project),
+    }
+    if any(product.contract.schedule is None for product in project.products):
+        jobs[PUBLISH_JOB] = asset_job(
+            PUBLISH_JOB,
+            keys_of(step for step in steps if step_schedule(project, step) is None),
+            "Catch up, then certify each product's complete days.",
+            {CATCH_UP_TAG: "true", CERTIFY_TAG: UNSCHEDULED},
+        )
+    return jobs
+
+
+def _rebuild_check(project: Project) -> dg.JobDefinition:
+    @dg.op(name="compare_with_rebuild", required_resource_keys=WORKSPACE_KEYS)
+    def compare(context: dg.OpExecutionContext) -> None:
+        from medallion_assets.operations.verify import verify
+
+        try:
+            verdicts = verify(workspace_of(project, context.resources))
+        except MedallionError as error:
+            raise dg.Failure(str(error)) from None
+        for verdict in verdicts:
+            metadata = {"equals_rebuild": verdict.ok, "rebuild_check": verdict.summary}
+            context.log_event(dg.AssetObservation(asset_key(verdict.table), verdict.summary, metadata))
+        if differing := [f"{verdict.table}: {verdict.summary}" for verdict in verdicts if not verdict.ok]:
+            raise dg.Failure("\n".join(["A rebuild does not give these tables as they are:", *differing]))
+
+    @dg.job(
+        name=REBUILD_CHECK_JOB,
+        description="Rebuild every table aside, and fail if one differs. It changes no table.",
+        executor_def=dg.in_process_executor,
+    )
+    def check() -> None:
+        compare()
+
+    return check

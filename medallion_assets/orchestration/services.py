@@ -1,0 +1,136 @@
+"""Dagster's code server, webserver and daemon for one project, as children of this process."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+from dagster._cli.proxy_server_manager import ProxyServerManager
+from dagster._core.storage.tags import GRPC_INFO_TAG
+from dagster._core.workspace.load_target import ModuleTarget
+
+from medallion_assets.orchestration.instance import open_instance
+from medallion_resources.errors import MedallionError
+from medallion_resources.paths import PROJECT_VARIABLE, ProjectPaths
+
+HOST = "127.0.0.1"
+LOCATION = "medallion"
+_STOP_SECONDS = 20
+_RELOAD = "mutation($name: String!) { reloadRepositoryLocation(repositoryLocationName: $name) { __typename } }"
+# Runs a module, and stops it when its input closes. That happens when the parent ends, even by SIGKILL.
+_TETHER = """\
+import os, runpy, signal, sys, threading, time
+def follow():
+    os.read(0, 1)
+    os.kill(os.getpid(), signal.SIGINT)
+    time.sleep(30)
+    os._exit(1)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Thread(target=follow, daemon=True).start()
+try:
+    runpy.run_module(sys.argv.pop(1), run_name="__main__")
+except KeyboardInterrupt:
+    pass
+"""
+
+
+class Services:
+    def __init__(self, port: int) -> None:
+        self.url = f"http://{HOST}:{port}"
+        self.children: dict[str, subprocess.Popen[bytes]] = {}
+
+    def start(self, name: str, module: str, *arguments: str) -> None:
+        command = [sys.executable, "-P", "-c", _TETHER, module, *arguments]
+        self.children[name] = subprocess.Popen(command, stdin=subprocess.PIPE)
+
+    def require_alive(self) -> None:
+        for name, child in self.children.items():
+            if child.poll() is not None:
+                raise MedallionError(
+                    f"Dagster's {name} stopped with status {child.returncode}; its own words are above. "
+                    "Nothing is lost: start `medallion dev` again."
+                )
+
+    def answers(self) -> bool:
+        return self._ask("{ version }", {}, timeout=5)
+
+    def reload(self) -> bool:
+        return self._ask(_RELOAD, {"name": LOCATION}, timeout=180)
+
+    def stop(self) -> None:
+        for child in self.children.values():
+            assert child.stdin
+            child.stdin.close()
+        for child in self.children.values():
+            try:
+                child.wait(_STOP_SECONDS)
+            except subprocess.TimeoutExpired:
+                child.kill()
+                child.wait()
+
+    def _ask(self, query: str, variables: dict[str, Any], timeout: float) -> bool:
+        body = json.dumps({"query": query, "variables": variables}).encode()
+        request = urllib.request.Request(f"{self.url}/graphql", body, {"Content-Type": "application/json"})
+        try:
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=timeout):
+                return True
+        except OSError:
+            return False
+
+
+@contextlib.contextmanager
+def running_services(paths: ProjectPaths, port: int) -> Iterator[Services]:
+    """Only the webserver has a port. The code server listens on a Unix socket."""
+    os.environ |= {
+        PROJECT_VARIABLE: str(paths.root),
+        "DAGSTER_HOME": str(paths.dagster_home),
+        "DAGSTER_DISABLE_TELEMETRY": "1",
+    }
+    target = ModuleTarget(
+        module_name="medallion_assets.definitions",
+        attribute=None,
+        working_directory=str(paths.root),
+        location_name=LOCATION,
+    )
+    with contextlib.ExitStack() as stack:
+        instance = stack.enter_context(open_instance(paths))
+        servers = stack.enter_context(ProxyServerManager(instance, target, code_server_log_level="ERROR"))
+        workspace = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "workspace.yaml"
+        workspace.write_text(json.dumps({"load_from": servers.get_code_server_specs()}), encoding="utf-8")
+        stack.callback(_cancel_runs, instance, servers.get_code_server_specs()[0]["grpc_server"].get("socket"))
+        services = Services(port)
+        stack.callback(services.stop)
+        common = ("--instance-ref", dg.serialize_value(instance.get_ref()), "--workspace", str(workspace))
+        address = ("--host", HOST, "--port", str(port))
+        services.start("webserver", "dagster_webserver", *address, "--dagster-log-level", "warning", *common)
+        services.start("daemon", "dagster._daemon", "run", "--log-level", "warning", *common)
+        yield services
+
+
+def _cancel_runs(instance: dg.DagsterInstance, socket: str | None) -> None:
+    """The code server would outlive us to finish its runs. An interrupted run costs only a rerun."""
+
+    def ours() -> list[dg.DagsterRun]:
+        busy = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
+        runs = instance.get_runs(dg.RunsFilter(statuses=busy))
+        return [run for run in runs if json.loads(run.tags.get(GRPC_INFO_TAG, "{}")).get("socket", "") == socket]
+
+    for run in ours():
+        try:
+            instance.run_launcher.terminate(run.run_id)
+        except dg.DagsterError:
+            # Ctrl-C has reached the code server and the run as well.
+            instance.report_run_canceled(run, "`medallion dev` was stopped.")
+    deadline = time.monotonic() + _STOP_SECONDS
+    while ours() and time.monotonic() < deadline:
+        time.sleep(0.2)
+    for run in ours():
+        instance.report_run_canceled(run, "`medallion dev` was stopped.")
