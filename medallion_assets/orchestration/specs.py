@@ -1,22 +1,23 @@
 """A table's asset spec and check specs, from its contract."""
 
 import datetime as dt
-import re
 from collections.abc import Collection
-from pathlib import Path
+from functools import cache
+from itertools import pairwise
 
 import dagster as dg
 
 from medallion_assets.contract.project import Project
 from medallion_assets.contract.spec import TableSpec
-from medallion_assets.contract.table import Owned
+from medallion_assets.contract.table import Schedule
+from medallion_assets.operations.timetable import next_tick, schedule_of
+from medallion_assets.orchestration import lineage
+from medallion_assets.orchestration.lineage import asset_key
 
-_MIN_FRESHNESS = dt.timedelta(minutes=1)  # Dagster takes no less
-_KINDS = {"bronze": "bronze", "silver": "silver", "gold": "gold"}
+__all__ = ["asset_key", "asset_spec", "check_specs", "daily_partitions"]
 
-
-def asset_key(table: str) -> dg.AssetKey:
-    return dg.AssetKey(table.split("."))
+_MEDALS = ("bronze", "silver", "gold")  # the layers that Dagster has an icon for
+_DAY, _HOUR = dt.timedelta(days=1), dt.timedelta(hours=1)
 
 
 def daily_partitions(project: Project) -> dg.DailyPartitionsDefinition:
@@ -27,22 +28,22 @@ def daily_partitions(project: Project) -> dg.DailyPartitionsDefinition:
 def asset_spec(
     project: Project, table: TableSpec, reads: Collection[str], partitions: dg.DailyPartitionsDefinition
 ) -> dg.AssetSpec:
-    owned, contract_file = _contract_of(project, table)
-    limit = table.fresh_within
     return dg.AssetSpec(
         asset_key(table.name),
         deps=[asset_key(name) for name in sorted(reads)],
         description=table.description,
         group_name=table.layer,
-        owners=[_owner(owned.owner)],
-        kinds={"iceberg", *filter(None, [_KINDS.get(table.layer)])},
+        owners=[lineage.owner(lineage.contract_of(project, table)[0].owner)],
+        tags=lineage.tags(project, table),
+        kinds={"iceberg", *([table.layer] if table.layer in _MEDALS else [])},
+        code_version=lineage.code_version(project, table),
         partitions_def=partitions,
         skippable=True,
-        freshness_policy=dg.FreshnessPolicy.time_window(fail_window=max(limit, _MIN_FRESHNESS)) if limit else None,
+        freshness_policy=_freshness_policy(project, table),
         metadata={
             "dagster/table_name": table.name,
             "dagster/column_schema": column_schema(table),
-            "contract": project.label(contract_file),
+            **lineage.lineage_metadata(project, table),
         },
     )
 
@@ -74,15 +75,20 @@ def column_schema(table: TableSpec) -> dg.TableSchema:
     )
 
 
-def _contract_of(project: Project, table: TableSpec) -> tuple[Owned, Path]:
-    if source := project.source_of.get(table.name):
-        return source.contract, source.path
-    model = project.models[table.name]
-    return model.owned, model.path
+def _freshness_policy(project: Project, table: TableSpec) -> dg.FreshnessPolicy:
+    """Dagster's policy counts runs, and a quiet table is run only by the daily publish or its own schedule.
+
+    So it says whether those runs happen. The `freshness` check holds the data to the layer's limit.
+    """
+    schedule = schedule_of(project, table.name)
+    rest = _longest_rest(schedule) if schedule else _DAY
+    return dg.FreshnessPolicy.time_window(fail_window=rest + max(table.fresh_within or _HOUR, _HOUR))
 
 
-def _owner(owner: str) -> str:
-    """Dagster takes an email address or a team."""
-    if re.fullmatch(r"[\w.%+-]+@[\w.-]+\.[A-Za-z]{2,7}", owner, re.ASCII):
-        return owner
-    return f"team:{owner.removeprefix('team:')}"
+@cache
+def _longest_rest(schedule: Schedule) -> dt.timedelta:
+    """At least a day. Measured over a fixed span, so that the definitions do not change with the date."""
+    ticks = [next_tick(schedule, dt.datetime(2023, 1, 1, tzinfo=dt.UTC))]
+    while len(ticks) < 2 or ticks[-1].year < 2025:
+        ticks.append(next_tick(schedule, ticks[-1] + _DAY / 2))
+    return max(_DAY, *(after - before for before, after in pairwise(ticks)))

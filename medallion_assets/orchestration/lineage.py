@@ -1,0 +1,133 @@
+"""Where a table comes from and who answers for it, in the forms that Dagster shows."""
+
+import re
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import dagster as dg
+
+from medallion_assets.contract.code import Code
+from medallion_assets.contract.column_lineage import column_lineage
+from medallion_assets.contract.project import Project
+from medallion_assets.contract.spec import TableSpec
+from medallion_assets.contract.table import Owned
+
+_EMAIL = re.compile(r"\b[\w.%+-]+@[A-Za-z0-9.-]+\.[A-Za-z]{2,7}", re.ASCII)
+_TAG_KEY = re.compile(r"(?!\.?dagster/)([\w.-]{1,63}/)?[\w.-]{1,63}", re.ASCII)
+_TAG_VALUE = re.compile(r"[\w.-]{0,63}", re.ASCII)
+_DIGEST_SHOWN = 12
+
+
+class Link(NamedTuple):
+    label: str
+    path: Path
+    line: int
+
+
+def asset_key(table: str) -> dg.AssetKey:
+    return dg.AssetKey(table.split("."))
+
+
+def owner(name: str) -> str:
+    """Dagster takes an email address or a team."""
+    return name if _EMAIL.fullmatch(name) else f"team:{name.removeprefix('team:') or name}"
+
+
+def contract_of(project: Project, table: TableSpec) -> tuple[Owned, Path]:
+    if source := project.source_of.get(table.name):
+        return source.contract, source.path
+    model = project.models[table.name]
+    return model.owned, model.path
+
+
+def code_version(project: Project, table: TableSpec) -> str | None:
+    """The start of the digest of all that decides the table's rows. Bronze keeps records as they came, and has none."""
+    if table.layer == "bronze":
+        return None
+    source = project.source_of.get(table.name)
+    recipe = source.splitter(None) if source else project.models[table.name].recipe
+    return recipe.digest[:_DIGEST_SHOWN]
+
+
+def tags(project: Project, table: TableSpec) -> dict[str, str]:
+    return {key: value for key, value in _labels(project, table).items() if _is_tag(key, value)}
+
+
+def lineage_metadata(project: Project, table: TableSpec) -> dict[str, Any]:
+    metadata: dict[str, Any] = {
+        "contract": project.label(contract_of(project, table)[1]),
+        **links_metadata(_source_files(project, table)),
+    }
+    if made_from := column_lineage(project, table.name):
+        metadata["dagster/column_lineage"] = dg.TableColumnLineage(
+            {
+                column: [dg.TableColumnDep(asset_key(name), origin) for name, origin in origins]
+                for column, origins in made_from.items()
+            }
+        )
+    if (model := project.models.get(table.name)) and model.sources:
+        metadata["reference_sources"] = "; ".join(
+            f"{name}: {', '.join(source.files)}" for name, source in model.sources.items()
+        )
+    # Dagster's tags hold no spaces and little punctuation. The others are shown here, as they were written.
+    if others := {key: value for key, value in _labels(project, table).items() if not _is_tag(key, value)}:
+        metadata["tags"] = dg.MetadataValue.json(others)
+    return metadata
+
+
+def links_metadata(links: Iterable[Link]) -> dict[str, Any]:
+    # These classes are in beta, and the version of Dagster is pinned.
+    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+        files: list[Any] = [
+            dg.LocalFileCodeReference(file_path=str(link.path), line_number=link.line, label=link.label)
+            for link in links
+        ]
+        return {"dagster/code_references": dg.CodeReferencesMetadataValue(code_references=files)}
+
+
+def contract_link(path: Path, *keys: str) -> Link:
+    """To the line of the last of these nested keys."""
+    try:
+        text = path.read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        text = ""
+    found = re.search(".*?".join(rf"^ *{re.escape(key)}:" for key in keys), text, re.MULTILINE | re.DOTALL)
+    return Link("contract", path, _line_of(text, found))
+
+
+def _labels(project: Project, table: TableSpec) -> Mapping[str, str]:
+    owned = contract_of(project, table)[0]
+    labels = {"layer": table.layer, "domain": owned.domain}
+    if source := project.source_of.get(table.name):
+        labels["source"] = source.source
+    if product := project.product_of.get(table.name):
+        labels["product"] = product.name
+    return labels | owned.tags
+
+
+def _is_tag(key: str, value: str) -> bool:
+    return bool(_TAG_KEY.fullmatch(key) and _TAG_VALUE.fullmatch(value))
+
+
+def _source_files(project: Project, table: TableSpec) -> list[Link]:
+    if source := project.source_of.get(table.name):
+        split = [_code_link(source.split, "split")] if source.split and table.layer != "bronze" else []
+        return [contract_link(source.path), *split]
+    model = project.models[table.name]
+    return [
+        _code_link(model.code, "model"),
+        contract_link(model.path, *(() if model.is_enriched else ("tables", table.short_name))),
+        *(_code_link(reader, f"reader of {name}") for name, reader in model.readers.items()),
+    ]
+
+
+def _code_link(code: Code, label: str) -> Link:
+    function = re.escape(code.reference.rpartition(":")[2])
+    found = re.search(rf"^def {function}\b", code.text, re.MULTILINE)
+    return Link(label, code.path, _line_of(code.text, found))
+
+
+def _line_of(text: str, found: re.Match[str] | None) -> int:
+    return text.count("\n", 0, found.end() if found else 0) + 1
