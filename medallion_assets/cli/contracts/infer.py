@@ -1,0 +1,13 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def infer(file: Annotated[Path, typer.Argument(help="A sample: JSON, CSV, Avro or Parquet, plain or gzip.")]) -> None:
+    """Print a draft source contract for a sample file. Comments mark what was assumed."""
+    from medallion_assets.operations.infer.draft import draft_contract
+
+    # A contract is UTF-8, whatever the terminal's locale.
+    sys.stdout.buffer.write(draft_contract(file).encode())

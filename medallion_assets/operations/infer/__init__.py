@@ -1,0 +1,1 @@
+"""Drafting a source contract from a sample."""

@@ -1,0 +1,202 @@
+"""Writing the draft: columns, a key, and a comment wherever something was assumed."""
+
+import itertools
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from medallion_assets.contract.types import parse_type
+from medallion_assets.layers.bronze.readers.names import folded
+from medallion_assets.operations.infer.sample import Sample, read_sample
+from medallion_assets.operations.infer.shapes import JSON_TEXT, Shape
+from medallion_assets.operations.infer.values import shape_of, words_of
+from medallion_resources.errors import MedallionError, RefusedFileError, UsageError
+
+_PERSONAL = {"email", "phone", "mobile", "ssn", "iban", "passport", "birthdate", "dob"}
+_EVENT_TIME = {"occurred", "event", "created", "ts", "timestamp", "time", "started"}
+_FORMAT_NOTES = {
+    "events": "assumed: a key's first record stands. If later ones replace it, use extract",
+    "extract": "add `mode: full` if each day's files hold the whole table",
+}
+
+
+@dataclass
+class _Column:
+    path: tuple[str, ...]
+    shape: Shape
+    values: list[Any]
+    name: str = ""
+
+    @property
+    def may_be_key(self) -> bool:
+        return not self.shape.type.startswith(("list", "struct")) and None not in self.values
+
+
+def draft_contract(path: Path) -> str:
+    if not path.is_file():
+        raise UsageError(f"{path} is not a file. Give the path of one sample file.")
+    try:
+        sample = read_sample(path)
+    except RefusedFileError as error:
+        raise MedallionError(f"{path} {error}.") from None
+    stated = sample.shape if sample.shape and sample.shape.type == "struct" else Shape("struct")
+    columns = list(_columns(shape_of("", sample.rows, stated, sample.delimiter), sample.rows, ()))
+    if not columns:
+        raise MedallionError(f"{path} holds no record with fields. Give a sample with some rows.")
+    _name(columns, is_csv=sample.delimiter is not None)
+    table = "_".join(words_of((sample.table or path.name.partition(".")[0]).rpartition(".")[2]))
+    table = table if re.fullmatch(r"[a-z]\w{0,60}", table, re.ASCII) else "my_table"
+    key, key_note = _key(sample, columns, table)
+    if not key:
+        raise MedallionError(f"{path} has only lists as fields, so nothing can be its key. Add a field that is one.")
+    lines = [
+        f"# Drafted from {len(sample.rows):,} sampled row{'s' * (len(sample.rows) != 1)}. "
+        f"Check each comment, then save it as contracts/sources/SOURCE/{table}.yaml.",
+        *(f"# {note}" for note in sample.notes),
+        "domain: my_domain  # the first part of the tables' names",
+        "owner: my-team",
+        _line("format", sample.format, _FORMAT_NOTES.get(sample.format, "")),
+        _line("key", [column.name for column in key], key_note),
+    ]
+    if sample.format == "events" and (day := _event_time(columns)):
+        lines.append(_line("partition", day.name, "assumed to be when the event happened"))
+    if sample.delimiter and sample.delimiter not in ",;\t|":
+        lines.append(_line("delimiter", sample.delimiter))
+    lines.append("columns:")
+    lines += ["  " + _column_line(column, is_key=any(column is each for each in key)) for column in columns]
+    return "\n".join(lines) + "\n"
+
+
+def _columns(row: Shape, objects: list[Any], path: tuple[str, ...]) -> Iterator[_Column]:
+    """Nested objects are flattened, so that each field can have its own rules."""
+    for name, shape in row.fields.items():
+        if shape is None or not name:
+            continue
+        values = [each.get(name) if isinstance(each, dict) else None for each in objects]
+        shape = replace(shape, required=shape.required and (row.required or not path))
+        if shape.type == "struct" and all(re.fullmatch(r"[^.\[\]]+", each) for each in (name, *shape.fields)):
+            yield from _columns(shape, values, (*path, name))
+        else:
+            yield _Column((*path, name), _written(shape), values)
+
+
+def _written(shape: Shape, depth: int = 0) -> Shape:
+    """With a nested type spelled out. A column has one set of options, so its fields must agree on them."""
+    if shape.type == "uuid" and depth:
+        return Shape("string")
+    if shape.type not in ("list", "struct"):
+        return shape
+    inner = {"": shape.element} if shape.type == "list" else shape.fields
+    parts = {name: _written(part or JSON_TEXT, depth + 1) for name, part in inner.items()}
+    options = {option: value for part in parts.values() for option, value in part.options.items()}
+    listed = ", ".join(f"{name}: {part.type}" for name, part in parts.items())
+    kind = f"list<{parts[''].type}>" if shape.type == "list" else f"struct<{listed}>"
+    has_odd_name = shape.type == "struct" and not all(re.fullmatch(r"\w+", name) for name in parts)
+    if has_odd_name or any(not part.options.items() <= options.items() for part in parts.values()):
+        return JSON_TEXT
+    try:
+        parse_type(kind)
+    except ValueError:
+        return JSON_TEXT
+    notes = dict.fromkeys(f"{name}: {part.note}".removeprefix(": ") for name, part in parts.items() if part.note)
+    return Shape(kind, options, "; ".join(notes), required=shape.required)
+
+
+def _name(columns: list[_Column], *, is_csv: bool) -> None:
+    taken = set()
+    usable = [not is_csv and len(c.path) == 1 and bool(re.fullmatch(r"[^\W_]\w*", c.path[0])) for c in columns]
+    # A field that can keep its name does, so that no other column reads it by mistake.
+    own = {column.path[0]: column for column in columns if len(column.path) == 1}
+    for column, keeps in sorted(zip(columns, usable, strict=True), key=lambda pair: not pair[1]):
+        base = column.path[0] if keeps else "_".join(words_of(" ".join(column.path))) or "column"
+        for name in itertools.chain([base], (f"{base}_{n}" for n in itertools.count(2))):
+            if name.lower() not in taken and own.get(name, column) is column:
+                column.name = name
+                taken.add(name.lower())
+                break
+
+
+def _key(sample: Sample, columns: list[_Column], table: str) -> tuple[list[_Column], str]:
+    by_field = {column.path: column for column in columns if column.may_be_key}
+    stated = [by_field[name,] for name in sample.key if (name,) in by_field]
+    is_stated = bool(stated) and len(stated) == len(sample.key)
+    if is_stated and sample.format == "debezium":
+        return stated, ""
+    own_ids = ["eventid", "id", folded(table.removesuffix("s")) + "id", "uuid", "messageid"]
+
+    def rank(column: _Column) -> tuple[int, bool]:
+        name = folded(column.name)
+        is_id = words_of(column.name)[-1] in ("id", "key", "uuid", "code", "no", "number", "sku")
+        return own_ids.index(name) if name in own_ids else len(own_ids) + (not is_id), len(column.path) > 1
+
+    candidates = sorted(by_field.values(), key=rank)
+    candidates = [c for c in candidates if c.shape.type not in ("double", "float", "boolean")] or candidates
+    if not candidates:
+        scalars = [column for column in columns if not column.shape.type.startswith(("list", "struct"))]
+        return scalars[:1], "CHECK: no column of the sample always has a value"
+    if sample.format == "debezium":
+        return candidates[:1], "CHECK: assumed, since the sample has no message keys; use the table's primary key"
+    if rank(candidates[0])[0] < len(own_ids):
+        # Repeats are no argument against it: events are sent twice, and extracts hold corrections.
+        is_unique = _distinct(candidates[:1]) == _distinct(columns)
+        if is_unique or folded(candidates[0].name) == "eventid":
+            return candidates[:1], "assumed from its name"
+    rows = _distinct(columns)
+    for size in (1, 2, 3):
+        for key in itertools.combinations(candidates[: 30 if size == 1 else 6], size):
+            if _distinct(list(key)) == rows:
+                return list(key), "CHECK: assumed, since it is unique in the sample"
+    return candidates[:1], "CHECK: nothing is unique in the sample; name the columns that identify a row"
+
+
+def _distinct(columns: list[_Column]) -> int:
+    return len(set(zip(*(map(repr, column.values) for column in columns), strict=True)))
+
+
+def _event_time(columns: list[_Column]) -> _Column | None:
+    times = [c for c in columns if parse_type(c.shape.type).has_day and None not in c.values]
+    return next((column for column in times if _EVENT_TIME.intersection(words_of(column.name))), None)
+
+
+def _column_line(column: _Column, *, is_key: bool) -> str:
+    shape, (first, *deeper) = column.shape, column.path
+    entry: dict[str, Any] = {"type": shape.type}
+    if shape.required and not is_key and None not in column.values:
+        entry["required"] = True
+    if deeper:
+        entry["path"] = ".".join(column.path)
+    elif first != column.name:
+        entry["aliases"] = [first]
+    notes = [shape.note] if shape.note else []
+    if _PERSONAL.intersection(words_of(column.name)):
+        notes.append("if this is personal data, set `pii`")
+    entry |= shape.options
+    return _line(column.name, entry if len(entry) > 1 else shape.type, "; ".join(notes))
+
+
+def _line(name: str, value: Any, note: str = "") -> str:
+    return f"{_inline(name)}: {_inline(value)}{f'  # {note}' if note else ''}"
+
+
+def _inline(value: Any) -> str:
+    if isinstance(value, str) and re.fullmatch(r"decimal\(\d+,\d+\)", value):
+        return value
+    # The style that escapes, for a name with a line break or a character that a terminal would obey.
+    style = None if all(map(str.isprintable, _texts(value))) else '"'
+    text: str = yaml.safe_dump(
+        [value], default_flow_style=True, default_style=style, allow_unicode=True, sort_keys=False, width=sys.maxsize
+    )
+    return text.strip()[1:-1]
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _texts(part)
+    else:
+        yield str(value)

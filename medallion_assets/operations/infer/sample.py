@@ -1,0 +1,213 @@
+"""The first rows of a file, out of their wrappers and envelopes, with the schema that came with them."""
+
+import contextlib
+import functools
+import itertools
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from medallion_assets.contract.source import SourceContract
+from medallion_assets.contract.source_tables import Source
+from medallion_assets.layers import avro_schema
+from medallion_assets.layers.bronze import readers
+from medallion_assets.layers.bronze.charsets import charset_of
+from medallion_assets.layers.bronze.readers import arrow_json, csv_file, csv_layout, parquet_file
+from medallion_assets.layers.bronze.readers.avro_blocks import Container
+from medallion_assets.layers.bronze.readers.csv_layout import Layout, Row
+from medallion_assets.layers.bronze.readers.csv_syntax import BROKEN
+from medallion_assets.layers.bronze.streams import CutShortError, unzipped
+from medallion_assets.operations.infer import shapes
+from medallion_assets.operations.infer.shapes import Shape
+from medallion_resources.errors import RefusedFileError
+
+MAX_RECORDS = 20_000
+_MAX_TEXT = 32 << 20
+
+
+@dataclass
+class Sample:
+    format: str
+    rows: list[dict[str, Any]]
+    shape: Shape | None = None
+    key: list[str] = field(default_factory=list)  # the fields of the message key
+    table: str | None = None
+    delimiter: str | None = None  # of CSV, where every value is text
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class _Message:
+    value: Any
+    key: Any = None
+    schema: Any = None
+    topic: str | None = None
+
+    @property
+    def is_change(self) -> bool:
+        value = self.value
+        return value.get("op") in list("crudtm") and not value.keys().isdisjoint(("before", "after", "source"))
+
+
+def read_sample(path: Path) -> Sample:
+    kind = readers.kind_of(path, path.name, is_extract=True)
+    if kind is None:
+        raise RefusedFileError("is empty. Give a sample with some records")
+    if kind == "csv":
+        return _csv(path)
+    shape = None
+    if kind == "parquet":
+        with parquet_file.opened(path) as (stream, file):
+            shape, names = shapes.from_arrow(pa.struct(file.schema_arrow)), file.schema_arrow.names
+            batches = parquet_file.batches(stream, file, path.stat().st_size)
+            records = _parsed(arrow_json.objects(names, batch[:MAX_RECORDS].columns) for batch in batches)
+    else:
+        contract = SourceContract.model_validate(
+            {"domain": "d", "owner": "o", "format": "events", "key": "id", "columns": {"id": "string"}}
+        )
+        records = _parsed(_payloads(readers.read(kind, path, Source("s", "t", contract, path))))
+    if kind == "avro":
+        with unzipped(path.open("rb")) as stream:
+            schema = avro_schema.parse(Container(stream).schema)
+        shape = shapes.from_avro(schema, schema.root)
+    messages = [_Message(record) if shape else _unwrapped(record) for record in records]
+    is_stream = kind == "line" and not re.search(r"=\d{4}-\d\d-\d\d$", path.absolute().parent.name)
+    return _of_messages([each for each in messages if isinstance(each.value, dict)], shape, is_stream=is_stream)
+
+
+def _payloads(chunks: Iterator[pl.DataFrame]) -> Iterator[pl.Series]:
+    # A sample is often the head of a larger file.
+    with contextlib.suppress(CutShortError):
+        yield from (chunk["payload"] for chunk in chunks)
+
+
+def _parsed(chunks: Iterable[pl.Series]) -> list[Any]:
+    records, size = [], 0
+    for text in itertools.islice(itertools.chain.from_iterable(chunks), MAX_RECORDS):
+        records.append(_loads(text))
+        if (size := size + len(text)) > _MAX_TEXT:
+            break
+    return records
+
+
+def _loads(text: Any) -> Any:
+    try:
+        return json.loads(text, parse_float=Decimal) if isinstance(text, str | bytes) else text
+    except (ValueError, RecursionError, ArithmeticError):
+        return None
+
+
+def _unwrapped(record: Any) -> _Message:
+    message = _Message(record)
+    if not isinstance(record, dict):
+        return message
+    topic = record["topic"] if isinstance(record.get("topic"), str) else None
+    if topic and "offset" in record and "payload" in record:
+        message = _Message(_loads(record["payload"]), _loads(record.get("key")), topic=topic)
+    elif "value" in record and (topic or "key" in record):
+        inner = _loads(record["value"])
+        is_change = isinstance(inner, dict) and ("op" in inner or "payload" in inner)
+        if is_change or (topic and not record.keys().isdisjoint(("key", "offset"))):
+            message = _Message(inner, _loads(record.get("key")), topic=topic)
+    if _is_envelope(message.value):
+        message.value, message.schema = message.value["payload"], message.value.get("schema")
+    if _is_envelope(message.key):
+        message.key = message.key["payload"]
+    return message
+
+
+def _is_envelope(value: Any) -> bool:
+    if not isinstance(value, dict) or "payload" not in value or "op" in value:
+        return False
+    holds_change = isinstance(value["payload"], dict) and _Message(value["payload"]).is_change
+    schema = value.get("schema", "")
+    return holds_change or schema is None or (isinstance(schema, dict) and "type" in schema)
+
+
+def _of_messages(messages: list[_Message], shape: Shape | None, *, is_stream: bool) -> Sample:
+    changes = [each for each in messages if each.is_change]
+    # Heartbeats may outnumber the changes.
+    is_cdc = any("source" in each.value for each in changes) or len(changes) * 2 > len(messages)
+    is_cdc = is_cdc or bool(shape and {"op", "before", "after"} <= shape.fields.keys())
+    messages = changes if is_cdc else messages
+    tables = Counter(map(_table_of, messages))
+    table = tables.most_common(1)[0][0] if tables else None
+    messages = [each for each in messages if _table_of(each) == table] if table else messages
+    sample = Sample("debezium" if is_cdc else "events" if is_stream else "extract", [], shape, table=table)
+    if table and len(tables) > 1:
+        sample.notes.append(f"The sample mixes {len(tables)} tables or topics. This is for {table!r}; land each apart.")
+    if shape is None:
+        sample.shape = _connect_shape([each.schema for each in messages if each.schema])
+    sample.key = next((list(each.key) for each in messages if isinstance(each.key, dict)), [])
+    values = [each.value for each in messages]
+    if is_cdc:
+        sample.shape = sample.shape and sample.shape.fields.get("after")
+        # A delete's row may hold made-up values, so it serves only where there is nothing else.
+        values = [each["after"] for each in values if each.get("after")] or [each.get("before") for each in values]
+    sample.rows = [each for each in values if isinstance(each, dict)]
+    return sample
+
+
+def _table_of(message: _Message) -> str | None:
+    source = message.value.get("source") if message.is_change else None
+    table = source.get("table") if isinstance(source, dict) else None
+    return table if isinstance(table, str) else message.topic
+
+
+def _connect_shape(schemas: list[Any]) -> Shape | None:
+    versions = [schema for schema, _ in itertools.groupby(schemas)]
+    try:
+        return functools.reduce(shapes.wider, map(shapes.from_connect, versions)) if versions else None
+    except (KeyError, TypeError, ValueError, AttributeError):
+        return None
+
+
+def _csv(path: Path) -> Sample:
+    charset = charset_of(path, None)
+    readings = csv_layout.readings(csv_layout.head_of(path, charset), None)
+    layouts = [(Layout.of(dialect, rows, at), rows) for dialect, rows in readings if (at := _header(rows)) is not None]
+    if not layouts:
+        raise RefusedFileError("has no header that names its columns. Add one as its first line")
+    layout, _ = max(layouts, key=lambda each: _merit(*each))
+    header = [cell.strip() for cell in layout.header.cells]
+    places = [str(n) for n in range(len(header))]
+    named = {str(n): name for n, name in enumerate(header) if name and header.count(name) == 1}
+    sample = Sample("extract", [], Shape("struct", fields=dict.fromkeys(named.values())))
+    sample.delimiter = layout.dialect.delimiter
+    if repeated := sorted({name for name in header if name and header.count(name) > 1}):
+        sample.notes.append(f"Left out, since the header has them twice: {', '.join(map(repr, repeated))}.")
+    with contextlib.suppress(CutShortError):
+        for cells, _ in itertools.islice(csv_file.rows(path, charset, layout, places), 1):
+            for row in cells.head(MAX_RECORDS).iter_rows(named=True):
+                if not any(BROKEN in (row[place] or "") for place in places):
+                    sample.rows.append({name: row[place] for place, name in named.items()})
+    return sample
+
+
+def _header(rows: list[Row]) -> int | None:
+    """The first row that is as wide as the table, and is nearly all names."""
+    filled = [(at, row) for at, row in enumerate(rows) if "".join(row.cells).strip()]
+    widths = Counter(len(row.cells) for _, row in filled)
+    width = max(widths, key=lambda count: (widths[count], count), default=0)
+    used = sum(any(row.cells[n].strip() for _, row in filled if len(row.cells) == width) for n in range(width))
+    for at, row in filled:
+        names = [cell.strip() for cell in row.cells if cell.strip()]
+        if used <= len(row.cells) <= width + 1 and len(names) >= max(used * 0.75, min(used - 1, 2)):
+            if len(names) == 1 < used:
+                continue
+            return at if sum(bool(re.search(r"[^\W\d]", name)) for name in names) * 2 >= len(names) else None
+    return None
+
+
+def _merit(layout: Layout, rows: list[Row]) -> tuple[bool, float, int]:
+    """The right delimiter cuts the header, and cuts the rows alike."""
+    fitting = sum(len(row.cells) in layout.widths for row in rows if row.line >= layout.header.line)
+    return len(layout.header.cells) > 1, fitting / len(rows), len(layout.header.cells)
