@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from medallion_assets.contract.columns import Column
 from medallion_assets.contract.spec import TableSpec
 from medallion_assets.contract.table import TableContract
 
@@ -14,6 +13,7 @@ if TYPE_CHECKING:
 
 # pandera is imported on first use: it costs half a second, and an idle run needs none of it.
 _BREACHES = pl.Schema({"row": pl.UInt32(), "column": pl.String(), "reason": pl.String()})
+_PANDERAS_OWN = "check_output"  # a column name that it takes for itself
 _ONE_AT_A_TIME = threading.Lock()  # pandera keeps its settings in globals while it validates
 
 
@@ -25,7 +25,7 @@ def row_schema(contract: TableContract) -> "pa.DataFrameSchema":
         {
             name: pa.Column(
                 column.parsed_type.polars,
-                [*([_present()] if contract.is_required(name) else []), *_rules(column)],
+                [_check(name, reason, holds) for reason, holds in _rules(contract, name).items()],
                 nullable=True,
             )
             for name, column in contract.columns.items()
@@ -38,8 +38,21 @@ def stored_schema(spec: TableSpec) -> "pa.DataFrameSchema":
     import pandera.polars as pa
 
     return pa.DataFrameSchema(
-        {c.name: pa.Column(c.type.polars, [_present()] if c.required else [], nullable=True) for c in spec.columns}
+        {
+            # Not `nullable=False`, which also refuses NaN.
+            c.name: pa.Column(
+                c.type.polars,
+                [_check(c.name, "missing_value", pl.col(c.name).is_not_null())] * c.required,
+                nullable=True,
+            )
+            for c in spec.columns
+        }
     )
+
+
+def breaks_a_rule(contract: TableContract) -> pl.Expr:
+    """The rules of `row_schema` in one quick pass, so that pandera need only look at the rows that break one."""
+    return ~pl.all_horizontal(holds for name in contract.columns for holds in _rules(contract, name).values())
 
 
 def breaches(schema: "pa.DataFrameSchema", rows: pl.DataFrame) -> pl.DataFrame:
@@ -47,6 +60,10 @@ def breaches(schema: "pa.DataFrameSchema", rows: pl.DataFrame) -> pl.DataFrame:
     from pandera.config import ValidationDepth, config_context
     from pandera.errors import SchemaErrors
 
+    if _PANDERAS_OWN in rows.columns and _PANDERAS_OWN in schema.columns:
+        aside = {_PANDERAS_OWN: f"_{_PANDERAS_OWN}"}
+        found = breaches(schema.rename_columns(aside), rows.rename(aside))
+        return found.with_columns(pl.col("column").replace(aside[_PANDERAS_OWN], _PANDERAS_OWN))
     try:
         with _ONE_AT_A_TIME, config_context(validation_enabled=True, validation_depth=ValidationDepth.SCHEMA_AND_DATA):
             schema.validate(rows, lazy=True)
@@ -65,37 +82,32 @@ def breaches(schema: "pa.DataFrameSchema", rows: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame(schema=_BREACHES)
 
 
-def _present() -> "pa.Check":
+def _check(name: str, reason: str, holds: pl.Expr) -> "pa.Check":
     import pandera.polars as pa
 
-    # Not `nullable=False`, which also refuses NaN.
     return pa.Check(
-        lambda data: data.lazyframe.select(pl.col(data.key).is_not_null()), error="missing_value", ignore_na=False
+        lambda data: data.lazyframe.select(pl.col(data.key).alias(name)).select(holds), error=reason, ignore_na=False
     )
 
 
-def _rules(column: Column) -> list["pa.Check"]:
-    import pandera.polars as pa
-
+def _rules(contract: TableContract, name: str) -> dict[str, pl.Expr]:
+    """What must hold of a column, by the reason that a row is refused for."""
+    column, value = contract.columns[name], pl.col(name)
     kind = column.parsed_type
 
     def typed(*texts: str) -> pl.Series:
         return pl.Series([kind.literal(text) for text in texts], dtype=kind.polars)
 
-    def rule(reason: str, holds: pl.Expr) -> pa.Check:
-        return pa.Check(
-            lambda data: data.lazyframe.select(pl.col(data.key).alias("value")).select(holds.fill_null(True)),
-            error=reason,
-        )
-
-    value = pl.col("value")
-    rules = []
+    rules = {}
+    if contract.is_required(name):
+        rules["missing_value"] = value.is_not_null()
     if column.values:
-        rules.append(rule("value_not_allowed", value.is_in(typed(*column.values).implode())))
+        rules["value_not_allowed"] = value.is_in(typed(*column.values).implode())
     if column.min is not None:
-        # Polars sorts NaN above every number.
-        is_number = value.is_not_nan() if kind.polars.is_float() else pl.lit(True)
-        rules.append(rule("below_min", (value >= pl.lit(typed(column.min)).first()) & is_number))
+        rules["below_min"] = value >= pl.lit(typed(column.min)).first()
+        if kind.polars.is_float():
+            # Polars sorts NaN above every number.
+            rules["below_min"] &= value.is_not_nan()
     if column.max is not None:
-        rules.append(rule("above_max", value <= pl.lit(typed(column.max)).first()))
-    return rules
+        rules["above_max"] = value <= pl.lit(typed(column.max)).first()
+    return {reason: holds.fill_null(True) for reason, holds in rules.items()}

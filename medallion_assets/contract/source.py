@@ -16,6 +16,7 @@ from medallion_assets.contract.fields import (
     Name,
     Section,
     Unit,
+    Version,
     Zone,
 )
 from medallion_assets.contract.table import Owned, Storage, TableContract
@@ -49,6 +50,8 @@ class VersionedField(Section):
 
 class SourceContract(Owned, TableContract):
     format: Literal["debezium", "events", "extract"]
+    version: Version = "1.0.0"
+    """major.minor.patch. A breaking change needs a new major."""
     columns: dict[ColumnName, SourceColumnEntry] = Field(min_length=1)
     topic: str | None = Field(None, pattern=r"^[A-Za-z0-9._-]{1,249}$")
     """A Kafka topic to read, beside any landing files."""
@@ -93,7 +96,19 @@ class SourceContract(Owned, TableContract):
 
     @property
     def payload_fields(self) -> dict[str, SourceColumn]:
-        return self.columns | self.split_fields
+        """With the contract's `date_order` and `decimal_mark` where a column has none of its own."""
+        fields = self.columns | self.split_fields
+        if not (self.date_order or self.decimal_mark):
+            return fields
+        return {
+            name: column.model_copy(
+                update={
+                    "date_order": column.date_order or self.date_order,
+                    "decimal_mark": column.decimal_mark or self.decimal_mark,
+                }
+            )
+            for name, column in fields.items()
+        }
 
     @model_validator(mode="after")
     def _options_fit_the_format(self) -> Self:

@@ -26,7 +26,7 @@ from medallion_assets.lake.progress import day_text
 
 EPOCH = dt.date(1970, 1, 1)
 ROW_GROUP_ROWS = 65_536
-_NEVER_REPEATS = {"payload", "_ordinal", "_line", "_offset", "_raw_sha256", "_position", "_source_ts"}
+_SAMPLE_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,14 @@ class ParquetWriter:
         folder = f"day={day_text(day)}/" if self.spec.partition else ""
         path = f"{self.location}/data/{folder}{uuid.uuid4()}.parquet"
         footers: list[pq.FileMetaData] = []
+        table = self._to_arrow(rows)
         with self.io.new_output(path).create(overwrite=True) as stream:
             pq.write_table(
-                self._to_arrow(rows),
+                table,
                 stream,
                 row_group_size=ROW_GROUP_ROWS,
                 compression="none" if self.spec.codec == "uncompressed" else self.spec.codec,
-                use_dictionary=self._repeating_columns,
+                use_dictionary=self._repeating_columns(rows),
                 write_statistics=self._bounded_columns,
                 store_decimal_as_integer=True,
                 store_schema=False,
@@ -70,12 +71,19 @@ class ParquetWriter:
         stored = rows.select(
             pl.col(c.name).str.replace_all("-", "").str.decode("hex") if c.type.kind == "uuid" else pl.col(c.name)
             for c in self.spec.columns
-        ).to_arrow()
-        columns = [
-            column.cast(pa.binary(16)).cast(field.type) if field.type == pa.uuid() else column.cast(field.type)
-            for column, field in zip(stored.columns, self._arrow_schema, strict=True)
+        )
+        columns = [_as_arrow(column, field.type) for column, field in zip(stored, self._arrow_schema, strict=True)]
+        fields = [field.with_type(column.type) for column, field in zip(columns, self._arrow_schema, strict=True)]
+        return pa.Table.from_arrays(columns, schema=pa.schema(fields))
+
+    def _repeating_columns(self, rows: pl.DataFrame) -> list[str]:
+        """A dictionary of values that hardly repeat costs time and space."""
+        sample = rows.select(c.name for c in self.spec.columns if not c.type.is_nested and c.name != "payload")
+        sample = sample.gather_every(1 + rows.height // _SAMPLE_ROWS)
+        distinct = sample.select(pl.all().n_unique()).row(0, named=True)
+        return [
+            path for path in self._field_ids if path != "payload" and distinct.get(path, 0) <= 0.9 * sample.height + 1
         ]
-        return pa.Table.from_arrays(columns, schema=self._arrow_schema)
 
     @cached_property
     def _arrow_schema(self) -> pa.Schema:
@@ -93,6 +101,11 @@ class ParquetWriter:
     def _bounded_columns(self) -> list[str]:
         return [path for path in self._field_ids if self.spec.by_name[path.partition(".")[0]].bounds]
 
-    @cached_property
-    def _repeating_columns(self) -> list[str]:
-        return [path for path in self._field_ids if path not in _NEVER_REPEATS and (path,) != self.spec.key]
+
+def _as_arrow(column: pl.Series, kind: pa.DataType) -> pa.Array:
+    if kind == pa.uuid():
+        return column.to_arrow().cast(pa.binary(16)).cast(kind)
+    if column.dtype in (pl.String, pl.Binary):
+        # As views, which need no copy and give the same Parquet.
+        return column.to_arrow(compat_level=pl.CompatLevel.newest())
+    return column.to_arrow().cast(kind)

@@ -59,9 +59,10 @@ def screen(payloads: pl.Series) -> tuple[pl.Series, pl.Series]:
 
 
 def _too_deep(text: pl.Series) -> pl.Series:
-    # Counting brackets is cheap, and clears nearly every record.
-    opened = text.str.count_matches("{", literal=True) + text.str.count_matches("[", literal=True)
-    suspects = (opened > MAX_DEPTH).arg_true()
+    # A level of objects takes five bytes at least. That, and counting brackets, clears nearly every record.
+    suspects = ((text.str.len_bytes() > 5 * MAX_DEPTH) | text.str.contains("[", literal=True)).arg_true()
+    opened = text[suspects].str.count_matches("{", literal=True) + text[suspects].str.count_matches("[", literal=True)
+    suspects = suspects.filter(opened > MAX_DEPTH)
     if suspects.is_empty():
         return suspects
     brackets = (
@@ -116,8 +117,12 @@ def field_names(text: pl.Series, at: str) -> pl.Series:
 
 def unquote(values: pl.Series) -> pl.Series:
     """A JSON string's content, and any other value's JSON text. JSON's null becomes null."""
-    text = values.set((values == "null").fill_null(False), None).str.strip_prefix('"').str.strip_suffix('"')
-    escaped = (values.str.starts_with('"') & values.str.contains("\\", literal=True)).arg_true()
+    quoted, nulls = values.str.starts_with('"'), values.eq_missing("null")
+    text = values.set(nulls, None) if nulls.any() else values
+    if not quoted.any():
+        return text
+    text = text.str.strip_prefix('"').str.strip_suffix('"')
+    escaped = (quoted & values.str.contains("\\", literal=True)).arg_true()
     return text.scatter(escaped, values[escaped].str.json_decode(pl.String)) if len(escaped) else text
 
 
@@ -163,6 +168,8 @@ def _list(pointers: Sequence[str]) -> str:
 def _query(text: pl.Series, expression: str) -> pl.Series:
     if not hasattr(_local, "connection"):
         _local.connection = duck.connect(threads=1)
+        # Polars takes string views as they are.
+        _local.connection.execute("set arrow_output_version = '1.4'; set produce_arrow_string_view = true").fetchall()
     connection: duckdb.DuckDBPyConnection = _local.connection
     table = pa.table({"text": text.to_arrow(compat_level=pl.CompatLevel.newest())})
     return pl.Series(connection.from_arrow(table).select(f"{expression} as found").to_arrow_table().column(0))

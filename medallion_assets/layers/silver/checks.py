@@ -14,21 +14,27 @@ WARNING_QUARANTINE_RATE = 0.01
 _SHOWN_FIELDS = 20
 
 
-def check_new_rows(audit: Audit, source: Source, rows: pl.DataFrame, current: View, digest: str) -> None:
-    """The rows that a run wrote, against the whole candidate table."""
+def without_incomplete(audit: Audit, source: Source, rows: pl.DataFrame, digest: str) -> pl.DataFrame:
+    """Rows that lack a required value block the run, and could not even be written."""
+    # A row keeps the rules that it was made under, until a replay.
+    judged = (rows["_splitter"] == digest).arg_true()
+    if judged.is_empty():
+        return rows
+    given = rows if len(judged) == rows.height else rows[judged]
+    broken = breaches(stored_schema(source.current), given)
+    for (column,), found in broken.partition_by("column", as_dict=True).items():
+        if found["row"].has_nulls():
+            audit.fail("required_columns", "the rows do not have the contract's columns and types")
+            return source.current.empty()
+        audit.offend("required_columns", f"{column} has no value", given[found["row"]], [column])
+    return rows.remove(pl.int_range(pl.len()).is_in(judged[broken["row"]].implode())) if broken.height else rows
+
+
+def check_unique_key(audit: Audit, source: Source, rows: pl.DataFrame, current: View) -> None:
+    """The rows that a run wrote, against the whole candidate table as it reads back."""
     if rows.is_empty():
         return
     spec = source.current
-    # A row keeps the rules that it was made under, until a replay.
-    under_this_contract = rows.filter(_splitter=digest)
-    for (column,), found in (
-        breaches(stored_schema(spec), under_this_contract).partition_by("column", as_dict=True).items()
-    ):
-        if found["row"].has_nulls():
-            audit.fail("required_columns", "the rows do not have the contract's columns and types")
-        else:
-            audit.offend("required_columns", f"{column} has no value", under_this_contract[found["row"]], [column])
-
     dated = list(dict.fromkeys([*spec.key, *filter(None, [spec.partition])]))
     # Far enough apart in time, two events may share a key.
     grain = dated if source.contract.format == "events" else list(spec.key)

@@ -28,9 +28,11 @@ def coerce(raw: pl.Series, kind: ColumnType, column: SourceColumn, hint: Hint) -
     if kind.kind == "string":
         return Typed(text) if hint.scale is None else _number_text(text, quoted, kind, column, hint)
     if kind.kind == "boolean":
-        values = text.str.to_lowercase().replace_strict(_BOOLEANS, default=None, return_dtype=pl.Boolean)
+        values = (
+            text.str.strip_chars().str.to_lowercase().replace_strict(_BOOLEANS, default=None, return_dtype=pl.Boolean)
+        )
     elif kind.kind == "uuid":
-        lowered = text.str.to_lowercase()
+        lowered = text.str.strip_chars().str.to_lowercase()
         values = lowered.set(~lowered.str.contains(_UUID).fill_null(False), None).str.replace(_UUID, "$1-$2-$3-$4-$5")
     else:
         values = text.set(~quoted.fill_null(False), None).str.decode("base64", strict=False)
@@ -73,7 +75,7 @@ def _number_text(text: pl.Series, quoted: pl.Series, kind: ColumnType, column: S
     if scale is not None:
         scales = pl.repeat(scale, len(text), dtype=pl.Int64, eager=True)
         plain = plain.retrying(in_quotes, lambda rows: numbers.from_connect_decimal(text[rows], scales[rows]))
-    elif mark := column.decimal_mark or hint.decimal_mark:
+    elif (mark := column.decimal_mark or hint.decimal_mark) and not (hint.plain and hint.decimal_mark):
         plain = plain.retrying(in_quotes, lambda rows: spellings.plain_number(text[rows], mark))
     return plain.retrying(~quoted & text.str.starts_with("{"), lambda rows: numbers.from_variable_scale(text[rows]))
 
@@ -105,9 +107,12 @@ def _nested(text: pl.Series, kind: ColumnType, column: SourceColumn, hint: Hint)
 
 
 def _struct(objects: pl.Series, kind: ColumnType, column: SourceColumn, hint: Hint) -> Typed:
-    pointers = {name: json_text.pointer(name) for name, _ in kind.children}
+    pointers = {name: json_text.pointer(*hint.as_written(name)) for name, _ in kind.children}
     raw = json_text.extract(objects, list(pointers.values()), verbatim=list(pointers.values()))
-    fields = {name: coerce(raw[pointers[name]], child, column, hint.at(name)) for name, child in kind.children}
+    fields = {
+        name: coerce(raw[pointers[name]], child, column, hint.at(*hint.as_written(name)))
+        for name, child in kind.children
+    }
     values = pl.DataFrame({name: field.values for name, field in fields.items()}).to_struct()
     return Typed(values, _first_of([field.reasons for field in fields.values()]))
 

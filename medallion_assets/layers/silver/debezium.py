@@ -1,21 +1,20 @@
 """Debezium's change events, as typed changes with their place in the source's log."""
 
 import base64
+import hashlib
 import json
+import uuid
+from functools import cache
 
 import polars as pl
 
-from medallion_assets.contract.columns import SourceColumn
 from medallion_assets.contract.source import SourceContract
 from medallion_assets.layers import json_text
-from medallion_assets.layers.silver import fields
+from medallion_assets.layers.silver import fields, positions
 from medallion_assets.layers.silver.fields import Fields, refuse
 from medallion_assets.layers.silver.hints import Hint, hint_for
 from medallion_assets.layers.silver.typed import Typed
 
-# In a position, what follows this tells apart the rows of one change to a key.
-SERIAL_MARK = "#"
-_SOURCE = ("lsn", "file", "pos", "row", "commit_lsn", "change_lsn", "event_serial_no", "ts_ms", "snapshot")
 _OPS = {f'"{op}"': op for op in "crudt"}
 _HEARTBEAT_FIELDS = {"ts_ms", "ts_us", "ts_ns"}
 
@@ -31,12 +30,14 @@ def read_changes(
     key_columns = {name: columns[name] for name in contract.key}
     after = Fields(columns, f"{root}/after", hint.at("after"))
     before = Fields(key_columns, f"{root}/before", hint.at("before"))
-    source = {name: f"{root}/source/{name}" for name in _SOURCE}
-    found = fields.extract(messages["_text"], [after, before], [f"{root}/op", *source.values()])
+    text = messages["_text"]
+    found = fields.extract(text, [after, before], [f"{root}/op", *positions.likely_pointers(text, root)])
+    places = positions.read_places(text, found, root)
 
     rows = messages.with_columns(refuse(~found[json_text.VALID], "invalid_json"))
-    rows = _with_operation(rows, found[f"{root}/op"], found[source["snapshot"]], root, contract)
-    rows = _with_position(rows, found.select(**{name: pl.col(pointer) for name, pointer in source.items()}))
+    rows = _with_operation(rows, found[f"{root}/op"], places["_in_snapshot"], root, contract)
+    rows = rows.hstack(places.drop("_in_snapshot"))
+    rows = rows.with_columns(refuse(pl.col("_position").is_null() & ~pl.col("_control"), "bad_position"))
     rows, unknown = fields.inspect_names(rows, after)
     has_row = rows["_op"].is_in(["c", "r", "u"]).fill_null(False)
     is_delete = (rows["_op"] == "d").fill_null(False)
@@ -50,7 +51,7 @@ def read_changes(
             missing[name] = unavailable & has_row
             raw = raw.set(unavailable, "null")
         typed[name] = _only(after.typed(raw, name), has_row)
-    for name, deleted in _deleted_keys(rows, old_key, is_delete, key_columns).items():
+    for name, deleted in _deleted_keys(rows, old_key, is_delete, before).items():
         typed[name] = typed[name].retrying(is_delete, deleted.at)
     for name in missing.keys() & {*contract.key, *contract.split_fields}:
         rows = rows.with_columns(refuse(missing[name], "value_unavailable", name))
@@ -63,27 +64,39 @@ def read_changes(
 
 
 def _only(typed: Typed, where: pl.Series) -> Typed:
+    if typed.reasons is None and not (typed.values.is_not_null() & ~where).any():
+        return typed
     values = pl.select(pl.when(where).then(typed.values)).to_series()
     return Typed(values, None if typed.reasons is None else typed.reasons.set(~where, None))
 
 
 def _is_placeholder(raw: pl.Series, placeholder: str, kind: str) -> pl.Series:
-    text = json.dumps(placeholder, ensure_ascii=False)
-    if kind == "binary":
-        return (raw == f'"{base64.b64encode(placeholder.encode()).decode()}"').fill_null(False)
-    if kind == "list":
-        return raw.is_in([text, f"[{text}]", json.dumps(list(placeholder.encode()), separators=(",", ":"))]).fill_null(
-            False
-        )
-    return (raw == text).fill_null(False)
+    spellings = _spellings(placeholder)
+    if kind in ("string", "binary", "decimal", "list", "struct"):
+        return raw.is_in(spellings).fill_null(False)
+    return raw.eq_missing(spellings[0])
+
+
+@cache
+def _spellings(placeholder: str) -> list[str]:
+    """The placeholder's JSON in a text, bytes, array, hstore or UUID array column."""
+
+    def as_json(value: object) -> str:
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+    octets, mapping = placeholder.encode(), {placeholder: placeholder}
+    as_uuid = uuid.UUID(bytes=hashlib.md5(octets, usedforsecurity=False).digest(), version=3)
+    as_bytes = [base64.b64encode(octets).decode(), octets.hex()]
+    arrays = [[placeholder], list(octets), [as_bytes[0]], [str(as_uuid)]]
+    return [as_json(value) for value in (placeholder, *as_bytes, *arrays, mapping, as_json(mapping))]
 
 
 def _with_operation(
-    rows: pl.DataFrame, op: pl.Series, snapshot: pl.Series, root: str, contract: SourceContract
+    rows: pl.DataFrame, op: pl.Series, in_snapshot: pl.Series, root: str, contract: SourceContract
 ) -> pl.DataFrame:
-    # Before Debezium 1.4, MySQL's snapshot reads came as creates.
-    is_read = (op == '"c"') & snapshot.is_in(['"true"', "true", '"last"'])
-    known = op.set(is_read.fill_null(False), '"r"').replace_strict(_OPS, default=None, return_dtype=pl.String)
+    known = op.replace_strict(_OPS, default=None, return_dtype=pl.String)
+    if in_snapshot.any():
+        known = known.set(in_snapshot & known.eq_missing("c"), "r")
     others = (known.is_null() & rows["_reason"].is_null()).arg_true()
     control = pl.repeat(False, rows.height, eager=True)
     is_tombstone = control.clone()
@@ -109,54 +122,15 @@ def _is_signal(names: set[str]) -> bool:
     )
 
 
-def _with_position(rows: pl.DataFrame, source: pl.DataFrame) -> pl.DataFrame:
-    """Fixed-width text, so that one order serves every connector."""
-
-    def given(name: str) -> pl.Expr:
-        return pl.col(name).is_not_null() & (pl.col(name) != "null") & (pl.col(name) != '""')
-
-    def digits(text: pl.Expr, width: int) -> pl.Expr:
-        return text.str.strip_chars('"').cast(pl.UInt64, strict=False).cast(pl.String).str.zfill(width)
-
-    def optional(name: str, read: pl.Expr) -> pl.Expr:
-        return pl.when(given(name)).then(read).otherwise(pl.lit(""))
-
-    def lsn(name: str) -> pl.Expr:
-        return pl.col(name).str.to_lowercase().str.extract(r'^"([0-9a-f]{8}:[0-9a-f]{8}:[0-9a-f]{4})"$')
-
-    forms = {
-        "lsn": digits(pl.col("lsn"), 20),
-        "file": pl.concat_str(
-            digits(pl.col("file").str.extract(r'(\d+)"$'), 10),
-            digits(pl.col("pos"), 20),
-            optional("row", digits(pl.col("row"), 10)),
-            separator=":",
-        ),
-        "commit_lsn": pl.concat_str(
-            lsn("commit_lsn"),
-            optional("change_lsn", "/" + lsn("change_lsn")),
-            optional("event_serial_no", SERIAL_MARK + digits(pl.col("event_serial_no"), 10)),
-        ),
-    }
-    position = pl.lit("")
-    for name, form in forms.items():
-        if source[name].null_count() < source.height:
-            position = pl.when(given(name)).then(form).otherwise(position)
-    milliseconds = pl.col("ts_ms").cast(pl.Int64, strict=False)
-    # Some snapshots give 0 for no time.
-    moment = (pl.when(milliseconds.is_between(1, 10**14)).then(milliseconds) * 1000).cast(pl.Datetime("us", "UTC"))
-    rows = rows.hstack(source.select(_position=position, _source_ts=moment))
-    return rows.with_columns(refuse(pl.col("_position").is_null() & ~pl.col("_control"), "bad_position"))
-
-
 def _deleted_keys(
-    rows: pl.DataFrame, before: dict[str, Typed], is_delete: pl.Series, columns: dict[str, SourceColumn]
+    rows: pl.DataFrame, before: dict[str, Typed], is_delete: pl.Series, in_before: Fields
 ) -> dict[str, Typed]:
     """A delete's key is its message's, where that has it; `before` may hold made-up zeros."""
-    keyed = rows.with_row_index("_row").filter(is_delete & pl.col("_key").is_not_null())
-    if keyed.is_empty():
+    has_key = is_delete & rows["_key"].is_not_null()
+    if not has_key.any():
         return before
-    key = keyed["_key"]
+    keyed = rows.select("_key", "_key_schema", "_encoding").with_row_index("_row").filter(has_key)
+    key, columns = keyed["_key"], in_before.columns
     shape = json_text.kinds(key, ["", "/payload", "/schema"])
     enveloped = shape["/payload"].is_not_null() & shape["/schema"].is_not_null()
     keyed = keyed.with_columns(
@@ -167,7 +141,8 @@ def _deleted_keys(
     )
     keys = dict(before)
     for (root, encoding, schema), group in keyed.partition_by("_root", "_encoding", "_schema", as_dict=True).items():
-        in_key = Fields(columns, root, hint_for(encoding, schema))
+        # A key that came with no schema is written as the value's schema says.
+        in_key = Fields(columns, root, in_before.hint if schema is None else hint_for(encoding, schema))
         found = fields.extract(group["_key"], [in_key])
         for name in columns:
             raw = in_key.raw(found, name)

@@ -1,6 +1,7 @@
 """A source's Silver tables with one run's work on top, not yet audited or committed."""
 
 from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -9,8 +10,9 @@ from pyiceberg.manifest import DataFile
 from medallion_assets.contract.spec import Day
 from medallion_assets.lake.changes import fingerprint
 from medallion_assets.lake.table import FILE_ROWS, Table
-from medallion_assets.lake.view import View, day_of
+from medallion_assets.lake.view import View
 from medallion_assets.layers.parallel import map_ordered
+from medallion_assets.layers.silver.splitter import IDENTITY
 
 # A day's files below this size are folded into its next write, so that small runs do not pile them up.
 _SMALL_FILE_ROWS = 20_000
@@ -28,6 +30,17 @@ class Merged:
     counts: Counter[str] = field(default_factory=Counter)
 
 
+def _without_records(table: Table, view: View, records: pl.DataFrame, removed: Callable[[pl.DataFrame], None]) -> View:
+    """The view without the rows that these Bronze records gave, which `removed` is shown a part at a time."""
+    found = view.holding(records)
+    paths = found.scan(with_path=True).join(records.lazy(), on=IDENTITY, how="semi").select(pl.col("_path").unique())
+    for part in found.at_paths(paths.collect().to_series()).in_parts(FILE_ROWS):
+        rows = part.read()
+        removed(rows.join(records, on=IDENTITY, how="semi"))
+        view = view.without(part).plus(table.write(rows.join(records, on=IDENTITY, how="anti", maintain_order="left")))
+    return view
+
+
 class Log:
     """An append-only table, history or quarantine, less whatever a stopped run left above the mark."""
 
@@ -40,6 +53,9 @@ class Log:
 
     def add(self, files: list[DataFile]) -> None:
         self.view = self.view.plus(files)
+
+    def withdraw(self, records: pl.DataFrame, removed: Callable[[pl.DataFrame], None]) -> None:
+        self.base = self.view = _without_records(self.table, self.view, records, removed)
 
     @property
     def changed_days(self) -> set[Day]:
@@ -55,6 +71,11 @@ class CurrentRows:
         self.base = self.view = table.view
         self.changed_days: set[Day] = set()
         self._key = list(table.spec.key)
+
+    def withdraw(self, records: pl.DataFrame, removed: Callable[[pl.DataFrame], None]) -> None:
+        left = _without_records(self.table, self.view, records, removed)
+        self.changed_days |= self.view.without(left).by_day().keys()
+        self.base = self.view = left
 
     def apply(self, rows: pl.DataFrame, replaces: pl.DataFrame | None) -> pl.DataFrame:
         """Put these rows in place of those keys. Returns the rows that are new."""
@@ -78,8 +99,7 @@ class CurrentRows:
             .items()
         }
         days = {*arriving, *hit.by_day()}
-        small = self.view.without(hit).where(lambda file: file.record_count < _SMALL_FILE_ROWS and day_of(file) in days)
-        rewritten = hit.plus(small.files)
+        rewritten = hit.plus(self._small_files(self.view.without(hit).on_days(days), arriving))
         by_day = rewritten.by_day()
 
         def rewrite(day: Day) -> list[DataFile]:
@@ -88,6 +108,18 @@ class CurrentRows:
         self.view = self.view.without(rewritten).plus(file for files in map_ordered(rewrite, days) for file in files)
         self.changed_days |= days
         return rows
+
+    def _small_files(self, view: View, arriving: dict[Day, pl.DataFrame]) -> Iterator[DataFile]:
+        """Those to fold into their day's next write. This run's own go only into one as large, or it would crawl."""
+        stored = self.base.paths
+        for day, part in view.by_day().items():
+            rows = len(arriving.get(day, ()))
+            for file in sorted(part.files, key=lambda file: file.record_count):
+                if file.record_count < (
+                    _SMALL_FILE_ROWS if file.file_path in stored else min(_SMALL_FILE_ROWS, 2 * rows)
+                ):
+                    rows += file.record_count
+                    yield file
 
     def _files_with(self, keys: pl.DataFrame) -> View:
         candidates = self.view.holding(keys)
@@ -106,11 +138,12 @@ class CurrentRows:
         if all(bounds.values()):
             old = old.of(sorted(old.files, key=lambda file: bounds[file.file_path] or ()))
         *earlier, last = old.in_parts(FILE_ROWS)
-        files = []
+        files, arriving = [], arriving.sort(lead)
         for part in (*earlier, last):
             kept = part.read().join(leaving, on=self._key, how="anti")
-            among = pl.lit(True) if part is last else pl.col(lead) <= pl.lit(kept[lead]).max()
-            among = among.fill_null(False)
-            files += self.table.write(pl.concat([kept, arriving.filter(among)]).sort(self._key))
-            arriving = arriving.filter(~among)
+            count = arriving.height
+            if part is not last:
+                count = int(arriving[lead].search_sorted(kept[lead].top_k(1), "right").sum())
+            files += self.table.write(pl.concat([kept, arriving.head(count)]).sort(self._key))
+            arriving = arriving.slice(count)
         return files

@@ -45,7 +45,8 @@ class Fields:
             dotted = [each for each in (column.path, *column.aliases) if each]
             # A flat file spells a path as a header with dots.
             own = [json_text.path_names(column.path), (column.path,)] if column.path else []
-            places[name] = list(dict.fromkeys([*own, *((each,) for each in names), *map(json_text.path_names, dotted)]))
+            paths = [*own, *((each,) for each in names), *map(json_text.path_names, dotted)]
+            places[name] = list(dict.fromkeys([*paths, *(tuple(self.hint.as_written(*path)) for path in paths)]))
         return places
 
     def pointers(self, kinds: Collection[str] | None = None) -> list[str]:

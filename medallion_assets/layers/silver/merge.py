@@ -9,7 +9,7 @@ from medallion_assets.contract.spec import Day
 from medallion_assets.lake.view import View
 from medallion_assets.layers.silver.draft import CurrentRows, Log, Merged
 from medallion_assets.layers.silver.progress import SilverProgress
-from medallion_assets.layers.silver.splitter import Splitter
+from medallion_assets.layers.silver.splitter import IDENTITY, Splitter
 from medallion_assets.layers.silver.staging import BUCKET_ROWS, Staging
 
 
@@ -26,6 +26,7 @@ class Merger(ABC):
         self.progress = progress
         self.current = current
         self._logs = logs
+        self._redoing = False
 
     @property
     def history(self) -> Log:
@@ -38,7 +39,31 @@ class Merger(ABC):
     def take(self, rows: pl.DataFrame) -> None:
         self.staging.add(rows)
 
-    def prepare(self, new_records: View) -> Merged | None:
+    def withdraw(self, records: pl.DataFrame) -> int:
+        """Remove what these Bronze records gave, as they are to be split again. Returns how many had given a row."""
+        self._redoing = True
+        given = [records.clear()]
+
+        def note(rows: pl.DataFrame) -> None:
+            given.append(rows.select(IDENTITY))
+
+        def note_and_fold_again(rows: pl.DataFrame) -> None:
+            note(rows)
+            self._withdrawn(rows)
+
+        self.quarantine.withdraw(records, note)
+        if "history" in self._logs:
+            self.history.withdraw(records, note_and_fold_again)
+        else:
+            self.current.withdraw(records, note)
+        rows = pl.concat(given)
+        self.progress.implied_deletes -= rows.height - rows.n_unique()
+        return rows.n_unique()
+
+    def _withdrawn(self, history: pl.DataFrame) -> None:
+        self.staging.touch(history.select(self.key).drop_nulls().unique())
+
+    def prepare(self, new_records: pl.LazyFrame) -> Merged | None:
         """Once all rows are taken: settle whatever concerns every key."""
         return None
 

@@ -20,7 +20,7 @@ class ChangeMerger(Merger):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._truncates: list[pl.DataFrame] = []
-        self._read_epochs = [self.progress.floor.epoch]
+        self._read_epochs: list[int] = []
         self._move_points: list[pl.DataFrame] = []
         self._repeated_before = pl.DataFrame(
             self.progress.repeated_deletes, schema=dict.fromkeys(IDENTITY, pl.Int64), orient="row"
@@ -39,15 +39,24 @@ class ChangeMerger(Merger):
             self.progress.has_moved_values = True
         self.staging.add(rows)
 
-    def prepare(self, new_records: View) -> Merged | None:
-        floor, merged = Floor(truncate=self.progress.floor.truncate, epoch=max(self._read_epochs)), None
+    def _withdrawn(self, history: pl.DataFrame) -> None:
+        super()._withdrawn(history.filter(pl.col("_op") != "t"))
+        if self.progress.has_moved_values:
+            self._move_points.append(_points(history))
+
+    def prepare(self, new_records: pl.LazyFrame) -> Merged | None:
+        standing = self.progress.floor
+        if self._redoing and standing != Floor():
+            standing = Floor.of(self.history.base.scan())
+        floor, merged = Floor(truncate=standing.truncate, epoch=max([standing.epoch, *self._read_epochs])), None
         if self._truncates:
             known = self.history.base.scan().filter(_op="t").collect()
             truncates, merged = self._record(pl.concat([known, *self._truncates], how="diagonal").sort(order.LOG_ORDER))
             floor.truncate = Floor.of(truncates.lazy()).truncate
         if floor != self.progress.floor:
             self.progress.floor = floor
-            self.touch(self.current.base)
+            # Only a redo can lower the floor, and so bring rows back.
+            self.touch(self.history.base if self._redoing else self.current.base)
         return merged
 
     def merge(self, rows: pl.DataFrame | None, touched: pl.DataFrame | None) -> Merged:
@@ -69,7 +78,7 @@ class ChangeMerger(Merger):
 
     def finish(self) -> Merged | None:
         repeated = self._repeated_before
-        if self._repeated_ended:
+        if self._repeated_ended and not self._redoing:
             repeated = pl.concat(
                 [repeated.join(pl.concat(self._repeated_ended), on=IDENTITY, how="anti"), *self._repeated_begun]
             )
@@ -120,9 +129,8 @@ class ChangeMerger(Merger):
     def _with_tombstones_placed(self, changes: pl.DataFrame) -> pl.DataFrame:
         """A tombstone has no position, so it takes that of its key's previous record, be that a redelivery."""
         repeated_last = self._repeated_before.with_columns(_repeated_last=True)
-        changes = changes.join(repeated_last, on=IDENTITY, how="left").sort(
-            *self.key, _IS_NEW, "_repeated_last", *IDENTITY
-        )
+        arrival = IDENTITY if self._redoing else [_IS_NEW, "_repeated_last", *IDENTITY]
+        changes = changes.join(repeated_last, on=IDENTITY, how="left").sort(*self.key, *arrival)
         source_row = pl.when(~pl.col("_tombstone").fill_null(False) | order.starts_key([*self.key, "_epoch"]))
         previous = source_row.then(pl.int_range(pl.len())).forward_fill()
         changes = changes.with_columns(pl.col("_position", "_source_ts").gather(previous))

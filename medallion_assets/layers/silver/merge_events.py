@@ -1,10 +1,12 @@
 """Merging events: the first to arrive under a key stays."""
 
-import datetime as dt
+from bisect import bisect_left, bisect_right
 from collections import Counter
 
 import polars as pl
+from pyiceberg.manifest import DataFile
 
+from medallion_assets.lake.parquet import EPOCH
 from medallion_assets.lake.view import View, day_of
 from medallion_assets.layers.silver import order
 from medallion_assets.layers.silver.draft import Merged
@@ -32,10 +34,15 @@ class EventMerger(Merger):
         days = rows.select(self.source.current.day.unique()).to_series()
         if days.has_nulls():
             return self.current.base
-        near = {number + offset for number in days.to_physical() for offset in range(-window, window + 1)}
-        return self.current.base.where(
-            lambda file: (day := day_of(file)) is None or (day - dt.date(1970, 1, 1)).days in near
-        )
+        numbers = sorted(days.to_physical())
+
+        def is_near(file: DataFile) -> bool:
+            if (day := day_of(file)) is None:
+                return True
+            number = (day - EPOCH).days
+            return bisect_left(numbers, number - window) < bisect_right(numbers, number + window)
+
+        return self.current.base.where(is_near)
 
     def _settle(self, events: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, int]:
         """Of events that share keys, in arrival order: the new ones that stay, the conflicts, how many repeat."""

@@ -7,7 +7,6 @@ from typing import Any
 import polars as pl
 
 from medallion_assets.contract.spec import Day
-from medallion_assets.lake.view import View
 from medallion_assets.layers.silver import order
 from medallion_assets.layers.silver.draft import Merged
 from medallion_assets.layers.silver.merge import Merger
@@ -57,15 +56,15 @@ class ExtractMerger(Merger):
         self._from_history = True
         super().touch_days(days)
 
-    def prepare(self, new_records: View) -> Merged | None:
+    def prepare(self, new_records: pl.LazyFrame) -> Merged | None:
         if self.source.contract.mode != "full":
             return None
         progress = self.progress
-        day, files = latest_files(new_records.scan(), progress.latest_day, progress.latest_files)
+        day, files = latest_files(new_records, progress.latest_day, progress.latest_files)
         self._live = sorted(files.values())
         in_live = self.quarantine.view.matching(pl.DataFrame({"_batch": self._live}, schema={"_batch": pl.Int64}))
         self._refused = in_live.select(pl.col("key").drop_nulls().unique()).collect().to_series()
-        if (day, files) != (progress.latest_day, progress.latest_files):
+        if self._redoing or (day, files) != (progress.latest_day, progress.latest_files):
             progress.latest_day, progress.latest_files = day, files
             self.touch(self.current.base)
             if len(self._refused):
@@ -85,7 +84,11 @@ class ExtractMerger(Merger):
             delivered = self.keys_of(rows.filter(is_live), earlier.select(self.key).collect())
             keys = present(keys, delivered, self._refused, self.splitter.key_text)
         # A current row stands for its key's history, which grows by a whole table a day.
-        known = (self.current.base.of(()) if self._from_history else self.current.base).matching(keys).collect()
+        known = (
+            (self.current.base.of(()) if self._from_history or self._redoing else self.current.base)
+            .matching(keys)
+            .collect()
+        )
         older = self.history.base.matching(keys.join(known, on=self.key, how="anti")).collect()
         versions = pl.concat([known, older, rows.join(keys, on=self.key, how="semi")], how="diagonal")
         return Merged(latest_versions(versions, self.key), affected, self.history.table.write(rows))

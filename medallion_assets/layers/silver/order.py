@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import polars as pl
 from pydantic import BaseModel
 
-from medallion_assets.layers.silver.debezium import SERIAL_MARK
+from medallion_assets.layers.silver.positions import SERIAL_MARK
 from medallion_assets.layers.silver.splitter import is_unavailable
 
 LOG_ORDER = ["_epoch", "_position", "_batch", "_ordinal"]
@@ -136,9 +136,9 @@ def with_values_filled(changes: pl.DataFrame, key: Sequence[str], names: Mapping
             origin, before = origin[origin], origin
             if origin.equals(before):
                 break
-        unknown = missing & (missing | (changes["_op"] == "d"))[origin]
-        still_missing.append(pl.when(unknown).then(pl.lit(name)))
         changes = changes.with_columns(changes[name][origin])
+        # What the connector left out is never null, so a null is a version that history lacks.
+        still_missing.append(pl.when(missing & changes[name].is_null()).then(pl.lit(name)))
     listed = pl.concat_str([pl.lit(None, pl.String), *still_missing], separator=",", ignore_nulls=True).replace(
         "", None
     )

@@ -7,7 +7,10 @@ REASONS = {
     "too_deep": f"The record nests deeper than {MAX_DEPTH} levels. Have the producer flatten it.",
     "not_utf8": "The record is not UTF-8 text. If the file has another character set, name it with `charset`.",
     "invalid_json": "The record is not one whole JSON value. Have it sent again.",
-    "invalid_avro": "The message does not fit its writer's Avro schema. Have it sent again.",
+    "invalid_avro": (
+        "The message does not fit its writer's Avro schema, or the registry has no Avro schema for it. "
+        "Have it sent again."
+    ),
     "not_an_object": "The record holds no object with fields. Check `format` and `framing`.",
     "repeated_field": "The row has one field twice, so its value is in doubt. Mend the producer.",
     "wrong_field_count": "The CSV row has more or fewer fields than the header. Mend its quotes or separators.",

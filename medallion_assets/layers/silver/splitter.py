@@ -8,8 +8,9 @@ from functools import cached_property
 import polars as pl
 import polars_hash as plh
 
-from medallion_assets.contract.pandera_schema import breaches, row_schema
+from medallion_assets.contract.pandera_schema import breaches, breaks_a_rule, row_schema
 from medallion_assets.contract.source_tables import Source
+from medallion_assets.contract.types import ColumnType
 from medallion_assets.lake.changes import same_rows
 from medallion_assets.layers import user_code
 from medallion_assets.layers.conform import conform
@@ -115,10 +116,12 @@ class Splitter:
             if rows[name].has_nulls():
                 rows = rows.with_columns(refuse(lacking, "missing_key", name))
         # A delete has no values to judge.
-        judged = rows.lazy().with_row_index("_row").filter(self._has_values).select("_row", *contract.columns).collect()
-        broken = breaches(row_schema(contract), judged)
+        suspects = rows.select(self._has_values & breaks_a_rule(contract)).to_series().arg_true()
+        if suspects.is_empty():
+            return rows
+        broken = breaches(row_schema(contract), rows.select(list(contract.columns))[suspects])
         for (name, reason), found in broken.partition_by("column", "reason", as_dict=True).items():
-            where = pl.int_range(pl.len(), dtype=pl.UInt32).is_in(judged["_row"][found["row"]].implode())
+            where = pl.int_range(pl.len(), dtype=pl.UInt32).is_in(suspects[found["row"]].implode())
             rows = rows.with_columns(refuse(where & ~is_unavailable([name]) if is_cdc else where, reason, name))
         return rows
 
@@ -146,10 +149,11 @@ class Splitter:
         given, others = rows.filter(chosen), rows.filter(~chosen)
         if given.is_empty():
             return rows, True
-        made, sample = self.run_split(given), given.head(_SAMPLE_ROWS)
+        # From the middle, so that a function that goes by a row's place or its neighbours gives itself away.
+        made, sample = self.run_split(given), (given.height // 2, _SAMPLE_ROWS)
         repeatable = same_rows(
-            self.run_split(sample).with_row_index("_row"),
-            made.head(_SAMPLE_ROWS).with_row_index("_row"),
+            self.run_split(given.slice(*sample)).with_row_index("_row"),
+            made.slice(*sample).with_row_index("_row"),
             ["_row", *made.columns],
         )
         if contract.format == "debezium":
@@ -158,11 +162,30 @@ class Splitter:
                 raise ContractError(
                     f"{contract.split} changes the key, which deletes would then miss. Leave the key as it is."
                 )
-            made = made.select(
-                pl.when(~given.select(is_unavailable([name])).to_series()).then(name).alias(name)
-                for name in made.columns
-            )
+            made = _without_unavailable(made, given)
+            given = self._refusing_guesses(given, made)
         return pl.concat([given.with_columns(made), others]), repeatable
+
+    def _refusing_guesses(self, given: pl.DataFrame, made: pl.DataFrame) -> pl.DataFrame:
+        """Refuse a change if the function makes other columns from a value that the connector left out."""
+        partial = given["_unavailable"].is_not_null().arg_true()
+        if partial.is_empty():
+            return given
+        contract, rows = self.source.contract, given[partial]
+        for name, column in contract.columns.items():
+            lacks = rows.select(is_unavailable([name])).to_series()
+            stand_in = _stand_in(column.parsed_type, contract.unavailable_value)
+            if not lacks.any() or stand_in is None:
+                continue
+            try:
+                other = self.run_split(rows.with_columns(pl.when(lacks).then(stand_in).otherwise(name).alias(name)))
+            except MedallionError:
+                reads_it = lacks  # only a function that reads the value can fail on the stand-in
+            else:
+                reads_it = lacks & _without_unavailable(other, rows).to_struct().ne_missing(made[partial].to_struct())
+            where = pl.repeat(False, given.height, eager=True).scatter(partial, reads_it)
+            given = given.with_columns(refuse(where, "value_unavailable", name))
+        return given
 
     def run_split(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The contract's columns, as the split function gives them for these rows, in their order."""
@@ -175,6 +198,11 @@ class Splitter:
                 f"{code.reference} must return each row once, with its `_row` column. Add columns with `with_columns` "
                 "or a left join, and refuse rows with the contract's rules."
             )
+        if joined := [name for name in contract.columns if f"{name}_right" in made and f"{name}_right" not in given]:
+            raise ContractError(
+                f"{code.reference} gives both {joined[0]} and {joined[0]}_right. The rows come with all of the "
+                f'contract\'s columns, so drop one of the two, as in rows.drop("{joined[0]}").join(…).'
+            )
         typed, problems = conform(
             made.sort("_row"), {name: column.parsed_type for name, column in contract.columns.items()}
         )
@@ -183,6 +211,18 @@ class Splitter:
                 f"{code.reference} does not give the contract's columns: {problems[0].message}. Mend one of them."
             )
         return typed
+
+
+def _without_unavailable(made: pl.DataFrame, given: pl.DataFrame) -> pl.DataFrame:
+    return made.select(
+        pl.when(~given.select(is_unavailable([name])).to_series()).then(name).alias(name) for name in made.columns
+    )
+
+
+def _stand_in(kind: ColumnType, text: str) -> pl.Expr | None:
+    """Some value of a type that can be too large for its row, and so be left out."""
+    values: dict[str, object] = {"string": text, "binary": text.encode(), "list": [None], "decimal": 0}
+    return pl.lit(pl.Series([values[kind.kind]]).cast(kind.polars)).first() if kind.kind in values else None
 
 
 def is_unavailable(names: Sequence[str]) -> pl.Expr:

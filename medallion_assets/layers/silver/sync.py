@@ -20,53 +20,74 @@ from medallion_assets.layers.outcome import Outcome, TableOutcome
 from medallion_assets.layers.parallel import map_ordered
 from medallion_assets.layers.silver import checks, resets, tokens
 from medallion_assets.layers.silver.draft import CurrentRows, Log, Merged
+from medallion_assets.layers.silver.intake import CHUNK_ROWS, Intake
 from medallion_assets.layers.silver.merge import Merger
 from medallion_assets.layers.silver.merge_changes import ChangeMerger
 from medallion_assets.layers.silver.merge_events import EventMerger
 from medallion_assets.layers.silver.merge_extracts import ExtractMerger
 from medallion_assets.layers.silver.progress import SilverProgress
-from medallion_assets.layers.silver.splitter import Split, Splitter
+from medallion_assets.layers.silver.splitter import IDENTITY, Split, Splitter
 from medallion_assets.layers.silver.staging import KeyRange, Staging
 from medallion_assets.layers.workspace import Workspace
 from medallion_resources.errors import MedallionError
 
-CHUNK_ROWS = 150_000
-_CHUNK_STORED_BYTES = 4 << 20
 _MERGERS: dict[str, type[Merger]] = {"debezium": ChangeMerger, "events": EventMerger, "extract": ExtractMerger}
 
 
-def sync_silver(workspace: Workspace, source: Source, rebuild_days: Collection[Day] = ()) -> Outcome:
-    """Take in what is new in Bronze, and fold the given days again from history."""
+def sync_silver(
+    workspace: Workspace,
+    source: Source,
+    rebuild_days: Collection[Day] = (),
+    *,
+    redo: pl.DataFrame | None = None,
+    through_batch: int | None = None,
+) -> Outcome:
+    """Take in what is new in Bronze, up to `through_batch`, and fold the given days again from history.
+
+    With `redo`, take in nothing new, and split these records (by `_batch` and `_ordinal`) again in place of what they
+    gave before. That rewrites rows below the mark, which a rerun cannot undo, so it is for a replay's branches.
+    """
     lake = workspace.lake
     with lake.lock(source.name), ExitStack() as stack:
         current, *others = (stack.enter_context(lake.writing(spec)) for spec in source.silver_tables)
-        scratch = lake.folder / "scratch" / source.name
+        scratch = lake.scratch(source.name)
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir(parents=True)
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
         days: set[Day] = set(rebuild_days) if source.current.partition or not rebuild_days else {None}
-        return _Run(workspace, source, current, others, days).complete(scratch)
+        return _Run(workspace, source, current, others, days, redo, through_batch).complete(scratch)
 
 
 class _Run:
     def __init__(
-        self, workspace: Workspace, source: Source, current: Table, others: list[Table], rebuild_days: set[Day]
+        self,
+        workspace: Workspace,
+        source: Source,
+        current: Table,
+        others: list[Table],
+        rebuild_days: set[Day],
+        redo: pl.DataFrame | None,
+        through_batch: int | None,
     ) -> None:
         self.workspace, self.source, self.rebuild_days = workspace, source, rebuild_days
         self.bronze = workspace.lake.table(source.bronze)
         self.progress = current.progress_as(SilverProgress)
-        self.mark = self._checked_mark(others)
-        self.last_batch = self.bronze.progress_as(BronzeProgress).batch
+        mark, last_batch = self._checked_mark(others), self.bronze.progress_as(BronzeProgress).batch
+        if redo is not None:
+            redo, last_batch = redo.select(pl.col(IDENTITY).cast(pl.Int64)).filter(pl.col("_batch") <= mark), mark
+        elif through_batch is not None:
+            last_batch = max(mark, min(last_batch, through_batch))
+        self.intake = Intake(self.bronze.view, mark, last_batch, redo)
         self.current = CurrentRows(current)
         self.logs = {
-            "quarantine" if table.spec.layer == "quarantine" else "history": Log(table, self.mark) for table in others
+            "quarantine" if table.spec.layer == "quarantine" else "history": Log(table, mark) for table in others
         }
         self.audit = Audit(workspace.lake, source.current)
         self.outcome = Outcome([])
         self.counts: Counter[str] = Counter()
 
     def complete(self, scratch: Path) -> Outcome:
-        if self.last_batch > self.mark or self.rebuild_days:
+        if self.intake.has_records or self.rebuild_days:
             self._build(Staging(scratch, self.source.contract.key))
         self.progress = self.progress.after_changing(self.current.changed_days)
         self._audit_tables()
@@ -97,11 +118,13 @@ class _Run:
         self.splitter = Splitter(source, key, resets.epoch_ends(workspace.lake, source, self.bronze.uuid))
         workspace.lake.keep_recipe(source.splitter(key.id if key else None))
         merger = _MERGERS[source.contract.format](self.splitter, staging, self.progress, self.current, self.logs)
-        new_records = self.bronze.view.between("_batch", self.mark + 1, None)
-        self._split(new_records, merger)
+        withdrawn = None if self.intake.redo is None else merger.withdraw(self.intake.redo)
+        self._split(merger)
+        if withdrawn is not None:
+            self._uncount_rowless(self.counts["records"] - withdrawn)
         if self.rebuild_days:
             merger.touch_days(self.rebuild_days)
-        self._absorb(merger.prepare(new_records))
+        self._absorb(merger.prepare(self.intake.new_records()))
 
         def merge(keys: KeyRange) -> Merged:
             return merger.merge(staging.changes(keys), staging.touched(keys))
@@ -117,9 +140,17 @@ class _Run:
         for counter in ("duplicates", "control", "implied_deletes"):
             setattr(self.progress, counter, getattr(self.progress, counter) + self.counts[counter])
 
-    def _split(self, new_records: View, merger: Merger) -> None:
+    def _uncount_rowless(self, records: int) -> None:
+        """Records that were split again and had left no row were counted, as control messages or as duplicates."""
+        control = min(max(self.counts["control"], records - self.progress.duplicates), records, self.progress.control)
+        self.progress.control -= control
+        self.progress.duplicates -= records - control
+
+    def _split(self, merger: Merger) -> None:
         def split(chunk: View) -> tuple[int, Split]:
-            records = chunk.scan().filter(pl.col("_batch") > self.mark).drop("headers").collect()
+            records = self.intake.read(chunk)
+            if records.is_empty():
+                return 0, Split(records, self.source.quarantine.empty(), 0, set())
             result = self.splitter.split(records)
             merger.take(result.rows)
             result.rows = result.rows.clear()
@@ -127,9 +158,10 @@ class _Run:
 
         unknown: set[str] = set()
         refused: list[pl.DataFrame] = []
-        for records, result in map_ordered(split, new_records.in_parts(CHUNK_ROWS, _CHUNK_STORED_BYTES)):
+        total = self.intake.files.rows if self.intake.redo is None else self.intake.redo.height
+        for records, result in map_ordered(split, self.intake.chunks()):
             self.counts.update(records=records, control=result.control)
-            self.workspace.lake.say(f"read {self.counts['records']:,} of {new_records.rows:,} records")
+            self.workspace.lake.say(f"read {self.counts['records']:,} of {total:,} records")
             unknown |= result.unknown_fields
             refused.append(result.quarantine)
             if sum(map(len, refused)) > CHUNK_ROWS:
@@ -165,14 +197,15 @@ class _Run:
             self.audit.offend(
                 "values_available", "history lacks a value that the connector left out", merged.incomplete
             )
-        written = self.current.apply(merged.current, merged.replaces)
-        checks.check_new_rows(self.audit, self.source, written, self.current.view, self.splitter.digest)
+        rows = checks.without_incomplete(self.audit, self.source, merged.current, self.splitter.digest)
+        written = self.current.apply(rows, merged.replaces)
+        checks.check_unique_key(self.audit, self.source, written, self.current.view)
 
     def _audit_tables(self) -> None:
         contract, counts = self.source.contract, self.counts
         applied = self.logs["history"].view if "history" in self.logs else self.current.view
         checks.check_accounting(
-            self.audit, self.bronze.view.rows, applied.rows, self.logs["quarantine"].view.rows, self.progress
+            self.audit, self.intake.records_in_all(), applied.rows, self.logs["quarantine"].view.rows, self.progress
         )
         if counts["records"]:
             checks.check_quarantine_rate(
@@ -197,17 +230,18 @@ class _Run:
     def _commit(self) -> None:
         """Quarantine, history, then the current table. A blocked run still shows what it would have quarantined."""
         blocked = self.audit.blocked
-        inputs = {self.source.bronze.name: Mark(uuid=self.bronze.uuid, batch=self.last_batch)}
+        inputs = {self.source.bronze.name: Mark(uuid=self.bronze.uuid, batch=self.intake.last_batch)}
         for name in sorted(self.logs, reverse=True):
             log = self.logs[name]
-            table, days = log.table, set() if blocked and name == "history" else log.changed_days
+            held = blocked and (name == "history" or self.intake.redo is not None)
+            table, days = log.table, set() if held else log.changed_days
             if days or (table.pending_evolution and not blocked):
                 table = table.commit(
                     log.view, table.progress().after_changing(days).model_copy(update={"inputs": inputs})
                 )
             self.outcome.tables.append(TableOutcome(table, days))
         table, days = self.current.table, set() if blocked else self.current.changed_days
-        if not blocked and self.bronze.exists and (self.last_batch > self.mark or days or table.pending_evolution):
+        if not blocked and self.bronze.exists and (self.intake.has_records or days or table.pending_evolution):
             self.progress.inputs = inputs
             self.progress.companions = {log.table.spec.name: log.table.uuid for log in self.logs.values()}
             table = table.commit(self.current.view, self.progress)

@@ -65,18 +65,21 @@ def from_count(counts: pl.Series, reading: TimeReading) -> Typed:
         fits = Typed(counts).refusing(~counts.is_between(-(2**62) // step, 2**62 // step), "out_of_range")
         micros = Typed(fits.values * step, fits.reasons)
     else:
-        exact = to_decimal(
-            counts.cast(pl.String), 38, 0 if reading.counts_days else _DIGITS_TO_NS[reading.unit or "ns"]
-        )
-        fits = exact.refusing(exact.values.to_physical().abs() > 10**21, "out_of_range")
-        nanos = fits.values.to_physical() * (_DAY_US * 1000 if reading.counts_days else 1)
-        whole = (nanos // 1000).cast(pl.Int64, strict=False)
-        micros = Typed(whole, fits.reasons).refusing(whole.is_null() & nanos.is_not_null(), "out_of_range")
-        if not reading.drop_nanoseconds:
-            micros = micros.refusing(nanos % 1000 != 0, "inexact")
+        micros = _exact_micros(counts, reading)
     if reading.kind.kind == "timestamptz" and reading.local and reading.timezone:
         return _in_zone(_in_range(micros), reading.timezone)
     return _as_kind(micros, reading.kind)
+
+
+def _exact_micros(counts: pl.Series, reading: TimeReading) -> Typed:
+    exact = Typed(counts)
+    if counts.dtype != pl.Int64:
+        exact = to_decimal(counts, 38, 0 if reading.counts_days else _DIGITS_TO_NS[reading.unit or "ns"])
+    units = pl.lit(exact.values.to_physical()).cast(pl.Int128)
+    nanos = pl.when(units.abs() < 10**21).then(units) * pl.lit(_DAY_US * 1000 if reading.counts_days else 1, pl.Int128)
+    whole, rest = pl.select(whole=(nanos // 1000).cast(pl.Int64, strict=False), rest=nanos % 1000 != 0)
+    micros = Typed(whole, exact.reasons).refusing(whole.is_null() & exact.values.is_not_null(), "out_of_range")
+    return micros if reading.drop_nanoseconds else micros.refusing(rest, "inexact")
 
 
 def _usual(text: pl.Series, kind: ColumnType) -> pl.Series:
@@ -85,9 +88,11 @@ def _usual(text: pl.Series, kind: ColumnType) -> pl.Series:
         return pl.repeat(None, len(text), dtype=kind.polars, eager=True)
     pattern, layout = _USUAL[kind.kind]
     if kind.kind == "timestamptz":
-        in_utc = text.str.contains(r"(?:Z|\+00:00)$").fill_null(False)
-        text = text.set(~in_utc, None).str.replace(r"(?:Z|\+00:00)$", "")
-    usual = text.set(~text.str.contains(pattern).fill_null(False), None)
+        pattern = pattern.removesuffix("$") + r"(?:Z|\+00:00)$"
+    is_usual = text.str.contains(pattern)
+    usual = text if is_usual.all() else text.set(~is_usual.fill_null(False), None)
+    if kind.kind == "timestamptz":
+        usual = usual.str.strip_suffix("Z").str.strip_suffix("+00:00")
     if kind.kind == "date":
         return usual.str.to_date(layout, strict=False)
     return usual.str.to_datetime(layout, time_unit="us", strict=False, cache=False).to_physical().cast(kind.polars)

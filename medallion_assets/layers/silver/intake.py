@@ -1,0 +1,57 @@
+"""Which Bronze records a run splits: those above the mark, or some below it again."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from medallion_assets.lake.view import View
+from medallion_assets.layers.silver.splitter import IDENTITY
+
+CHUNK_ROWS = 150_000
+_CHUNK_STORED_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Intake:
+    bronze: View
+    mark: int  # the last batch that Silver has taken in
+    last_batch: int  # the last one that it will have after this run
+    redo: pl.DataFrame | None = None
+
+    @property
+    def has_records(self) -> bool:
+        return self.last_batch > self.mark or (self.redo is not None and not self.redo.is_empty())
+
+    @property
+    def files(self) -> View:
+        return self._new_files if self.redo is None else self.bronze.holding(self.redo)
+
+    def new_records(self) -> pl.LazyFrame:
+        return self._new_files.scan().filter(self._is_new)
+
+    def chunks(self) -> Iterator[View]:
+        return self.files.in_parts(CHUNK_ROWS, _CHUNK_STORED_BYTES)
+
+    def read(self, chunk: View) -> pl.DataFrame:
+        records = chunk.scan().drop("headers")
+        if self.redo is None:
+            return records.filter(self._is_new).collect()
+        return records.join(self.redo.lazy(), on=IDENTITY, how="semi", maintain_order="left").collect()
+
+    def records_in_all(self) -> int:
+        """How many of Bronze's records Silver must account for after this run."""
+        later = self.bronze.between("_batch", self.last_batch + 1, None)
+        straddling = later.between("_batch", None, self.last_batch)
+        within = straddling.scan().filter(pl.col("_batch") <= self.last_batch).select(pl.len()).collect().item()
+        return int(self.bronze.rows - later.rows + within)
+
+    @property
+    def _new_files(self) -> View:
+        if self.last_batch <= self.mark:
+            return self.bronze.of(())
+        return self.bronze.between("_batch", self.mark + 1, self.last_batch)
+
+    @property
+    def _is_new(self) -> pl.Expr:
+        return pl.col("_batch").is_between(self.mark + 1, self.last_batch)

@@ -1,0 +1,121 @@
+"""Timing whole processes on a generated orders feed, and checking their answers to the cent."""
+
+import json
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+STEPS = ("first", "increment")
+FULL_SIZE = 5_000_000
+MEDALLION = Path(sys.executable).with_name("medallion")
+_FILES = {
+    "contracts/sources/shop/orders.yaml": """
+domain: commerce
+owner: commerce-data
+format: {format}
+key: [order_id]
+partition: order_date
+columns:
+  order_id: long
+  customer_id: {{type: long, required: true}}
+  status: {{type: string, required: true, values: [placed, paid, shipped, delivered, cancelled]}}
+  amount: {{type: "decimal(12,2)", required: true, min: 0}}
+  currency: string
+  order_date: {{type: date, required: true}}
+  updated_at: {{type: timestamptz, unit: us}}
+""",
+    "contracts/data-products/revenue.yaml": """
+domain: commerce
+owner: commerce-data
+version: 1.0.0
+tables:
+  agg_daily_revenue:
+    model: models/agg_daily_revenue.sql
+    inputs:
+      orders: {{table: commerce_clean.orders, by: partition}}
+    key: [order_date]
+    partition: order_date
+    columns: {{order_date: date, orders: long, revenue: "decimal(18,2)"}}
+""",
+    "models/agg_daily_revenue.sql": (
+        "select order_date, count(*) as orders, sum(amount) as revenue from orders group by order_date"
+    ),
+}
+
+
+def records_at(scale: float) -> int:
+    return max(1, round(FULL_SIZE * scale / 10_000)) * 10_000
+
+
+def apart(function: Callable, *arguments: object):
+    """In another process: a large parent would inflate the peak memory of every process that it starts."""
+    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def timed(command: list, folder: Path) -> dict[str, float]:
+    started = time.monotonic()
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"This failed: {' '.join(map(str, command))}")
+    peak_mb = usage.ru_maxrss / (1 << (20 if sys.platform == "darwin" else 10))
+    return {"wall_s": time.monotonic() - started, "cpu_s": usage.ru_utime + usage.ru_stime, "peak_mb": peak_mb}
+
+
+@contextmanager
+def generated(write: Callable[[Path, int], None], records: int) -> Iterator[Path]:
+    """A folder with a file for each step, and answers.json."""
+    with tempfile.TemporaryDirectory() as folder:
+        apart(write, Path(folder), records)
+        yield Path(folder)
+
+
+def trial(feeds: Path, source_format: str, peer: str | None = None) -> dict[str, float]:
+    """Each step's figures, for `medallion run` or for a peer."""
+    answers, figures = json.loads((feeds / "answers.json").read_text()), {}
+    with tempfile.TemporaryDirectory() as name:
+        project = Path(name)
+        for path, text in _FILES.items():
+            (project / path).parent.mkdir(parents=True)
+            (project / path).write_text(text.format(format=source_format))
+        landing = project / "landing/shop/orders"
+        landing.mkdir(parents=True)
+        for step in STEPS:
+            (feed,) = feeds.glob(f"{step}.*")
+            os.link(feed, landing / feed.name)
+            by_hand = [sys.executable, Path(__file__).with_name("_peers.py"), peer, landing / feed.name, project]
+            taken = timed(by_hand if peer else [MEDALLION, "run"], project)
+            figures |= {f"{step}_{unit}": value for unit, value in taken.items()}
+            if apart(_daily_revenue, project, peer) != answers[step]:
+                sys.exit(f"{peer or 'medallion'} gave wrong daily revenue after the {step} file")
+    return figures
+
+
+def load_figures(write: Callable[[Path, int], None], source_format: str, scale: float) -> dict[str, float]:
+    with generated(write, records_at(scale)) as feeds:
+        return with_rate(trial(feeds, source_format), records_at(scale))
+
+
+def with_rate(figures: dict[str, float], records: int) -> dict[str, float]:
+    return {"records": records, "records_per_s": records / figures["first_wall_s"], **figures}
+
+
+def _daily_revenue(project: Path, peer: str | None) -> dict[str, list[int]]:
+    import duckdb
+
+    with duckdb.connect() if peer else duckdb.connect(project / "lake/gold.duckdb", read_only=True) as connection:
+        gold = (
+            connection.read_parquet(str(project / "gold.parquet"))
+            if peer
+            else connection.sql("from commerce_mart.agg_daily_revenue")
+        )
+        rows = gold.select("order_date, orders, revenue").fetchall()
+    return {str(day): [orders, int(revenue * 100)] for day, orders, revenue in rows}
