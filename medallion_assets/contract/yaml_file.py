@@ -59,6 +59,8 @@ def _plain(node: yaml.Node, where: tuple[str | int, ...], lines: _Lines) -> Any:
     if len(lines) > MAX_NODES or len(where) > MAX_DEPTH:
         raise yaml.MarkedYAMLError(problem="its anchors or nesting expand too far", problem_mark=node.start_mark)
     if isinstance(node, yaml.ScalarNode):
+        if re.search(r"[\ud800-\udfff]", node.value):
+            raise yaml.MarkedYAMLError(problem="a \\u escape is half a character", problem_mark=node.start_mark)
         in_list = bool(where) and isinstance(where[-1], int)
         return None if not node.style and not in_list and node.value in ("", "~", "null") else node.value
     if isinstance(node, yaml.SequenceNode):
@@ -68,7 +70,7 @@ def _plain(node: yaml.Node, where: tuple[str | int, ...], lines: _Lines) -> Any:
         if not isinstance(key, yaml.ScalarNode) or key.value in own:
             problem = f"{key.value!r} appears twice" if isinstance(key, yaml.ScalarNode) else "a key is not a name"
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-        lines[(*where, key.value)] = key.start_mark.line + 1
+        _plain(key, (*where, key.value), lines)  # notes the line
         own[key.value] = _plain(value, (*where, key.value), lines)
     merged = own.pop("<<", [])
     for other in merged if isinstance(merged, list) else [merged]:

@@ -46,7 +46,8 @@ def since_commit(project: Project, ref: str) -> Changes:
     if not (commit := found.decode().strip()).isalnum():
         raise UsageError(unknown)
     listed = _git(root, "ls-tree", "-r", "-z", "--name-only", commit, "--", "contracts/", failure=unknown)
-    before, unreadable = [], []
+    before: list[Promise] = []
+    unreadable = []
     for name in filter(None, listed.decode(errors="surrogateescape").split("\0")):
         path = PurePosixPath(name)
         if path.suffix.lower() in (".yaml", ".yml") and not any(part.startswith(".") for part in path.parts):

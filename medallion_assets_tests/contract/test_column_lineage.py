@@ -43,7 +43,7 @@ HARD = [
     "select q as x from (select b from t) q",
     "select x from t, range(b, b + 1) r(x)",
     "select j.value as a from t, json_each(to_json([b])) j",
-    "with recursive r(x, y, n) as (select a, b, 0 from t union all select y, x, n + 1 from r where n < 1) select x from r",
+    "with recursive r(x, y, n) as (select a, b, 0 from t union all select y, x, 1 from r where n < 1) select x from r",
     "(select b as a from t)",
     "select a from (select * exclude (a), b as a from t) order by all",
 ]

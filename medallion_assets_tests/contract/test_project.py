@@ -115,6 +115,7 @@ def test_a_merged_anchor_gives_way_to_the_mappings_own_keys():
         (SOURCE, "format:", "split: nowhere:f\nformat:", "no module nowhere"),
         (ENRICHED, "owner:", "domain: other\nowner:", "the folder says test"),
         (ENRICHED, "complete_through: day", "complete_through: id", "one of the source's date columns"),
+        (PRODUCT, "by: partition", 'by: "\\ud800"', "line 8.*half a character"),
         (PRODUCT, "1.0.0", "1.0", "major.minor.patch"),
         (PRODUCT, "m.sql", "n.sql", "n.sql cannot be read"),
         (PRODUCT, "test_clean.t", "test_clean.tt", "Perhaps it is test_clean.t"),
@@ -177,8 +178,10 @@ def test_yaml_that_is_no_contract_is_a_contract_error(text):
         parse_yaml(text.encode(), SourceContract, "t.yaml")
 
 
-ODD_VALUES = [None, "", [], {}, [[]], [None], {"a": {"b": 1}}, "é\0", "-1", "9" * 5000, "1e999", "nan", "a.b.c", "..",
-              "list<", "struct<a>", "0001-01-01T00:00:00+23:00", "999999d", "x" * 300, "id", "/", "a:b", "\ud800"]  # fmt: skip
+ODD_VALUES = [
+    None, "", [], {}, [[]], [None], {"a": {"b": 1}}, "é\0", "-1", "9" * 5000, "1e999", "nan", "a.b.c", "..", "list<",
+    "struct<a>", "0001-01-01T00:00:00+23:00", "999999d", "x" * 300, "id", "/", "a:b", "\ud800",
+]  # fmt: skip
 
 
 def places(content):

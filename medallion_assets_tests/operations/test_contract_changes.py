@@ -6,6 +6,7 @@ import pytest
 
 from medallion_assets.contract.project import load_project
 from medallion_assets.operations.contract_changes import since_commit, since_release
+from medallion_assets.operations.steps import steps_of
 from medallion_assets_tests.support import Lakehouse, change
 from medallion_resources.errors import ContractError, UsageError
 
@@ -95,6 +96,13 @@ def test_a_run_refuses_a_breaking_change_and_writes_nothing(released, what, edit
         released.run()
     assert what in str(raised.value)
     assert released.snapshots() == before
+
+
+def test_a_gold_step_that_is_launched_alone_refuses_a_break_too(released):
+    write(released, n=None)
+    workspace = released.workspace()
+    with pytest.raises(ContractError, match="n is dropped"):
+        steps_of(workspace.project)[-1].run(workspace)
 
 
 def test_a_major_version_releases_the_break_once(house):

@@ -1,5 +1,6 @@
 import pytest
 
+from medallion_assets.operations.steps import steps_of
 from medallion_assets_tests.support import change
 from medallion_resources.errors import ContractError
 
@@ -26,6 +27,18 @@ def test_every_impure_function_is_named_before_anything_is_written(house):
     ]
     assert all("enrichment" in line for line in lines)
     assert not (house.root / "lake").exists()
+
+
+def test_a_step_that_is_launched_alone_refuses_impure_code_too(house):
+    house.write("logic.py", CLOCK)
+    house.source({"id": "long"}, split="logic:f")
+    house.land(change("c", 1, {"id": 1}))
+    workspace = house.workspace()
+    bronze, silver = steps_of(workspace.project)
+    bronze.run(workspace)
+    with pytest.raises(ContractError, match="reads the clock"):
+        silver.run(workspace)
+    assert house.rows("test_clean.t") == []
 
 
 @pytest.mark.parametrize(

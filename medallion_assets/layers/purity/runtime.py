@@ -28,8 +28,11 @@ _EVENTS = {
     ),
     **dict.fromkeys(("subprocess.Popen", "os.system", "os.exec", "os.fork", "os.posix_spawn"), Impurity.PROGRAM),
 }
-# These read code, for an import or to show a warning.
-_CODE_READERS = ("importlib._bootstrap", "importlib._bootstrap_external", "_frozen_importlib", "linecache")
+# What these do cannot change a row: they load code, write a log, or tidy up after the garbage collector.
+_BYSTANDERS = {
+    "importlib._bootstrap", "importlib._bootstrap_external", "_frozen_importlib", "importlib.metadata", "linecache",
+    "logging", "warnings", "weakref",
+}  # fmt: skip
 
 
 @dataclass(eq=False)
@@ -70,7 +73,7 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     if not _watches or event not in _EVENTS or (event in _READS and _is_library_data(arguments[0])):
         return
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__") not in _CODE_READERS:
+    while frame and frame.f_globals.get("__name__") not in _BYSTANDERS and frame.f_code.co_name != "__del__":
         if owners := [watch for watch in tuple(_watches) if watch.owns(frame)]:
             # Not the path or address, which may come from a row.
             evidence = f"{event} from {Path(frame.f_code.co_filename).name}, line {frame.f_lineno}"
