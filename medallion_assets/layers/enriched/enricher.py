@@ -9,10 +9,11 @@ import polars as pl
 
 from medallion_assets.contract.code import Code
 from medallion_assets.contract.model_tables import MODEL_ENGINE, ModelTable
+from medallion_assets.lake.table import Table
 from medallion_assets.layers.audit import Audit
 from medallion_assets.layers.derived import output
-from medallion_assets.layers.derived.inputs import PROOF
 from medallion_assets.layers.derived.runner import run_model
+from medallion_assets.layers.enriched.origins import Origins
 from medallion_assets.layers.enriched.pins import Pins, Version
 from medallion_assets.layers.enriched.references import read_snapshot
 from medallion_assets.layers.workspace import Workspace
@@ -35,11 +36,15 @@ class _Operator:
 class Enricher:
     """The model sees all of its input under each version, and a row is taken from the run that is its own."""
 
-    def __init__(self, workspace: Workspace, model: ModelTable, pins: Pins, audit: Audit) -> None:
+    def __init__(
+        self, workspace: Workspace, model: ModelTable, pins: Pins, audit: Audit, tables: Mapping[str, Table]
+    ) -> None:
+        """`tables` has the model's own table and its inputs."""
         self.lake, self.model, self.pins, self.audit = workspace.lake, model, pins, audit
-        inputs = model.contract.inputs
-        self._specs = {name: workspace.project.tables[read.table] for name, read in inputs.items()}
-        self._origins = {name: workspace.project.source_of[read.table] for name, read in inputs.items()}
+        self._table = tables[model.name]
+        self._inputs = {name: tables[table] for name, table in model.short_names.items()}
+        self._specs = {name: table.spec for name, table in self._inputs.items()}
+        self._origins = Origins(workspace.project, model)
         self._operators: dict[str, _Operator] = {}
         self._snapshots: dict[str, pl.DataFrame] = {}
 
@@ -47,22 +52,21 @@ class Enricher:
         if not any(frame.height for frame in frames.values()):
             return self.model.spec.empty().drop(self.model.stamp)
         first = next(name for name in self._specs if frames[name].height)
-        records = frames[first].select(
-            self._specs[first].day, _pin_origin=pl.lit(self._origins[first].bronze.name), _pin_batch="_batch"
-        )
+        bronze = self._origins.sources[first].bronze.name
+        records = frames[first].select(self._specs[first].day, _pin_origin=pl.lit(bronze), _pin_batch="_batch")
         if not self.model.contract.partition:
             records = records.with_columns(_day=pl.lit(None, pl.Date))
         # A row that stems from no one record, as a sum does, goes by the newest.
-        newest = (self._origins[first].bronze.name, frames[first]["_batch"].max())
+        newest = (bronze, frames[first]["_batch"].max())
         waiting, done, parts = self._versions_in(self._with_versions(records.unique())), set[Version](), []
         while waiting:
             version = waiting.pop()
             done.add(version)
             if (made := self._run(version, frames)) is None:
                 return None
-            rows = self._with_origins(made, frames).with_columns(
+            rows = self._origins.added_to(made, frames).with_columns(
                 self.model.spec.day,
-                _pin_origin=pl.col("_origin").fill_null(newest[0]),
+                _pin_origin=pl.col("_origin").fill_null(pl.lit(newest[0])),
                 _pin_batch=pl.col("_batch").fill_null(newest[1]),
             )
             rows = self._with_versions(rows)
@@ -82,22 +86,6 @@ class Enricher:
     def _versions_in(rows: pl.DataFrame) -> set[Version]:
         return {Version(*row) for row in rows.select(_VERSION.names()).unique().iter_rows()}
 
-    def _with_origins(self, rows: pl.DataFrame, frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
-        """A row stems from the first input whose key it has. Of a history, that is the key's newest record."""
-        lineage = ["_origin", *PROOF]
-        rows = rows.with_columns(pl.lit(None, self.model.spec.schema[name]).alias(name) for name in lineage)
-        for name, source in self._origins.items():
-            key, frame = source.contract.key, frames[name]
-            if not rows["_origin"].has_nulls() or not all(c in rows and c in frame and "_batch" in frame for c in key):
-                continue
-            records = frame.select(*key, *PROOF, _origin=pl.lit(source.bronze.name))
-            records = records.cast({column: rows.schema[column] for column in key}, strict=False)
-            if self._specs[name] is not source.current or source.contract.format == "events":
-                records = records.sort("_batch", "_ordinal").unique(key, keep="last")
-            joined = rows.join(records, on=key, how="left", suffix="_found")
-            rows = joined.with_columns(pl.coalesce(c, f"{c}_found") for c in lineage).select(rows.columns)
-        return rows
-
     def _missing(self, version: Version, frames: Mapping[str, pl.DataFrame]) -> pl.Expr:
         then = self._operator(version.operator).contract
         given = {column for frame in frames.values() for column in frame.columns}
@@ -105,8 +93,8 @@ class Enricher:
         fills = {name for source in then.get("sources", {}).values() for name in source["fills"] or made_here}
         names = [
             pl.when(pl.col(name).is_null()).then(pl.lit(name))
-            for name, column in self.model.contract.columns.items()
-            if name in fills or column.renamed_from in fills
+            for name in self.model.contract.columns
+            if not fills.isdisjoint(_names(self._table, name))
         ]
         return pl.concat_str([pl.lit(None, pl.String), *names], separator=",", ignore_nulls=True).replace("", None)
 
@@ -133,19 +121,20 @@ class Enricher:
             raise ContractError(f"its input {min(gone)} is no longer in the contract.")
         inputs = {
             name: given[name].with_columns(
-                pl.col(c.name).alias(c.renamed_from)
-                for c in self._specs[name].columns
-                if c.renamed_from and c.name in given[name]
+                pl.col(column).alias(old)
+                for column in given[name].columns
+                for old in _names(self._inputs[name], column)
+                if old not in given[name]
             )
             for name in operator.contract["inputs"]
         }
         made = run_model(operator.code, inputs | sources)
         then = operator.contract["columns"]
         return made.select(
-            next(
-                (pl.col(old) for old in (name, column.renamed_from) if old in then and old in made), pl.lit(None)
-            ).alias(name)
-            for name, column in self.model.contract.columns.items()
+            next((pl.col(old) for old in _names(self._table, name) if old in then and old in made), pl.lit(None)).alias(
+                name
+            )
+            for name in self.model.contract.columns
         )
 
     def _operator(self, digest: str) -> _Operator:
@@ -163,3 +152,11 @@ class Enricher:
         if sha256 not in self._snapshots:
             self._snapshots[sha256] = read_snapshot(self.lake, sha256)
         return self._snapshots[sha256]
+
+
+def _names(table: Table, column: str) -> list[str]:
+    """A column's name, and then those that it had before."""
+    if column not in table.spec.by_name:
+        return [column]
+    earlier = {*table.names_of(column), table.spec.by_name[column].renamed_from or column} - {column}
+    return [column, *sorted(earlier)]

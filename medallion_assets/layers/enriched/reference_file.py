@@ -3,75 +3,144 @@
 import csv
 import io
 import re
-from collections.abc import Mapping
+import zipfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 
 from medallion_assets.contract.columns import SourceColumn
+from medallion_assets.contract.source import SourceContract
+from medallion_assets.layers.bronze.readers.csv_habits import LINE, Habits
 from medallion_assets.layers.bronze.streams import as_utf8, unzipped
 from medallion_assets.layers.silver.coercion import coerce
-from medallion_assets.layers.silver.hints import NO_HINT
+from medallion_assets.layers.silver.hints import NO_HINT, Hint
 from medallion_assets.layers.silver.reasons import REASONS
+from medallion_assets.layers.silver.standardise import standardise
 from medallion_resources.errors import RefusedFileError
 
+_MAX_BYTES = 256 << 20
 
-def read_cells(path: Path) -> pl.DataFrame:
+
+@dataclass(frozen=True)
+class Cells:
+    rows: pl.DataFrame
+    lines: pl.Series | None = None  # None once a reader has reshaped the rows
+    separator: str = ","
+
+    def place(self, row: int) -> str:
+        return f"in row {row + 1} of what its reader gives" if self.lines is None else f"on line {self.lines[row]}"
+
+
+def read_cells(path: Path) -> Cells:
     """Trimmed text, with null for an empty cell. Empty rows and nameless columns are left out."""
-    with unzipped(path.open("rb")) as stream:
+    text = _text(path)
+    # Excel may name its separator on a line of its own.
+    before = re.match(r"(?:sep=(.)\n)?(?:[ \t,;|]*\n)*", text)
+    assert before is not None
+    text, skipped = text[before.end() :], before[0].count("\n")
+    separator = before[1] or max(",;\t|", key=re.sub(r'"[^"]*"', "", text.partition("\n")[0]).count)
+    reader = csv.reader(io.StringIO(text), delimiter=separator, strict=True, skipinitialspace=separator != "\t")
+    try:
+        header = [name.strip() for name in next(reader, [])]
+        records = [(reader.line_num + skipped, row) for row in reader if "".join(row).strip()]
+    except csv.Error:
+        raise RefusedFileError(f"is not well-formed CSV on line {reader.line_num + skipped}. Mend its quotes") from None
+    named = {name: place for place, name in enumerate(header) if name}
+    if not named or len(named) < sum(map(bool, header)):
+        raise RefusedFileError("does not start with a header that names each column once. Add one")
+    width = max(named.values()) + 1
+    for line, row in records:
+        if len(row) < width or "".join(row[len(header) :]).strip():
+            raise RefusedFileError(
+                f"has {len(row)} cells on line {line}, and its header has {width}. Mend that line, or deliver it again"
+            )
+    rows = pl.DataFrame(
+        pl.Series(name, [row[place] for _, row in records], pl.String).str.strip_chars().replace("", None)
+        for name, place in named.items()
+    )
+    return Cells(rows, pl.Series(LINE, [line for line, _ in records], pl.Int64), separator)
+
+
+def typed_cells(cells: Cells, columns: Mapping[str, SourceColumn]) -> pl.DataFrame:
+    """Text is coerced as Silver coerces it. A column that a reader has typed is left as it is."""
+    given = pl.DataFrame(_found(cells.rows, name, column).alias(name) for name, column in columns.items())
+    texts = {name: column for name, column in columns.items() if given.schema[name] == pl.String}
+    hint = _habits(cells, given, texts)
+    for name, column in texts.items():
+        as_json = given.select(v=name).to_struct().struct.json_encode().str.strip_prefix('{"v":').str.strip_suffix("}")
+        typed = coerce(as_json, column.parsed_type, column, hint.at(name))
+        if column.standardise:
+            typed = standardise(typed.values, column, None)
+        if typed.reasons is not None and len(rows := typed.reasons.is_not_null().arg_true()):
+            reason = REASONS[typed.reasons[rows[0]]].removesuffix(".")
+            raise RefusedFileError(f"has a bad {name} {cells.place(rows[0])}. {reason}")
+        given = given.with_columns(typed.values.alias(name))
+    return given
+
+
+def broken_rules(values: pl.Series, column: SourceColumn, *, required: bool) -> Iterator[tuple[int, str]]:
+    """The first row that breaks each of a column's rules, and how."""
+
+    def typed(*texts: str) -> pl.Series:
+        return pl.Series([column.parsed_type.literal(text) for text in texts], dtype=values.dtype)
+
+    rules = {
+        f"no {values.name}": values.is_null() if required else None,
+        f"a {values.name} that is not among its `values`": (
+            ~values.is_in(typed(*column.values).implode()) if column.values else None
+        ),
+        f"a {values.name} below its `min`": None if column.min is None else values < typed(column.min),
+        f"a {values.name} above its `max`": None if column.max is None else values > typed(column.max),
+    }
+    return ((broken.arg_true()[0], how) for how, broken in rules.items() if broken is not None and broken.any())
+
+
+def _text(path: Path) -> str:
+    content = _only_member(path) if zipfile.is_zipfile(path) else path.read_bytes()
+    with unzipped(io.BufferedReader(io.BytesIO(content))) as stream:
         content = as_utf8(stream, None).read()
+    if b"\x00" in content:
+        raise RefusedFileError("is not text. Save it as CSV")
     try:
         text = content.decode()
     except UnicodeDecodeError:
         text = content.decode("windows-1252", errors="replace")
-    text = re.sub(r"^([\s,;]*\n)+", "", text.replace("\r\n", "\n"))
-    first_line = text.partition("\n")[0]
-    separator = max(",;\t", key=first_line.count)
-    header = [name.strip() for name in next(csv.reader([first_line.replace("\r", " ")], delimiter=separator), [])]
-    named = [name for name in header if name]
-    if not named or len(set(named)) < len(named):
-        raise RefusedFileError("does not start with a header that names each column once. Add one")
-    # One more column takes a trailing separator, and shows up a row that is too long.
-    columns = [name or f"_{number}" for number, name in enumerate([*header, ""])]
+    return re.sub(r"\r\n?", "\n", text)
+
+
+def _only_member(path: Path) -> bytes:
     try:
-        rows = pl.DataFrame(
-            _padded(text, separator, len(columns)), schema=dict.fromkeys(columns, pl.String), orient="row"
-        )
-    except csv.Error:
-        raise RefusedFileError("is not well-formed CSV. Mend its quotes") from None
-    rows = rows.select(pl.all().str.strip_chars().replace("", None))
-    if rows[columns[-1]].is_not_null().any():
-        raise RefusedFileError("has a row with more cells than the header. Mend its quotes or separators")
-    return rows.select(named).filter(pl.any_horizontal(pl.all().is_not_null()))
+        with zipfile.ZipFile(path) as archive:
+            members = [m for m in archive.infolist() if not (m.is_dir() or m.filename.startswith("__MACOSX/"))]
+            if len(members) == 1 and members[0].file_size <= _MAX_BYTES:
+                return archive.read(members[0])
+    except (zipfile.BadZipFile, RuntimeError):
+        raise RefusedFileError("is a zip archive that cannot be opened. Deliver it again, or unzip it") from None
+    raise RefusedFileError("is an Excel workbook, or an archive of more than one small file. Save it as CSV")
 
 
-def _padded(text: str, separator: str, width: int) -> list[list[str]]:
-    _, *rows = csv.reader(io.StringIO(text), delimiter=separator, strict=True)
-    return [[*(row + [""] * width)[: width - 1], "".join(row[width - 1 :])] for row in rows]
+def _found(rows: pl.DataFrame, name: str, column: SourceColumn) -> pl.Series:
+    for each in (name, *column.aliases):
+        alike = [each] if each in rows else [cell for cell in rows.columns if _spelling(cell) == _spelling(each)]
+        if len(alike) > 1:
+            raise RefusedFileError(f"has both {alike[0]!r} and {alike[1]!r} for {name}. Rename one")
+        if alike:
+            return rows[alike[0]]
+    if column.default is None:
+        raise RefusedFileError(f"has no column {name}. Add it, or name it with `aliases`")
+    default = pl.Series([column.parsed_type.literal(column.default)], dtype=column.parsed_type.polars)
+    return default.new_from_index(0, rows.height)
 
 
-def typed_cells(cells: pl.DataFrame, columns: Mapping[str, SourceColumn]) -> pl.DataFrame:
-    """Text is coerced as Silver coerces it. A column that a reader has typed is left as it is."""
-    by_spelling = {_spelling(name): name for name in cells.columns}
-    typed = []
-    for name, column in columns.items():
-        found = next(
-            (by_spelling[s] for each in (name, *column.aliases) if (s := _spelling(each)) in by_spelling), None
-        )
-        if found is None:
-            raise RefusedFileError(f"has no column {name}. Add it, or name it with `aliases`")
-        values = cells[found]
-        if values.dtype == pl.String:
-            as_json = (
-                values.to_frame("v").to_struct().struct.json_encode().str.strip_prefix('{"v":').str.strip_suffix("}")
-            )
-            coerced = coerce(as_json, column.parsed_type, column, NO_HINT)
-            if coerced.reasons is not None and len(rows := coerced.reasons.is_not_null().arg_true()):
-                reason = REASONS[coerced.reasons[rows[0]]].removesuffix(".")
-                raise RefusedFileError(f"has a bad {name} in row {rows[0] + 1}. {reason}")
-            values = coerced.values
-        typed.append(values.alias(name))
-    return pl.DataFrame(typed)
+def _habits(cells: Cells, given: pl.DataFrame, columns: Mapping[str, SourceColumn]) -> Hint:
+    """The file's decimal mark and order of dates, as far as its rows show them."""
+    if cells.lines is None:
+        return NO_HINT
+    numbered = given.with_columns(cells.lines)
+    habits = Habits(SourceContract.model_construct(), columns, cells.separator, lambda: iter([numbered]))
+    return Hint.model_validate_json(habits.schema_for(numbered) or "{}")
 
 
 def _spelling(name: str) -> str:

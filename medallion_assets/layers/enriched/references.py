@@ -17,7 +17,7 @@ from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.lake.lake import Lake
 from medallion_assets.layers import user_code
 from medallion_assets.layers.conform import conform
-from medallion_assets.layers.enriched.reference_file import read_cells, typed_cells
+from medallion_assets.layers.enriched.reference_file import Cells, broken_rules, read_cells, typed_cells
 from medallion_resources.errors import MedallionError, RefusedFileError
 from medallion_resources.local_files import write_atomically
 
@@ -41,7 +41,7 @@ class ReferenceFiles:
         found = {
             each for pattern in self.source.files for each in glob.glob(pattern, root_dir=self._root, recursive=True)
         }
-        self.files = sorted(each for each in found if (self._root / each).is_file())
+        self.files = sorted(each for each in found if _is_data(self._root / each))
         self._note = lake.state_folder / f"{model.name}.{name}.reference.json"
 
     @property
@@ -90,13 +90,13 @@ class ReferenceFiles:
         try:
             cells = read_cells(self._root / file)
             if reader := self.model.readers.get(self.name):
-                cells = user_code.call(reader, [cells.lazy()], {})
+                cells = Cells(user_code.call(reader, [cells.rows.lazy()], {}))
             rows, problems = conform(typed_cells(cells, columns), {name: c.parsed_type for name, c in columns.items()})
             if problems:
                 raise RefusedFileError(f"does not fit its contract: {problems[0].message}. Mend one of them")
             for name, column in columns.items():
-                if (name in key or column.required) and rows[name].has_nulls():
-                    raise RefusedFileError(f"has a row with no {name}. Mend the file")
+                for row, how in broken_rules(rows[name], column, required=name in key or column.required):
+                    raise RefusedFileError(f"has {how} {cells.place(row)}. Mend the file")
             if rows.n_unique(key) < rows.n_unique():
                 raise RefusedFileError(f"has different rows for one {', '.join(key)}. Keep one of them")
         except RefusedFileError as error:
@@ -113,6 +113,11 @@ def read_snapshot(lake: Lake, sha256: str) -> pl.DataFrame:
             "with --refresh-sources."
         )
     return pl.read_parquet(io.BytesIO(content))
+
+
+def _is_data(path: Path) -> bool:
+    # Excel keeps such a file beside one that it has open.
+    return path.is_file() and not path.name.startswith("~$")
 
 
 def _path(lake: Lake, sha256: str) -> Path:

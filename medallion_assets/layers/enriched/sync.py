@@ -14,7 +14,7 @@ from medallion_assets.layers.declared_checks import State, run_declared_checks
 from medallion_assets.layers.derived import output
 from medallion_assets.layers.derived.build import Build, ModelProgress, tables_read
 from medallion_assets.layers.enriched.enricher import Enricher
-from medallion_assets.layers.enriched.pins import Pins
+from medallion_assets.layers.enriched.pins import Pins, Repin
 from medallion_assets.layers.enriched.references import ReferenceFiles, Snapshot
 from medallion_assets.layers.outcome import Outcome
 from medallion_assets.layers.workspace import Workspace
@@ -74,16 +74,20 @@ def _build(
     has_rows = any(states[read.table].table.rows for read in model.contract.inputs.values())
     sources = present_snapshots(workspace, model) if has_rows else {}
     references = {name: snapshot.sha256 for name, snapshot in sources.items()} if has_rows else before.references
-    if not (build.is_behind or rebuild_days or references != before.references):
-        return State(table), None, set()
-
     pins = Pins.load(workspace.lake, model.name)
     follows_the_ledger = not before.pins or pins.digest(before.pins) == before.pins_digest
+    repins = [pin for pin in pins.pins[before.pins :] if isinstance(pin, Repin)]
+    if follows_the_ledger and not (build.is_behind or rebuild_days or repins or references != before.references):
+        return State(table), None, set()
+
     if has_rows:
         pins.advance(model.recipe.digest, sources, batches_in(states, model))
     settling = {day for day in map(parse_day, before.provisional) if any(s.covers(day) for s in sources.values())}
-    build.rows_for = Enricher(workspace, model, pins, audit).rows_for
-    build.run({*rebuild_days, *settling}, whole=not follows_the_ledger)
+    tables = {name: state.table for name, state in states.items()} | {model.name: table}
+    build.rows_for = Enricher(workspace, model, pins, audit, tables).rows_for
+    repinned = {day for repin in repins for day in repin.days or ()}
+    whole = not follows_the_ledger or any(repin.days is None for repin in repins)
+    build.run({*rebuild_days, *settling, *repinned}, whole=whole)
 
     progress = EnrichedProgress(**build.progress.model_dump())
     progress.references, progress.pins, progress.pins_digest = references, len(pins.pins), pins.digest(len(pins.pins))
