@@ -27,6 +27,12 @@ def console(level: str) -> dict[str, Any]:
     return {"loggers": {"console": {"config": {"log_level": level}}}}
 
 
+def quiet(context: dg.SensorEvaluationContext | dg.ScheduleEvaluationContext, job: str) -> dict[str, Any]:
+    """Print only warnings, unless the user's definitions have loggers of their own."""
+    loggers = context.repository_def.get_job(job).loggers if context.repository_def else {}
+    return console("WARNING") if loggers.get("console") is dg.colored_console_logger else {}
+
+
 def lakehouse_jobs(project: Project) -> dict[str, Any]:
     steps = steps_of(project)
 
@@ -36,19 +42,17 @@ def lakehouse_jobs(project: Project) -> dict[str, Any]:
             name, selection, description=description, run_tags=tags, executor_def=dg.in_process_executor
         )
 
-    jobs = {
+    return {
         RUN_JOB: asset_job(RUN_JOB, keys_of(steps), "Bring every table up to date.", {CATCH_UP_TAG: "true"}),
         BACKFILL_JOB: asset_job(BACKFILL_JOB, keys_of(steps), "Build the chosen days again.", {}),
         REBUILD_CHECK_JOB: _rebuild_check(project),
-    }
-    if any(product.contract.schedule is None for product in project.products):
-        jobs[PUBLISH_JOB] = asset_job(
+        PUBLISH_JOB: asset_job(
             PUBLISH_JOB,
             keys_of(step for step in steps if step_schedule(project, step) is None),
             "Catch up, then certify each product's complete days.",
             {CATCH_UP_TAG: "true", CERTIFY_TAG: UNSCHEDULED},
-        )
-    return jobs
+        ),
+    }
 
 
 def _rebuild_check(project: Project) -> dg.JobDefinition:

@@ -13,6 +13,7 @@ from medallion_assets.operations.steps import steps_of
 from medallion_assets.operations.timetable import check_schedules
 from medallion_assets.orchestration import alerts
 from medallion_assets.orchestration.assets import Watcher, step_assets
+from medallion_assets.orchestration.consumers import consumer_specs
 from medallion_assets.orchestration.freshness import freshness_checks, freshness_sensor
 from medallion_assets.orchestration.jobs import RUN_JOB, lakehouse_jobs
 from medallion_assets.orchestration.resources import lakehouse_resources
@@ -33,7 +34,10 @@ def build_definitions(project: Project, watcher: Watcher | None = None) -> dg.De
     check_schedules(project)
     partitions, jobs, live = daily_partitions(project), lakehouse_jobs(project), LiveProject(project)
     return dg.Definitions(
-        assets=[step_assets(project, step, place, partitions, watcher) for place, step in enumerate(steps_of(project))],
+        assets=[
+            *(step_assets(project, step, place, partitions, watcher) for place, step in enumerate(steps_of(project))),
+            *consumer_specs(project),
+        ],
         asset_checks=[freshness_checks(project)],
         jobs=list(jobs.values()),
         schedules=list(lakehouse_schedules(project, jobs)),

@@ -13,7 +13,7 @@ from medallion_assets.operations.pending_work import step_schedule, with_followe
 from medallion_assets.operations.steps import steps_of
 from medallion_assets.operations.timetable import cron_fields
 from medallion_assets.orchestration.assets import CERTIFY_TAG, SCHEDULED, keys_of
-from medallion_assets.orchestration.jobs import PUBLISH_JOB, REBUILD_CHECK_JOB, RUN_JOB, console, today
+from medallion_assets.orchestration.jobs import PUBLISH_JOB, REBUILD_CHECK_JOB, RUN_JOB, quiet, today
 from medallion_resources.errors import ContractError
 
 _PUBLISH_MARGIN = dt.timedelta(minutes=5)
@@ -21,14 +21,13 @@ _PUBLISH_MARGIN = dt.timedelta(minutes=5)
 
 def lakehouse_schedules(project: Project, jobs: Mapping[str, Any]) -> Iterator[dg.ScheduleDefinition]:
     settings = project.settings.automation
-    if PUBLISH_JOB in jobs:
-        when = settings.daily_publish or _once_days_are_complete(project)
-        yield _schedule("daily_publish", when, jobs[PUBLISH_JOB], _catch_up, "Certifies complete days.")
+    when = settings.daily_publish or _once_days_are_complete(project)
+    yield _schedule("daily_publish", when, jobs[PUBLISH_JOB], _catch_up, "Certifies complete days.")
     yield _schedule(
         "rebuild_check",
         settings.rebuild_check or Schedule(cron="0 3 * * 0"),
         jobs[REBUILD_CHECK_JOB],
-        lambda: dg.RunRequest(run_config=console("WARNING")),
+        dg.RunRequest,
         "Compares every table with a full rebuild.",
     )
     steps, together = steps_of(project), defaultdict(list)
@@ -49,7 +48,7 @@ def lakehouse_schedules(project: Project, jobs: Mapping[str, Any]) -> Iterator[d
 
 
 def _catch_up(keys: list[dg.AssetKey] | None = None, tags: Mapping[str, str] | None = None) -> dg.RunRequest:
-    return dg.RunRequest(partition_key=today(), asset_selection=keys, tags=tags, run_config=console("WARNING"))
+    return dg.RunRequest(partition_key=today(), asset_selection=keys, tags=tags)
 
 
 def _schedule(
@@ -61,7 +60,7 @@ def _schedule(
             job=job,
             cron_schedule=cron_fields(when),
             execution_timezone=when.timezone,
-            execution_fn=lambda _: [request()],
+            execution_fn=lambda context: request().with_replaced_attrs(run_config=quiet(context, job.name)),
             description=description,
             default_status=dg.DefaultScheduleStatus.RUNNING,
         )
@@ -71,6 +70,7 @@ def _schedule(
 
 def _once_days_are_complete(project: Project) -> Schedule:
     day = dt.timedelta(days=1)
-    latest = max(each.contract.certify_after % day for each in project.products if each.contract.schedule is None)
+    waits = [each.contract.certify_after % day for each in project.products if each.contract.schedule is None]
+    latest = max(waits, default=dt.timedelta())
     hour, minute = divmod((latest + _PUBLISH_MARGIN) % day // dt.timedelta(minutes=1), 60)
     return Schedule(cron=f"{minute} {hour} * * *")

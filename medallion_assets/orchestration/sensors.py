@@ -15,7 +15,7 @@ from medallion_assets.operations.pending import Backlog, TopicWatch
 from medallion_assets.operations.pending_plan import Memory, Planner
 from medallion_assets.operations.steps import Step, steps_of
 from medallion_assets.orchestration.assets import CATCH_UP_TAG, keys_of
-from medallion_assets.orchestration.jobs import OWN_JOBS, console, today
+from medallion_assets.orchestration.jobs import OWN_JOBS, quiet, today
 from medallion_assets.orchestration.liveness import living_runs
 
 SENSOR = "new_input"
@@ -56,7 +56,7 @@ def input_sensor(live: LiveProject, run_job: Any) -> dg.SensorDefinition:
             partition_key=today(),
             asset_selection=keys_of(chosen),
             tags={_LAUNCH_TAG: memory.launch, "dagster/priority": "1"},
-            run_config=console("WARNING"),
+            run_config=quiet(context, run_job.name),
         )
 
     return sense

@@ -1,0 +1,81 @@
+"""A small project for the tests of automation: orders with a daily total, and notes that are unrelated."""
+
+import datetime as dt
+
+import dagster as dg
+
+from medallion_assets.contract.project import load_project
+from medallion_assets.orchestration.instance import open_instance
+from medallion_assets.orchestration.lakehouse import build_definitions
+from medallion_assets_tests.support import change
+
+BRONZE, ORDERS, DAILY, NOTES = "raw_app.t", "test_clean.t", "test_mart.agg_daily", "test_clean.notes"
+SMALL_AMOUNTS = {"small_amounts": {"sql": "select * from t where amount > 1000"}}
+
+
+def orders(house, **options):
+    house.source({"id": "long", "day": "date", "amount": "long"}, partition="day", **options)
+
+
+def daily(house, total="sum(amount)", **options):
+    table = {
+        "sql": f"select day, {total}::bigint as total from t group by day",
+        "inputs": {"t": {"table": ORDERS, "by": "partition"}},
+        "key": ["day"],
+        "partition": "day",
+        "columns": {"day": "date", "total": "long"},
+    }
+    house.product({"agg_daily": table}, **options)
+
+
+def notes(house, **options):
+    house.source({"id": "long"}, table="notes", **options)
+
+
+def order(number, day, amount, lsn=None):
+    """On this day of March 2026."""
+    return change("u" if lsn else "c", lsn or number, {"id": number, "day": f"2026-03-{day:02}", "amount": amount})
+
+
+def note(number):
+    return change("c", number, {"id": number})
+
+
+def totals(house):
+    return {day.day: total for day, total in house.gold(f"select day, total from {DAILY}")}
+
+
+def later(**span):
+    return dt.datetime.now(dt.UTC) + dt.timedelta(**span)
+
+
+def key(table):
+    return dg.AssetKey(table.split("."))
+
+
+def instance_of(house):
+    return open_instance(load_project(house.root).paths)
+
+
+def definitions_of(house):
+    return build_definitions(load_project(house.root))
+
+
+def check_history(instance, table, check):
+    """Newest first."""
+    records = instance.event_log_storage.get_asset_check_execution_history(dg.AssetCheckKey(key(table), check), 1000)
+    events = [record.event.dagster_event.event_specific_data for record in records]
+    return [event for event in events if isinstance(event, dg.AssetCheckEvaluation)]
+
+
+def launch(definitions, instance, request, job="medallion_run"):
+    """Run what a sensor or schedule asked for, as the daemon would."""
+    job = definitions.resolve_job_def(job)
+    return job.execute_in_process(
+        {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}},
+        instance,
+        request.partition_key,
+        raise_on_error=False,
+        asset_selection=request.asset_selection,
+        tags={**job.run_tags, **request.tags},
+    )

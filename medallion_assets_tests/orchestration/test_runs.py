@@ -1,0 +1,169 @@
+"""Runs and backfills through Dagster, in this process."""
+
+import http.server
+import json
+import threading
+
+import dagster as dg
+import pytest
+from typer.testing import CliRunner
+
+from medallion_assets.cli import app
+from medallion_assets_tests.orchestration import shop
+from medallion_assets_tests.orchestration.shop import DAILY, NOTES, ORDERS, check_history, key, note, order, totals
+from medallion_assets_tests.support import change
+from medallion_resources import webhook
+from medallion_resources.errors import MedallionError, UsageError
+
+
+def medallion(house, *arguments, status=0):
+    done = CliRunner().invoke(app, [*arguments, "--project", str(house.root)], catch_exceptions=False)
+    assert done.exit_code == status, done.output
+    return done.output
+
+
+def days(first, last):
+    return ["--from", f"2026-03-{first:02}", "--to", f"2026-03-{last:02}"]
+
+
+@pytest.fixture
+def loaded(house):
+    shop.orders(house, checks=shop.SMALL_AMOUNTS)
+    shop.notes(house)
+    shop.daily(house)
+    house.land(order(1, 1, 10), order(2, 2, 20), order(3, 3, 30))
+    house.run()
+    return house
+
+
+@pytest.fixture
+def receiver():
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.bodies.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(server.answers.pop(0) if server.answers else 204)
+            self.end_headers()
+
+        def log_message(self, *_):
+            return
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.bodies, server.answers, server.url = [], [], f"http://127.0.0.1:{server.server_port}/secret-token"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_failed_blocking_check_stops_what_lies_below_and_nothing_else(loaded, receiver):
+    loaded.write("medallion.yaml", {"automation": {"webhook": receiver.url}})
+    loaded.land(order(41, 2, 5000), order(42, 3, 1))
+    loaded.land(note(1), table="notes")
+
+    output = medallion(loaded, "run", status=1)
+
+    assert "id=41" in output
+    assert DAILY in output.partition("Not run")[2]
+    assert totals(loaded) == {1: 10, 2: 20, 3: 30}
+    assert loaded.rows(NOTES, "id") == [(1,)]
+    with shop.instance_of(loaded) as instance:
+        by_day = {found.partition: found for found in check_history(instance, ORDERS, "small_amounts")}
+        assert not by_day["2026-03-02"].passed
+        assert by_day["2026-03-02"].metadata["offending_keys"].value == "id=41"
+        assert by_day["2026-03-03"].passed
+        assert not instance.get_materialized_partitions(key(ORDERS)) | instance.get_materialized_partitions(key(DAILY))
+    (alert,) = receiver.bodies
+    assert (alert["event"], alert["checks"]) == (
+        "check_failed",
+        [{"table": ORDERS, "check": "small_amounts", "rows": 1}],
+    )
+    assert "small_amounts" in alert["text"]
+    assert "id=41" not in json.dumps(alert)
+    status = {each["table"]: each for each in json.loads(medallion(loaded, "status", "--format", "json"))}[ORDERS]
+    assert (status["rows"], status["pending"], status["failing_checks"][0]["keys"]) == (3, 2, ["id=41"])
+
+
+def test_a_run_reports_each_day_that_it_changed_and_fails_for_a_refused_file(loaded):
+    loaded.land(order(4, 2, 1), order(5, 2, "many"), change("c", 6, {"id": 6, "day": "2999-01-01", "amount": 1}))
+    loaded.write("landing/app/t/broken.jsonl.gz", b"\x1f\x8b\x08 not gzip at all")
+
+    output = medallion(loaded, "run", status=1)
+
+    assert "broken.jsonl.gz" in output
+    assert f"medallion quarantine {ORDERS}" in output
+    assert totals(loaded)[2] == 21
+    with shop.instance_of(loaded) as instance:
+        own = instance.get_runs()[0].tags["dagster/partition"]
+        records = instance.fetch_materializations(key(ORDERS), limit=10).records
+        shown = {record.partition_key: record.asset_materialization.metadata for record in records}
+        assert {day: each["dagster/partition_row_count"].value for day, each in shown.items()} == {
+            "2026-03-02": 2,
+            own: 0,
+        }
+        assert shown[own]["iceberg_snapshot_id"].value == str(loaded.iceberg(ORDERS).current_snapshot().snapshot_id)
+        assert {found.partition for found in check_history(instance, DAILY, "unique_key")} == {"2026-03-02", own}
+        assert len(check_history(instance, DAILY, "freshness")) == 1
+
+
+def test_a_backfill_is_one_run_with_a_result_for_each_day_and_changes_nothing_that_is_right(loaded):
+    before = loaded.snapshots()
+    assert "came out the same" in medallion(loaded, "backfill", "t", *days(1, 3), "--downstream")
+    assert loaded.snapshots() == before
+    with shop.instance_of(loaded) as instance:
+        expected = {"2026-03-01", "2026-03-02", "2026-03-03"}
+        assert len(instance.get_runs()) == 1
+        assert instance.get_materialized_partitions(key(DAILY)) == expected
+        assert {found.partition for found in check_history(instance, DAILY, "schema")} >= expected
+        assert not instance.get_materialized_partitions(key(NOTES))
+
+
+def test_only_the_failed_days_are_retried(loaded):
+    shop.daily(loaded, total="sum(case when amount = 20 then error('no') else amount end)")
+    medallion(loaded, "backfill", DAILY, *days(2, 3), status=1)
+    shop.daily(loaded)
+    assert "2026-03-02 to 2026-03-03" in medallion(loaded, "backfill", DAILY, *days(1, 9), "--only-failed")
+    assert "No day" in medallion(loaded, "backfill", DAILY, *days(1, 9), "--only-failed")
+    with shop.instance_of(loaded) as instance:
+        assert instance.get_materialized_partitions(key(DAILY)) == {"2026-03-02", "2026-03-03"}
+
+
+def test_the_daily_publish_certifies_and_a_backfill_then_holds_its_change(loaded):
+    definitions = shop.definitions_of(loaded)
+    with shop.instance_of(loaded) as instance:
+        context = dg.build_schedule_context(instance, repository_def=definitions.get_repository_def())
+        schedule = definitions.resolve_schedule_def("daily_publish")
+        (request,) = schedule.evaluate_tick(context).run_requests
+        assert schedule.cron_schedule == "5 6 * * *"
+        assert shop.launch(definitions, instance, request, schedule.job_name).success
+    shop.daily(loaded, total="2 * sum(amount)")
+
+    output = medallion(loaded, "backfill", DAILY, *days(2, 2))
+
+    assert "pending restatement of 1 certified day: 2026-03-02" in output
+    assert totals(loaded) == {1: 10, 2: 20, 3: 30}
+    assert "pending restatement" in medallion(loaded, "status")
+
+
+@pytest.mark.parametrize(
+    ("table", "first", "last", "complaint"),
+    [
+        ("nothing", "2026-03-01", "2026-03-01", "no table"),
+        ("t", "yesterday", "2026-03-01", "YYYY-MM-DD"),
+        ("t", "2026-03-02", "2026-03-01", "Swap"),
+        ("t", "2026-03-01", "9999-12-31", "has not begun"),
+        ("t", "1999-03-01", "2026-03-01", "first_day"),
+    ],
+)
+def test_a_wrong_backfill_is_refused_before_anything_is_written(house, table, first, last, complaint):
+    shop.orders(house)
+    with pytest.raises(UsageError, match=complaint):
+        medallion(house, "backfill", table, "--from", first, "--to", last)
+    assert [path.name for path in house.root.iterdir()] == ["contracts"]
+
+
+def test_the_webhook_is_retried_and_its_url_stays_out_of_errors(receiver):
+    receiver.answers = [503, 200, 404]
+    webhook.post(receiver.url, {"text": "x"}, pauses=(0, 0))
+    with pytest.raises(MedallionError, match="404") as refusal:
+        webhook.post(receiver.url, {"text": "x"}, pauses=(0, 0))
+    assert len(receiver.bodies) == 3
+    assert "secret-token" not in str(refusal.value)
