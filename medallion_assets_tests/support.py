@@ -1,9 +1,12 @@
 """A project on disk with real Iceberg tables, driven below Dagster and read back without the product's code."""
 
+import contextlib
+import itertools
 import json
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import duckdb
 import pytest
@@ -140,3 +143,25 @@ class Lakehouse:
         catalog = self.catalog()
         names = [name for namespace in catalog.list_namespaces() for name in catalog.list_tables(namespace)]
         return {".".join(name): catalog.load_table(name).metadata_location for name in names}
+
+
+class Killed(BaseException):
+    """Stands for the end of the process, so no handler for errors takes it."""
+
+
+@contextlib.contextmanager
+def killed_at_commit(number, *, lands):
+    """Die at that catalog commit: just before it, or once it has landed."""
+    commit, count = SqlCatalog.commit_table, itertools.count(1)
+
+    def dying(*arguments, **named):
+        is_last = next(count) == number
+        if is_last and not lands:
+            raise Killed
+        done = commit(*arguments, **named)
+        if is_last:
+            raise Killed
+        return done
+
+    with mock.patch.object(SqlCatalog, "commit_table", dying):
+        yield

@@ -14,6 +14,7 @@ from medallion_assets.cli import (
     init,
     metrics,
     quarantine,
+    replay,
     reset,
     run,
     sql,
@@ -47,6 +48,7 @@ for command in (
     metrics.metrics,
 ):
     app.command()(command)
+app.add_typer(replay.app, name="replay")
 app.add_typer(contracts.app, name="contracts")
 
 

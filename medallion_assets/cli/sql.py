@@ -31,6 +31,10 @@ def sql(
             formats=["%Y-%m-%d"], metavar="DATE", help="Silver and Gold as they were known at the end of that day."
         ),
     ] = None,
+    release: Annotated[str | None, typer.Option(metavar="ID", help="Gold as an earlier release had it.")] = None,
+    replay: Annotated[
+        str | None, typer.Option(metavar="ID", help="Every layer, as a replay's candidate has it.")
+    ] = None,
     project: ProjectOption = None,
 ) -> None:
     """Query Gold."""
@@ -39,6 +43,8 @@ def sql(
     from medallion_assets.cli import rows
     from medallion_resources import duck
 
+    if sum(choice is not None for choice in (as_of, release, replay)) > 1:
+        raise UsageError("--as-of, --release and --replay each name one state of the lake. Give only one.")
     with duck.connect() as connection:
         try:
             statements = connection.extract_statements(query)
@@ -51,6 +57,14 @@ def sql(
                 from medallion_assets.operations.as_of import add_views_as_of
 
                 add_views_as_of(connection, open_workspace(project), as_of.date(), query)
+            elif release is not None:
+                from medallion_assets.operations.query import add_release_views
+
+                add_release_views(connection, open_workspace(project), release)
+            elif replay is not None:
+                from medallion_assets.operations.query import add_replay_views
+
+                add_replay_views(connection, open_workspace(project), replay)
             elif all_layers or not _use_gold_database(connection, ProjectPaths.find(project).gold_database):
                 from medallion_assets.operations.query import add_lake_views
 
@@ -60,7 +74,7 @@ def sql(
             )
         except duckdb.Error as error:
             hint = ""
-            if isinstance(error, duckdb.CatalogException) and not (all_layers or as_of):
+            if isinstance(error, duckdb.CatalogException) and not (all_layers or as_of or release or replay):
                 hint = (
                     " Only released Gold tables are in view: "
                     "`medallion run` releases them, and --all-layers adds the rest."

@@ -32,6 +32,7 @@ class Release(BaseModel):
     version: str
     released_at: dt.datetime
     tables: dict[str, ReleasedTable]
+    replay: str | None = None  # whose approval or rollback made it
 
     @property
     def id(self) -> str:

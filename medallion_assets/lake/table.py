@@ -182,7 +182,10 @@ class Table:
                 updates.append(RemoveSnapshotsUpdate(snapshot_ids=expired))
             # From here the commit may land even if it reports failure, so its files must stay.
             self._uncommitted = list(set(self._uncommitted) - view.paths)
-            committed = refs.apply(stored, updates, {self._branch: self.snapshot_id})
+            # pyiceberg takes no condition on a branch of a table that has no snapshot.
+            committed = refs.apply(
+                stored, updates, {self._branch if metadata.snapshots else MAIN_BRANCH: self.snapshot_id}
+            )
         self.discard()
         return Table(self.spec, committed, self.io, snapshot, branch=self._branch, committing=self._committing)
 

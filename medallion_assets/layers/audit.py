@@ -13,6 +13,7 @@ from medallion_assets.lake.table import Table
 from medallion_assets.layers.outcome import TableOutcome
 
 SHOWN_KEYS = 10
+PRIVATE = "(private)"
 _MAX_KEY_LENGTH = 200
 
 
@@ -64,7 +65,7 @@ class Audit:
                         message=message,
                         day=day_text(day) if dated else None,
                         rows=part.height,
-                        keys=self._keys(part),
+                        keys=key_texts(self.spec, part),
                         columns=list(columns),
                     )
                 )
@@ -97,15 +98,17 @@ class Audit:
             same.rows += finding.rows
             same.keys = list(dict.fromkeys([*same.keys, *finding.keys]))[:SHOWN_KEYS]
 
-    def _keys(self, rows: pl.DataFrame) -> list[str]:
-        names = [name for name in self.spec.key if name in rows.columns]
-        if not names:
-            return []
-        first = rows.select(names).unique().sort(names).head(SHOWN_KEYS)
-        return [
-            ", ".join(
-                f"{name}={'(private)' if self.spec.by_name[name].private else 'null' if value is None else value}"
-                for name, value in row.items()
-            )[:_MAX_KEY_LENGTH]
-            for row in first.iter_rows(named=True)
-        ]
+
+def key_texts(spec: TableSpec, rows: pl.DataFrame, limit: int = SHOWN_KEYS) -> list[str]:
+    """The first keys among these rows, without private values."""
+    names = [name for name in spec.key if name in rows.columns]
+    if not names:
+        return []
+    first = rows.select(names).unique().bottom_k(limit, by=names).sort(names)
+    return [
+        ", ".join(
+            f"{name}={PRIVATE if spec.by_name[name].private else 'null' if value is None else value}"
+            for name, value in row.items()
+        )[:_MAX_KEY_LENGTH]
+        for row in first.iter_rows(named=True)
+    ]

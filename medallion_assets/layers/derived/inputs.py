@@ -58,10 +58,10 @@ class Inputs:
                 keys = state.changed_values(since, read.join_columns)
                 if keys is None:
                     return None
-                stale |= self._days_joining(name, keys)
+                stale |= self.days_joining(name, keys)
         return stale
 
-    def _days_joining(self, name: str, keys: pl.DataFrame) -> set[Day]:
+    def days_joining(self, name: str, keys: pl.DataFrame) -> set[Day]:
         days: set[Day] = set()
         for anchor in self.anchors[name]:
             view, read = self.states[anchor].view, self.reads[anchor]
@@ -69,7 +69,7 @@ class Inputs:
             if read.by == "partition":
                 days |= shifted(set(rows.select(view.spec.day.unique()).collect().to_series()), 0, read.lookback)
             else:
-                days |= self._days_joining(anchor, rows.select(read.join_columns).unique().collect())
+                days |= self.days_joining(anchor, rows.select(read.join_columns).unique().collect())
         return days
 
     def whole(self) -> dict[str, pl.DataFrame]:

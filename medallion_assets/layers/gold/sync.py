@@ -1,6 +1,6 @@
 """Bringing a data product up to date: build every table, audit them all, then publish one release."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 
 from medallion_assets.contract.compatibility import is_major_bump
@@ -22,6 +22,7 @@ from medallion_assets.layers.release_guard import refuse_breaking_changes
 from medallion_assets.layers.workspace import Workspace
 
 RESTATEMENT = "restatement"
+MayRestate = Callable[[str, Day], bool]
 
 
 def product_lock(product: Product) -> str:
@@ -32,11 +33,11 @@ def sync_product(
     workspace: Workspace,
     product: Product,
     rebuild: Mapping[str, Collection[Day]] | None = None,
-    restate: Collection[Day] = (),
+    may_restate: MayRestate = lambda table, day: False,
 ) -> Outcome:
     """`rebuild` names days of tables to build again though their input has not changed.
 
-    `restate` names certified days that may change, which only a replay does.
+    `may_restate` says which certified days may change, which only a replay allows.
     """
     lake = workspace.lake
     with lake.lock(product_lock(product)), ExitStack() as stack:
@@ -45,7 +46,7 @@ def sync_product(
             model.name: stack.enter_context(lake.writing(model.spec, anew=starts_anew(lake, product, model)))
             for model in product.tables
         }
-        outcome = _ProductRun(workspace, product, tables, rebuild or {}, restate).complete()
+        outcome = _ProductRun(workspace, product, tables, rebuild or {}, may_restate).complete()
     if not lake.overlay:
         refresh_gold_database(workspace)
     return outcome
@@ -79,10 +80,10 @@ class _ProductRun:
         product: Product,
         tables: dict[str, Table],
         rebuild: Mapping[str, Collection[Day]],
-        restate: Collection[Day],
+        may_restate: MayRestate,
     ) -> None:
         self.workspace, self.lake, self.product = workspace, workspace.lake, product
-        self.tables, self.rebuild, self.restate = tables, rebuild, set(restate)
+        self.tables, self.rebuild, self.may_restate = tables, rebuild, may_restate
         self.previous = releases.latest(self.lake).get(product.name)
         self.certification = releases.certifications(self.lake).get(product.name)
         self.reads = {model.name: tables_read(workspace.project, model) for model in product.tables}
@@ -138,7 +139,11 @@ class _ProductRun:
 
     def _to_publish(self, build: Build) -> State:
         name, before, certification = build.model.name, build.before, self.certification
-        certified = {day for day in build.changed_days - self.restate if certification and certification.covers(day)}
+        certified = {
+            day
+            for day in build.changed_days
+            if certification and certification.covers(day) and not self.may_restate(name, day)
+        }
         allowed: set[Day] = set()
         if self.product.contract.late_data == "allow" and before.model == build.model.recipe.digest:
             allowed = certified - set(map(parse_day, before.held_for_code))

@@ -1,0 +1,111 @@
+"""Building on branches with the usual steps, where no reader of production looks."""
+
+import shutil
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+
+import polars as pl
+
+from medallion_assets.contract.model_tables import ModelTable
+from medallion_assets.contract.spec import Day
+from medallion_assets.lake import refs
+from medallion_assets.lake.lake import Lake, Overlay
+from medallion_assets.lake.ledger_table import Entry
+from medallion_assets.layers.declared_checks import State
+from medallion_assets.layers.enriched.pins import PIN, Repin
+from medallion_assets.layers.enriched.sync import batches_in, present_snapshots, sync_enriched
+from medallion_assets.layers.gold.sync import MayRestate, sync_product
+from medallion_assets.layers.outcome import Outcome
+from medallion_assets.layers.silver.splitter import IDENTITY
+from medallion_assets.layers.silver.sync import sync_silver
+from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations.replay.model import Manifest
+from medallion_assets.operations.replay.scope import Scope
+
+
+def on_branch(workspace: Workspace, branch: str, tables: Collection[str], entries: Iterable[Entry] = ()) -> Workspace:
+    return replace(workspace, lake=replace(workspace.lake, overlay=Overlay(branch, set(tables), list(entries))))
+
+
+def drop_branch(lake: Lake, branch: str, tables: Iterable[str]) -> None:
+    for name in tables:
+        if (stored := lake.load(name)) and branch in stored.metadata.refs:
+            lake.set_refs(name, refs.drop(branch))
+    shutil.rmtree(lake.state_folder / branch, ignore_errors=True)
+
+
+class Candidate:
+    def __init__(self, production: Workspace, scope: Scope, branch: str, proposals: Iterable[Entry] = ()) -> None:
+        self.production, self.scope, self.branch = production, scope, branch
+        self.workspace = on_branch(production, branch, scope.names, proposals)
+        self.outcomes: list[Outcome] = []
+
+    @property
+    def entries(self) -> list[Entry]:
+        assert self.workspace.lake.overlay is not None
+        return self.workspace.lake.overlay.entries
+
+    @property
+    def blocked(self) -> bool:
+        return any(outcome.blocked for outcome in self.outcomes)
+
+    def start_from(self, snapshots: Mapping[str, int | None], anew: Collection[str] = ()) -> None:
+        lake = self.production.lake
+        drop_branch(lake, self.branch, self.scope.names)
+        for spec in self.scope.specs:
+            if snapshot_id := snapshots.get(spec.name):
+                lake.set_refs(spec.name, refs.branch(self.branch, snapshot_id))
+            if spec.name in anew:
+                with self.workspace.lake.writing(spec, anew=True) as table:
+                    table.commit(table.view, table.progress())
+
+    def recompute(self, manifest: Manifest, records: pl.DataFrame | None) -> None:
+        """What the manifest bounds, with the present code. Nothing new is taken in."""
+        workspace, impacts = self.workspace, manifest.by_table
+        for source in self.scope.sources:
+            redo = None if records is None else records.select(IDENTITY)
+            through = manifest.through.get(source.name) if redo is None else None
+            self.outcomes.append(sync_silver(workspace, source, redo=redo, through_batch=through))
+        for model in self.scope.enriched:
+            if not self.blocked:
+                days = impacts[model.name].asked
+                if days != [] and not any(
+                    entry.subject == model.name and "replay" in entry.detail for entry in self.entries
+                ):
+                    self.entries.append(self._repin(model, manifest))
+                self.outcomes.append(sync_enriched(workspace, model, self._days(model, days)))
+        for product in self.scope.products:
+            if not self.blocked:
+                rebuild = {model.name: self._days(model, impacts[model.name].asked) for model in product.tables}
+                self.outcomes.append(sync_product(workspace, product, rebuild, manifest.restates))
+
+    def catch_up(self, may_restate: MayRestate) -> None:
+        """Apply all that has arrived since."""
+        workspace = self.workspace
+        self.outcomes = [sync_silver(workspace, source) for source in self.scope.sources]
+        for model in self.scope.enriched:
+            if not self.blocked:
+                self.outcomes.append(sync_enriched(workspace, model))
+        for product in self.scope.products:
+            if not self.blocked:
+                self.outcomes.append(sync_product(workspace, product, None, may_restate))
+
+    def _days(self, model: ModelTable, days: list[Day] | None) -> Collection[Day]:
+        if days is not None:
+            return days
+        tables = [model.name, *(read.table for read in model.day_inputs.values())]
+        return {None, *(day for name in tables for day in self.workspace.table(name).view.by_day())}
+
+    def _repin(self, model: ModelTable, manifest: Manifest) -> Entry:
+        states = {name: State(self.workspace.table(name)) for name in model.short_names.values()}
+        has_rows = any(state.table.rows for state in states.values())
+        repin = Repin(
+            replay=manifest.id,
+            operator=model.recipe.digest,
+            sources=present_snapshots(self.workspace, model) if has_rows else {},
+            through=batches_in(states, model),
+            days=manifest.by_table[model.name].asked if model.spec.partition else None,
+            refresh=manifest.refresh_sources,
+        )
+        self.workspace.lake.keep_recipe(model.recipe)
+        return Entry(kind=PIN, subject=model.name, detail=repin.model_dump(mode="json"))

@@ -1,0 +1,64 @@
+"""The ends of a replay that change no table: rejection, and expiry."""
+
+import datetime as dt
+
+from medallion_assets.lake import ledger
+from medallion_assets.lake.lake import Lake
+from medallion_assets.operations.replay import store
+from medallion_assets.operations.replay.candidate import drop_branch
+from medallion_assets.operations.replay.model import Replay, Status
+from medallion_assets.operations.replay.report import write_report
+from medallion_assets.operations.replay.store import Dossier
+from medallion_resources.errors import MedallionError, UsageError
+
+LOCK = "replays"
+OPEN = ("building", "blocked", "ready")
+ABANDONED_AFTER = dt.timedelta(days=30)
+
+
+def named(actor: str) -> str:
+    if not actor.strip() or not actor.isprintable() or len(actor) > 200:
+        raise UsageError("The ledger records who decided. Give a name on one line, as in --by 'Finance on-call'.")
+    return actor.strip()
+
+
+def decided(replay: Replay, status: Status, actor: str | None) -> Replay:
+    return replay.model_copy(
+        update={"status": status, "decided_by": actor, "decided_at": dt.datetime.now(dt.UTC)}, deep=True
+    )
+
+
+def reject_replay(lake: Lake, replay_id: str, actor: str | None = None) -> Dossier:
+    actor = None if actor is None else named(actor)
+    store.find(lake, replay_id)
+    with lake.lock(LOCK):
+        replay = store.find(lake, replay_id).replay
+        if replay.status not in (*OPEN, "rejected"):
+            mend = " To undo it, use `medallion replay rollback`." * (replay.status == "approved")
+            raise MedallionError(f"Replay {replay.id} is {replay.status}, so it has no candidate to reject.{mend}")
+        _end(lake, replay, "rejected", actor)
+    return write_report(store.find(lake, replay_id))
+
+
+def expire_abandoned(lake: Lake, now: dt.datetime | None = None) -> list[str]:
+    """End the replays that nobody has decided on for a month, which frees their snapshots."""
+    oldest = (now or dt.datetime.now(dt.UTC)) - ABANDONED_AFTER
+    with lake.lock(LOCK):
+        abandoned = [
+            replay for replay in store.all_replays(lake) if replay.status in OPEN and replay.started_at < oldest
+        ]
+        for replay in abandoned:
+            _end(lake, replay, "expired", None)
+    return [replay.id for replay in abandoned]
+
+
+def drop_branches(lake: Lake, replay: Replay) -> None:
+    for branch in (replay.branch, replay.promotion_branch):
+        drop_branch(lake, branch, replay.tables)
+
+
+def _end(lake: Lake, replay: Replay, status: Status, actor: str | None) -> None:
+    # Branches go first: a replay that is still open can be ended again, while the refs of an ended one would stay.
+    drop_branches(lake, replay)
+    if replay.status != status:
+        ledger.record_all(lake, [store.entry_of(decided(replay, status, actor), actor)])

@@ -1,0 +1,204 @@
+"""How a candidate table differs from production's. Files that both have are the same, and are not compared."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+import duckdb
+import polars as pl
+
+from medallion_assets.contract.spec import StoredColumn, TableSpec
+from medallion_assets.lake.progress import day_text
+from medallion_assets.lake.view import View
+from medallion_assets.layers.audit import PRIVATE
+from medallion_assets.operations.replay.model import Impact, Sample, TableDiff
+from medallion_resources.duck import identifier
+
+SAMPLES = 10
+ROWS = "(rows)"
+_MAX_VALUE_LENGTH = 200
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A column on each side, as SQL. A side that lacks it is null."""
+
+    name: str
+    old: str
+    new: str
+    private: bool = False
+
+    @classmethod
+    def of(cls, old: StoredColumn | None, new: StoredColumn) -> "Pair":
+        before, after = f"o.{identifier(old.name)}" if old else "null", f"n.{identifier(new.name)}"
+        if old and old.type != new.type and not (old.type.is_number and new.type.is_number):
+            before, after = f"{before}::varchar", f"{after}::varchar"
+        return cls(new.name, before, after, new.private or bool(old and old.private))
+
+    @property
+    def differs(self) -> str:
+        return f"{self.old} is distinct from {self.new}"
+
+    def shown(self, value: str) -> str:
+        return (
+            f"if({value} is null, null, '{PRIVATE}')"
+            if self.private
+            else f"left({value}::varchar, {_MAX_VALUE_LENGTH})"
+        )
+
+
+def diff_table(
+    connection: duckdb.DuckDBPyConnection,
+    spec: TableSpec,
+    before: View,
+    after: View,
+    impact: Impact,
+    allowed: pl.DataFrame | None,
+    through: int | None,
+) -> TableDiff:
+    """`allowed` holds the keys or the records that may change, if the bounds go by such."""
+    old = {
+        c.name: before.spec.by_name.get(c.name) or before.spec.by_name.get(c.renamed_from or "") for c in spec.columns
+    }
+    pairs = {column.name: Pair.of(old[column.name], column) for column in spec.columns}
+    # History and quarantine have no key but their record's identity.
+    key = [pairs[name] for name in spec.key or [name for name in ("_batch", "_ordinal", "_op") if name in pairs]]
+    values = [pairs[name] for name in data_columns(spec) if name not in spec.key]
+    gone, come = before.without(after), after.without(before)
+    diff = TableDiff(
+        table=spec.name,
+        rows_before=before.rows,
+        rows_after=after.rows,
+        files_untouched=len(before.files) - len(gone.files),
+        schema_changes=_schema_changes(spec, before.spec, old),
+    )
+    if not (gone.files or come.files):
+        return diff
+
+    # A stopped run may have left rows above the mark, which are no part of production.
+    audited = f" where _batch <= {through}" if through and not spec.key else ""
+    sides = [f"(select *, true as _there from ({view.sql()}){audited})" for view in (gone, come)]
+    outside = "false"
+    if allowed is not None:
+        connection.register("allowed", allowed.to_arrow())
+        same = " and ".join(f"a.{identifier(n)} = coalesce({pairs[n].new}, {pairs[n].old})" for n in allowed.columns)
+        outside = f"not exists (from allowed a where {same})"
+    days = [
+        f"{side}.{identifier(view.spec.partition)}::date" if view.spec.partition else "null::date"
+        for side, view in (("o", gone), ("n", come))
+    ]
+    connection.execute(
+        f"""create or replace temp table changes as select
+            case when o._there is null then 'added' when n._there is null then 'removed' else 'changed' end as change,
+            {key_text(key)} as key, o._there as was, n._there as is_now, {days[0]} as old_day, {days[1]} as new_day,
+            {outside} as outside, {cells(values)} as cells
+        from {sides[0]} o full join {sides[1]} n on {" and ".join(f"{pair.old} = {pair.new}" for pair in key)}
+        where {" or ".join(["o._there is null", "n._there is null", *(pair.differs for pair in values)])}"""
+    ).fetchall()
+    counts = dict(connection.sql("select change, count(*) from changes group by all").fetchall())
+    diff.added, diff.removed, diff.changed = (counts.get(name, 0) for name in ("added", "removed", "changed"))
+    by_column = (
+        "select c.name, count(*) from (select unnest(cells) as c from changes where change = 'changed') group by all"
+    )
+    diff.columns = dict(sorted(connection.sql(by_column).fetchall()))
+    _note_days(connection, diff, impact)
+    diff.samples = samples(connection)
+    if spec.key:
+        _note_totals(connection, diff, spec, (before, after), old)
+    return diff
+
+
+def data_columns(spec: TableSpec) -> list[str]:
+    """Without lineage and stamps, which a replay changes by its nature."""
+    if spec.layer == "quarantine":
+        return ["reason", "column"]
+    return [name for name in spec.model_columns if not name.startswith("_")]
+
+
+def key_text(key: Sequence[Pair]) -> str:
+    parts = (f"'{pair.name}=' || coalesce({pair.shown(f'coalesce({pair.new}, {pair.old})')}, 'null')" for pair in key)
+    return f"concat_ws(', ', {', '.join(parts)})"
+
+
+def cells(values: Sequence[Pair]) -> str:
+    """The values that differ, as a list."""
+    listed = (
+        f"if({pair.differs}, {{name: '{pair.name}', old: {pair.shown(pair.old)}, new: {pair.shown(pair.new)}}}, null)"
+        for pair in values
+    )
+    return (
+        f"list_filter([{', '.join(listed)}]::struct(name varchar, old varchar, new varchar)[], lambda c: c is not null)"
+    )
+
+
+def samples(connection: duckdb.DuckDBPyConnection) -> list[Sample]:
+    """Some of each kind of change, from the table `changes`."""
+    first = f"select key, change, cells from changes where change = ? order by length(key), key limit {SAMPLES}"
+    kinds = [connection.execute(first, [change]).fetchall() for change in ("changed", "added", "removed")]
+    share = SAMPLES // max(1, sum(map(bool, kinds)))
+    return [
+        Sample(key=key, change=change, values={cell["name"]: (cell["old"], cell["new"]) for cell in found})
+        for rows in kinds
+        for key, change, found in rows[:share]
+    ]
+
+
+def _schema_changes(spec: TableSpec, before: TableSpec, old: dict[str, StoredColumn | None]) -> list[str]:
+    changes = []
+    for name in data_columns(spec):
+        was, now = old[name], spec.by_name[name]
+        if was is None or (was.name, was.type) != (name, now.type):
+            changes.append(f"{f'{was.name} {was.type}' if was else '(none)'} → {name} {now.type}")
+    kept = {column.name for column in old.values() if column}
+    return changes + [
+        f"{c.name} {c.type} → (none)" for c in before.columns if c.name not in kept and not c.name.startswith("_")
+    ]
+
+
+def _note_days(connection: duckdb.DuckDBPyConnection, diff: TableDiff, impact: Impact) -> None:
+    groups = connection.sql(
+        "select was, old_day, is_now, new_day, outside, count(*) from changes group by all"
+    ).fetchall()
+    changed = set()
+    for was, old_day, is_now, new_day, outside, count in groups:
+        days = {day for day, there in ((old_day, was), (new_day, is_now)) if there}
+        changed |= days
+        if outside or (impact.days is not None and not days <= set(impact.days)):
+            diff.outside_bounds += count
+    diff.changed_days = sorted(changed, key=day_text) if impact.partitioned else []
+
+
+def _note_totals(
+    connection: duckdb.DuckDBPyConnection,
+    diff: TableDiff,
+    spec: TableSpec,
+    views: tuple[View, View],
+    old: dict[str, StoredColumn | None],
+) -> None:
+    measures = [
+        name
+        for name in data_columns(spec)
+        if spec.by_name[name].type.is_number
+        and name not in spec.key
+        and not (spec.by_name[name].private or name.endswith("_id"))
+    ]
+    sums = []
+    for view, columns in zip(views, (old, spec.by_name), strict=True):
+        stored = [columns[name] for name in measures]
+        totals = ["count(*)", *(f"sum({identifier(c.name)})" if c and c.type.is_number else "null" for c in stored)]
+        day = f"{identifier(view.spec.partition)}::date" if view.spec.partition else "null::date"
+        dated = f"select *, {day} as _day from ({view.sql()})"
+        query = f"select grouping(_day), _day, {', '.join(totals)} from ({dated}) group by rollup (_day)"
+        sums.append({(whole, day): rest for whole, day, *rest in connection.sql(query).fetchall()})
+    for place, name in enumerate([ROWS, *measures]):
+        before, after = (side[1, None][place] for side in sums)
+        if place:
+            diff.totals[name] = (None if before is None else str(before), None if after is None else str(after))
+        days = sorted({day for side in sums for _, day in side if day})
+        by_day = [{day: _plottable(side[0, day][place]) for day in days if (0, day) in side} for side in sums]
+        diff.daily[name] = {str(day): (by_day[0].get(day, 0), by_day[1].get(day, 0)) for day in days}
+
+
+def _plottable(total: Decimal | float | None) -> float:
+    return float(total) if total is not None and math.isfinite(total) else 0

@@ -1,0 +1,74 @@
+"""Comparing a candidate with a file of rows that are known to be right."""
+
+import hashlib
+from pathlib import Path
+
+import duckdb
+import polars as pl
+
+from medallion_assets.contract.columns import SourceColumn
+from medallion_assets.contract.spec import TableSpec
+from medallion_assets.lake.view import View
+from medallion_assets.layers.conform import conform
+from medallion_assets.layers.enriched.reference_file import read_cells, typed_cells
+from medallion_assets.operations.replay.diff import Pair, cells, data_columns, key_text, samples
+from medallion_assets.operations.replay.model import Comparison
+from medallion_resources.errors import RefusedFileError, UsageError
+
+
+def read_known_good(file: Path, spec: TableSpec) -> pl.DataFrame:
+    """CSV or Parquet, with the table's key and any of its other columns."""
+    try:
+        content = file.read_bytes()
+        rows = pl.read_parquet(content) if content.startswith(b"PAR1") else read_cells(file)
+        known = {name.lower(): name for name in data_columns(spec)}
+        names = [known.get(name.strip().lower().replace(" ", "_"), name) for name in rows.columns]
+        if wrong := [name for name in names if name not in spec.by_name] or [
+            name for name in spec.key if name not in names
+        ]:
+            raise RefusedFileError(
+                f"must have the key of {spec.name} and only its columns, and {wrong[0]} is amiss. Mend it"
+            )
+        types = {name: spec.by_name[name].type for name in names if name in known.values()}
+        in_utc = {name: {"timezone": "UTC"} if kind.kind == "timestamptz" else {} for name, kind in types.items()}
+        columns = {
+            name: SourceColumn.model_validate({"type": str(kind), **in_utc[name]}) for name, kind in types.items()
+        }
+        typed, problems = conform(typed_cells(rows, columns), types)
+        if problems or typed.is_empty():
+            raise RefusedFileError(
+                f"does not fit {spec.name}: {problems[0].message if problems else 'it has no row'}. Mend it"
+            )
+    except OSError as error:
+        raise UsageError(f"{file} cannot be read ({error.strerror}). Check the path.") from None
+    except pl.exceptions.PolarsError:
+        raise UsageError(f"{file} is a damaged Parquet file. Write it again.") from None
+    except RefusedFileError as error:
+        raise UsageError(f"{file} {error}.") from None
+    return typed
+
+
+def compare(connection: duckdb.DuckDBPyConnection, file: Path, expected: pl.DataFrame, candidate: View) -> Comparison:
+    spec = candidate.spec
+    pairs = [Pair.of(spec.by_name[name], spec.by_name[name]) for name in expected.columns]
+    key, values = (
+        [pair for pair in pairs if pair.name in spec.key],
+        [pair for pair in pairs if pair.name not in spec.key],
+    )
+    connection.register("known_good", expected.to_arrow())
+    connection.execute(
+        f"""create or replace temp table changes as
+        select if(n._there is null, 'removed', 'changed') as change, {key_text(key)} as key, {cells(values)} as cells
+        from known_good o left join (select *, true as _there from ({candidate.sql()})) n
+            on {" and ".join(f"{pair.old} = {pair.new}" for pair in key)}
+        where {" or ".join(["n._there is null", *(pair.differs for pair in values)])}"""
+    ).fetchall()
+    counts = dict(connection.sql("select change, count(*) from changes group by all").fetchall())
+    return Comparison(
+        file=file.name,
+        sha256=hashlib.sha256(file.read_bytes()).hexdigest(),
+        rows=expected.height,
+        missing=counts.get("removed", 0),
+        different=counts.get("changed", 0),
+        samples=samples(connection),
+    )

@@ -1,0 +1,289 @@
+"""Bounding a replay's impact. Nothing is written here."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import polars as pl
+
+from medallion_assets.contract.model_tables import ModelTable
+from medallion_assets.contract.source_tables import Source
+from medallion_assets.contract.spec import Day, TableSpec
+from medallion_assets.lake import ledger, releases
+from medallion_assets.lake.evolution import RebuildNeededError
+from medallion_assets.lake.progress import in_order, parse_day
+from medallion_assets.lake.table import Table
+from medallion_assets.layers.audit import key_texts
+from medallion_assets.layers.declared_checks import State
+from medallion_assets.layers.derived.inputs import Inputs, shifted
+from medallion_assets.layers.enriched.sync import EnrichedProgress
+from medallion_assets.layers.silver import resets
+from medallion_assets.layers.silver.progress import SilverProgress
+from medallion_assets.layers.silver.splitter import Splitter
+from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations.replay import origins, store
+from medallion_assets.operations.replay.bounds import Bounds
+from medallion_assets.operations.replay.model import Impact, Manifest
+from medallion_assets.operations.replay.scope import Scope
+from medallion_assets.operations.replay.selection import Selection, Selector, SourceViews, below_bronze, replay_day
+from medallion_resources.errors import MedallionError, UsageError
+from medallion_resources.token_key import KEY_VARIABLE, find_key
+
+TOKEN_KEY = ("token_key", "project")
+_LISTED_KEYS = 1000
+Days = set[Day] | None  # None for all
+
+
+@dataclass(frozen=True)
+class Plan:
+    manifest: Manifest
+    scope: Scope
+    base: dict[str, Table]  # production, as it was planned against
+    records: pl.DataFrame | None  # with their origins; None unless some of a source's records are picked
+    keys: pl.DataFrame | None
+
+
+def plan_replay(workspace: Workspace, table: str, bounds: Bounds, *, refresh_sources: bool) -> Plan:
+    bounds.check()
+    project = workspace.project
+    matches = [source for source in project.sources if table in (source.table, f"{source.source}/{source.table}")]
+    name = matches[0].name if len(matches) == 1 else project.find_table(table).name
+    return _Planner(workspace, project.source_of[name].name if name in project.source_of else name, bounds).plan(
+        refresh_sources
+    )
+
+
+def open_in_order(workspace: Workspace) -> dict[str, Table]:
+    """Each table before its inputs, so that none has read further than its inputs are seen to reach."""
+    project = workspace.project
+    specs = [model.spec for model in reversed(project.models.values())]
+    specs += [spec for source in project.sources for spec in (*source.silver_tables, source.bronze)]
+    return {spec.name: workspace.lake.table(spec) for spec in specs}
+
+
+def why_unusable(table: Table) -> str | None:
+    """Why a table's rows cannot be built on."""
+    try:
+        table.progress()
+        _ = table.schema
+    except RebuildNeededError as error:
+        return error.change
+    except MedallionError:
+        return "another tool has written it"
+    return None
+
+
+class _Planner:
+    def __init__(self, workspace: Workspace, root: str, bounds: Bounds) -> None:
+        self.workspace, self.project, self.root, self.bounds = workspace, workspace.project, root, bounds
+        self.tables = open_in_order(workspace)
+        self.key = find_key(self.project.paths.token_key)
+        self.certified = releases.certifications(workspace.lake)
+        self.selection: Selection | None = None
+        self.asked: dict[str, Days] = {}
+        self.days: dict[str, Days] = {}
+
+    def plan(self, refresh_sources: bool) -> Plan:
+        project, bounds = self.project, self.bounds
+        # Sources that cannot go on as they are come along, since the tables below may join them.
+        broken = {source.name: why for source in project.sources if (why := self._why_whole(source))}
+        scope = Scope.below(project, [self.root])
+        needed = project.tables_above(scope.names) | (
+            {s.name for s in project.sources if s.uses_tokens} if self._key_changed else set()
+        )
+        scope = Scope.below(project, [self.root, *(broken.keys() & needed)])
+        unusable = {model.name: why for model in scope.models if (why := why_unusable(self.tables[model.name]))}
+        whole = {name: why for name, why in (broken | unusable).items() if name in scope.names}
+        is_bounded = bounds != Bounds()
+        if whole and is_bounded:
+            name, why = next(iter(whole.items()))
+            raise UsageError(f"{name} can only be rebuilt whole: {why}. Replay it with no bounds.")
+        if refresh_sources and not any(model.sources for model in scope.models):
+            raise UsageError(f"No table at or below {self.root} has a reference source. Leave out --refresh-sources.")
+
+        anew = set(unusable)
+        manifest = Manifest(
+            id=store.new_id(), table=self.root, bounds=bounds, refresh_sources=refresh_sources, tables=[],
+            reason=next(iter(whole.values()), None), fingerprint=scope.fingerprint,
+        )  # fmt: skip
+        records = None
+        for source in scope.sources:
+            if source.name not in broken:
+                mark = self.tables[source.name].progress().inputs.get(source.bronze.name)
+                manifest.through[source.name] = mark.batch if mark else 0
+            if is_bounded:
+                records = self._pick_records(source, scope, manifest)
+            else:
+                anew |= {spec.name for spec in source.silver_tables}
+                self._take_all_records(source, manifest)
+        if self.root in project.models:
+            self.asked[self.root] = self.days[self.root] = self._days_of_model(project.models[self.root])
+        for model in scope.models:
+            self._follow(model, anew)
+        code = scope.code
+        manifest.tables = [self._impact(spec, spec.name in anew, code[spec.name]) for spec in scope.specs]
+        return Plan(manifest, scope, self.tables, records, self.selection.keys if self.selection else None)
+
+    @property
+    def _key_changed(self) -> bool:
+        recorded = ledger.latest(self.workspace.lake, TOKEN_KEY[0]).get(TOKEN_KEY[1])
+        if recorded and self.key is None and any(source.uses_tokens for source in self.project.sources):
+            raise UsageError(f"The lake has tokens, and no key is set. Set {KEY_VARIABLE} to its key, or to a new one.")
+        return bool(recorded and self.key and recorded.detail["id"] != self.key.id)
+
+    def _why_whole(self, source: Source) -> str | None:
+        tables = [self.tables[spec.name] for spec in source.silver_tables]
+        if why := next(filter(None, map(why_unusable, tables)), None):
+            return why
+        progress, bronze = tables[0].progress_as(SilverProgress), self.tables[source.bronze.name]
+        built_with = progress.companions | {name: mark.uuid for name, mark in progress.inputs.items()}
+        if any(name not in self.tables or self.tables[name].uuid != uuid for name, uuid in built_with.items()):
+            return "a table that it was built with is lost"
+        if not tables[0].exists and bronze.rows:
+            return "it is lost"
+        return "the token key has changed" if source.uses_tokens and self._key_changed else None
+
+    def _take_all_records(self, source: Source, manifest: Manifest) -> None:
+        bronze = self.tables[source.bronze.name]
+        if not bronze.rows:
+            raise UsageError(f"{source.bronze.name} holds no record to replay. Use `medallion run` first.")
+        if not manifest.through.get(source.name):
+            manifest.through.pop(source.name, None)
+        records = bronze.view.scan().filter(pl.col("_batch") <= manifest.through.get(source.name, 2**62))
+        manifest.origins += origins.origins_of(source.bronze.name, records.select(origins.COLUMNS), with_runs=False)
+        manifest.records += records.select(pl.len()).collect().item()
+        manifest.key_count += self.tables[source.name].rows
+        for spec in source.silver_tables:
+            self.asked[spec.name] = self.days[spec.name] = None
+
+    def _pick_records(self, source: Source, scope: Scope, manifest: Manifest) -> pl.DataFrame:
+        bounds, bronze = self.bounds, self.tables[source.bronze.name]
+        if bounds.pending:
+            raise UsageError(
+                f"Only Gold tables hold pending restatements, and {source.name} is none. Leave out --pending."
+            )
+        stored = self.tables[(source.history or source.current).name].view
+        views = SourceViews(
+            bronze.view, self.tables[source.name].view, stored, self.tables[source.quarantine.name].view
+        )
+        splitter = Splitter(
+            source,
+            self.key if source.uses_tokens else None,
+            resets.epoch_ends(self.workspace.lake, source, bronze.uuid),
+        )
+        joined_on = {
+            column for model in scope.models for read in model.contract.inputs.values() for column in read.join_columns
+        }
+        picked = self.selection = Selector(source, views, splitter, manifest.through[source.name], joined_on).select(
+            bounds
+        )
+        if picked.records.is_empty():
+            first = stored.scan().select(replay_day(source).min()).collect().item()
+            if bounds.last and first and bounds.last < first:
+                raise below_bronze(source, views)
+            mend = "None passes the contract as it is; mend it first" if bounds.quarantined else "Widen the bounds"
+            raise UsageError(f"{source.name} has no record to replay for {bounds}. {mend}.")
+        records = bronze.view.matching(picked.records).select(origins.COLUMNS).collect()
+        manifest.records, manifest.origins = (
+            records.height,
+            origins.origins_of(bronze.spec.name, records.lazy(), with_runs=True),
+        )
+        manifest.key_count = self.tables[source.name].rows if picked.keys is None else picked.keys.height
+        manifest.keys = [] if picked.keys is None else key_texts(source.current, picked.keys, _LISTED_KEYS)
+        for spec in source.silver_tables:
+            self.asked[spec.name] = self.days[spec.name] = (
+                picked.days if spec is source.current and spec.partition else None
+            )
+        return records
+
+    def _days_of_model(self, model: ModelTable) -> Days:
+        bounds, table = self.bounds, self.tables[model.name]
+        if bounds.picks_records:
+            raise UsageError(
+                f"{model.name} is built by a model, so only days bound it. Replay its Silver input instead."
+            )
+        if bounds == Bounds():
+            return None
+        if not model.spec.partition:
+            raise UsageError(f"{model.name} has no partition, so it is replayed whole. Leave out the bounds.")
+        product = self.project.product_of.get(model.name)
+        known = {*table.view.by_day(), *self._inputs(model).all_days()}
+        if bounds.pending:
+            held = [
+                self.tables[each.name].progress_as(EnrichedProgress).held
+                for each in (product.tables if product else ())
+            ]
+            known = {parse_day(day) for days in held for day in days}
+        days = set(filter(bounds.holds, known))
+        first = min(filter(None, known), default=None)
+        if not days and not bounds.pending and bounds.last and first and bounds.last < first:
+            raise UsageError(
+                f"The range is below what {model.name} and its inputs retain. The earliest day is {first}."
+            )
+        if not days:
+            raise UsageError(
+                f"{model.name} has nothing to replay for {bounds}. `medallion status` shows what is pending."
+            )
+        if bounds.pending and product:
+            self.asked |= {each.name: days for each in product.tables}
+        return days
+
+    def _inputs(self, model: ModelTable) -> Inputs:
+        return Inputs(model, {name: State(self.tables[name]) for name in model.short_names.values()})
+
+    def _follow(self, model: ModelTable, anew: Collection[str]) -> None:
+        """The days of a model's table that the replay leads to, and those that it would rebuild in any case."""
+        name = model.name
+        if name in anew or any(table in anew for table in model.short_names.values()):
+            self.asked[name] = self.days[name] = None
+            return
+        inputs = self._inputs(model)
+        self.asked[name] = _union(self.asked.get(name, set()), self._reached(model, inputs, self.asked))
+        built = self.tables[name].progress_as(EnrichedProgress)
+        same_code = (built.model, built.rules) == (model.recipe.digest, model.rules_digest)
+        waiting = _union(
+            inputs.stale_days(built.inputs) if same_code else None, self._reached(model, inputs, self.days)
+        )
+        waiting = _union(waiting, set(map(parse_day, [*built.provisional, *built.held])))
+        product = self.project.product_of.get(name)
+        if model.day_inputs and product and (certification := self.certified.get(product.name)):
+            every = {*inputs.all_days(), *self.tables[name].view.by_day()}
+            allowed = product.contract.late_data == "allow" and same_code
+            waiting = {
+                day for day in (every if waiting is None else waiting) if allowed or not certification.covers(day)
+            }
+        days = _union(self.asked[name], waiting)
+        self.days[name] = days if model.day_inputs or days == set() else None
+
+    def _reached(self, model: ModelTable, inputs: Inputs, changed: dict[str, Days]) -> Days:
+        days: Days = set()
+        for short, read in model.contract.inputs.items():
+            above = changed.get(read.table, set())
+            if above == set():
+                continue
+            if read.by == "partition" and above is not None:
+                days = _union(days, shifted(above, 0, read.lookback))
+            elif read.join_columns and read.table == self.root and self.selection and self.selection.keys is not None:
+                days = _union(
+                    days, inputs.days_joining(short, self.selection.versions.select(read.join_columns).unique())
+                )
+            else:
+                return None
+        return days
+
+    def _impact(self, spec: TableSpec, anew: bool, code: str) -> Impact:
+        days, asked = (
+            None if each is None else in_order(each) for each in (self.days[spec.name], self.asked[spec.name])
+        )
+        return Impact(
+            table=spec.name,
+            layer=spec.layer,
+            partitioned=bool(spec.partition),
+            days=days,
+            asked=asked,
+            anew=anew,
+            code=code,
+        )
+
+
+def _union(one: Days, other: Days) -> Days:
+    return None if one is None or other is None else one | other

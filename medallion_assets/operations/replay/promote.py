@@ -1,0 +1,235 @@
+"""Approving a replay, and rolling one back. Either switches every table at one ledger commit."""
+
+import contextlib
+from collections.abc import Iterator
+
+import polars as pl
+
+from medallion_assets.contract.spec import Day
+from medallion_assets.lake import audit_log, ledger, publication, refs, releases
+from medallion_assets.lake.evolution import RebuildNeededError
+from medallion_assets.lake.lake import Lake
+from medallion_assets.lake.ledger_table import Entry
+from medallion_assets.layers.enriched.pins import PIN, UNPIN
+from medallion_assets.layers.gold.sync import MayRestate, refresh_gold_database
+from medallion_assets.layers.silver import tokens
+from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations.preflight import check_code
+from medallion_assets.operations.replay import store
+from medallion_assets.operations.replay.candidate import Candidate
+from medallion_assets.operations.replay.decide import LOCK, decided, drop_branches, named
+from medallion_assets.operations.replay.model import Impact, Manifest, Replay, TableStates
+from medallion_assets.operations.replay.plan import TOKEN_KEY, open_in_order
+from medallion_assets.operations.replay.report import write_report
+from medallion_assets.operations.replay.scope import Scope
+from medallion_assets.operations.replay.store import Dossier
+from medallion_resources.errors import MedallionError
+
+
+def approve_replay(workspace: Workspace, replay_id: str, actor: str) -> Dossier:
+    """Repeating it finishes an approval that was cut short."""
+    lake, actor = workspace.lake, named(actor)
+    store.find(lake, replay_id)
+    with lake.lock(LOCK):
+        dossier = store.find(lake, replay_id)
+        replay, manifest = dossier.replay, dossier.manifest
+        if replay.status != "approved":
+            scope = Scope.below(workspace.project, replay.tables)
+            _refuse_unless_as_reviewed(lake, dossier, scope)
+            rivals = _promoted_since(lake, replay, replay.started_after)
+            for rival in rivals:
+                if overlap := _overlap(manifest, store.find(lake, rival.id).manifest):
+                    raise MedallionError(
+                        f"Replay {rival.id} has changed the same days of {overlap} since {replay.id} was started. "
+                        "Reject this one, and start it again if it is still needed."
+                    )
+            candidate = Candidate(
+                workspace, scope, replay.promotion_branch, (Entry(**each) for each in replay.proposals)
+            )
+            with _production_held(lake, scope):
+                if rivals:
+                    # The reviewed branch lacks their work, so the same records go through the same code on top of it.
+                    candidate.start_from({name: table.snapshot_id for name, table in open_in_order(workspace).items()})
+                    records = dossier.folder / "records.parquet"
+                    candidate.recompute(manifest, pl.read_parquet(records.read_bytes()) if records.exists() else None)
+                else:
+                    candidate.start_from({name: states.candidate for name, states in replay.tables.items()})
+                since = _certified_since(workspace, replay)
+                _switch(
+                    candidate,
+                    decided(replay, "approved", actor),
+                    lambda t, day: manifest.restates(t, day) or since(t, day),
+                )
+        return _finish(workspace, replay)
+
+
+def roll_back_replay(workspace: Workspace, replay_id: str, actor: str) -> Dossier:
+    """Back to the tables as they were before the approval, with all that has arrived since applied to them."""
+    lake, actor = workspace.lake, named(actor)
+    store.find(lake, replay_id)
+    with lake.lock(LOCK):
+        replay = store.find(lake, replay_id).replay
+        if replay.status not in ("approved", "rolled back"):
+            raise MedallionError(f"Replay {replay.id} is {replay.status}, and only an approved one can be rolled back.")
+        if replay.status == "approved":
+            check_code(workspace)
+            approved_at = ledger.latest(lake, store.KIND)[replay.id].sequence
+            if later := [each for each in _promoted_since(lake, replay, approved_at) if each.status == "approved"]:
+                raise MedallionError(
+                    f"Replay {later[-1].id} was approved on top of {replay.id}. Roll that one back first."
+                )
+            scope = Scope.below(workspace.project, replay.tables)
+            candidate = Candidate(workspace, scope, replay.promotion_branch, _undoing(replay))
+            if replay.old_token_key:
+                tokens.checked_key(candidate.workspace)
+            with _production_held(lake, scope):
+                _start_from_before(candidate, replay)
+                _switch(candidate, decided(replay, "rolled back", actor), _certified_since(workspace, replay))
+        return _finish(workspace, replay)
+
+
+def _refuse_unless_as_reviewed(lake: Lake, dossier: Dossier, scope: Scope) -> None:
+    replay, again = dossier.replay, "Start the replay again, and review that."
+    if replay.status == "blocked" and dossier.evidence:
+        raise MedallionError(
+            f"Replay {replay.id} cannot be approved: {'; '.join(dossier.evidence.obstacles)}. Mend that. {again}"
+        )
+    if replay.status != "ready":
+        raise MedallionError(f"Replay {replay.id} is {replay.status}, so it has no candidate to approve. {again}")
+    if scope.fingerprint != dossier.manifest.fingerprint:
+        raise MedallionError(
+            f"The contracts, the code or the token key have changed since replay {replay.id} was built. {again}"
+        )
+    if store.seal(lake, replay) != replay.seal:
+        raise MedallionError(f"The candidate or the evidence of replay {replay.id} is not what was reviewed. {again}")
+
+
+def _promoted_since(lake: Lake, replay: Replay, sequence: int) -> list[Replay]:
+    """The other replays that have switched one of its tables since that ledger entry."""
+    entries = sorted(ledger.latest(lake, store.KIND).values(), key=lambda entry: entry.sequence)
+    others = [Replay(**entry.detail) for entry in entries if entry.sequence > sequence and entry.subject != replay.id]
+    return [
+        each
+        for each in others
+        if each.status in ("approved", "rolled back") and each.tables.keys() & replay.tables.keys()
+    ]
+
+
+def _overlap(one: Manifest, other: Manifest) -> str | None:
+    def meet(mine: Impact, theirs: Impact) -> bool:
+        # A table with no days that only follows from others is simply built again.
+        chosen = mine.table in (one.table, other.table) or (mine.partitioned and mine.layer in ("enriched", "gold"))
+        if mine.anew or theirs.anew:
+            return True
+        if not chosen or [] in (mine.asked, theirs.asked):
+            return False
+        return mine.asked is None or theirs.asked is None or not set(mine.asked).isdisjoint(theirs.asked)
+
+    shared = ((impact, other.by_table[impact.table]) for impact in one.tables if impact.table in other.by_table)
+    rebuilt = next((impact.table for impact in one.tables if impact.anew), None)
+    return next((mine.table for mine, theirs in shared if meet(mine, theirs)), rebuilt)
+
+
+@contextlib.contextmanager
+def _production_held(lake: Lake, scope: Scope) -> Iterator[None]:
+    """Bronze goes on. The tables above it wait for a moment, so that a busy one cannot outrun the switch."""
+    with contextlib.ExitStack() as stack:
+        for name in scope.locks:
+            stack.enter_context(lake.lock(name))
+        yield
+
+
+def _certified_since(workspace: Workspace, replay: Replay) -> MayRestate:
+    """Days that were certified after the branch left production must first catch up with what was certified."""
+
+    def was_open(table: str, day: Day) -> bool:
+        span = replay.certified.get(workspace.project.product_of[table].name)
+        return not (span and day and span[0] <= day <= span[1]) or table not in replay.tables
+
+    return was_open
+
+
+def _undoing(replay: Replay) -> list[Entry]:
+    undo = {"replay": replay.id}
+    entries = [
+        Entry(kind=UNPIN, subject=each["subject"], detail=undo) for each in replay.proposals if each["kind"] == PIN
+    ]
+    if replay.old_token_key:
+        entries.append(Entry(kind=TOKEN_KEY[0], subject=TOKEN_KEY[1], detail=replay.old_token_key | undo))
+    return entries
+
+
+def _start_from_before(candidate: Candidate, replay: Replay) -> None:
+    before = {}
+    for spec in candidate.scope.specs:
+        table, old = (
+            candidate.production.table(spec.name),
+            replay.tables[spec.name].old if spec.name in replay.tables else None,
+        )
+        if old and (then := table.at(old)) is None:
+            raise MedallionError(
+                f"What {spec.name} was before replay {replay.id} has expired. Replay it with the old code instead."
+            )
+        if old and then:
+            try:
+                _ = then.schema
+            except RebuildNeededError as error:
+                raise MedallionError(
+                    f"The old rows of {spec.name} do not fit its contract: {error.change}. "
+                    "Put the old contract back first."
+                ) from None
+            before[spec.name] = old
+    candidate.start_from(before, anew=candidate.scope.names - before.keys())
+
+
+def _switch(candidate: Candidate, replay: Replay, may_restate: MayRestate) -> None:
+    lake, scope = candidate.production.lake, candidate.scope
+    if not candidate.blocked:
+        candidate.catch_up(may_restate)
+    if candidate.blocked:
+        failed = [
+            (t.table.spec.name, f) for each in candidate.outcomes for t in each.tables for f in t.findings if f.blocking
+        ]
+        raise MedallionError(
+            f"With what has arrived since, {failed[0][0]} fails its check {failed[0][1].check}: "
+            f"{failed[0][1].message}. "
+            "Production is unchanged. Mend that, and try again."
+        )
+    tables = {name: candidate.workspace.table(name) for name in scope.names}
+    pending, entries = publication.new_pending_tag(), list(candidate.entries)
+    tags: dict[str, list[str]] = {name: [pending] for name in tables}
+    previous, certified = releases.latest(lake), releases.certifications(lake)
+    replay.releases, replay.old_releases = [], [previous[p.name].id for p in scope.products if p.name in previous]
+    for product in scope.products:
+        release = releases.describe(product, previous.get(product.name), tables).model_copy(
+            update={"replay": replay.id}
+        )
+        replay.releases.append(release.id)
+        entries.append(release.entry)
+        if product.name in certified:
+            detail = certified[product.name].model_copy(update={"release": release.id}).model_dump(mode="json")
+            entries.append(
+                Entry(kind=releases.CERTIFICATION, subject=product.name, detail=detail, actor=replay.decided_by)
+            )
+        for name in release.tables:
+            tags[name].append(f"{refs.CERTIFIED}{release.id}")
+    replay.certified = {name: (each.first, each.last) for name, each in certified.items()}
+
+    switched = []
+    for name, table in tables.items():
+        old = candidate.production.table(name).snapshot_id
+        states = replay.tables.setdefault(name, TableStates())
+        states.old, states.new = old, table.snapshot_id
+        if table.snapshot_id:
+            kept = [refs.tag(f"{refs.SUPERSEDED}{replay.id}-{replay.status.split()[0]}", old)] if old else []
+            lake.set_refs(name, *kept, *(refs.tag(tag, table.snapshot_id) for tag in tags[name]))
+            switched.append(name)
+    publication.publish(lake, pending, switched, [*entries, store.entry_of(replay, replay.decided_by)])
+    for name in tables:
+        audit_log.write(lake, name, audit_log.read(candidate.workspace.lake, name))
+
+
+def _finish(workspace: Workspace, replay: Replay) -> Dossier:
+    drop_branches(workspace.lake, replay)
+    refresh_gold_database(workspace)
+    return write_report(store.find(workspace.lake, replay.id))

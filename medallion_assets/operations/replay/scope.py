@@ -1,0 +1,85 @@
+"""Which tables a replay takes in, and the code that builds them."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from medallion_assets.contract.code import Recipe
+from medallion_assets.contract.model_tables import ModelTable, Product
+from medallion_assets.contract.project import Project
+from medallion_assets.contract.source_tables import Source
+from medallion_assets.contract.spec import TableSpec
+from medallion_assets.layers.gold.sync import product_lock
+from medallion_resources.token_key import find_key
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Closed downwards, and over products, since a product is released whole."""
+
+    project: Project
+    sources: tuple[Source, ...]
+    models: tuple[ModelTable, ...]
+
+    @classmethod
+    def below(cls, project: Project, roots: Collection[str]) -> "Scope":
+        sources = tuple(source for source in project.sources if any(spec.name in roots for spec in source.tables))
+        names = {spec.name for source in sources for spec in source.silver_tables} | (
+            set(roots) & project.models.keys()
+        )
+        while True:
+            found = names | {model.name for model in project.models_below(names)}
+            found |= {
+                model.name for name in found & project.product_of.keys() for model in project.product_of[name].tables
+            }
+            if found == names:
+                return cls(project, sources, tuple(model for name, model in project.models.items() if name in names))
+            names = found
+
+    @property
+    def enriched(self) -> list[ModelTable]:
+        return [model for model in self.models if model.is_enriched]
+
+    @property
+    def products(self) -> list[Product]:
+        return [product for product in self.project.products if product.tables[0].name in self.names]
+
+    @property
+    def specs(self) -> list[TableSpec]:
+        return [
+            *(spec for source in self.sources for spec in source.silver_tables),
+            *(model.spec for model in self.models),
+        ]
+
+    @property
+    def names(self) -> set[str]:
+        return {spec.name for spec in self.specs}
+
+    @property
+    def locks(self) -> Iterable[str]:
+        return [
+            *(source.name for source in self.sources),
+            *(m.name for m in self.enriched),
+            *map(product_lock, self.products),
+        ]
+
+    @property
+    def code(self) -> dict[str, str]:
+        """Each table's splitter or model digest."""
+        key = find_key(self.project.paths.token_key)
+        splitters = {
+            spec.name: s.splitter(key.id if key else None).digest for s in self.sources for spec in s.silver_tables
+        }
+        return splitters | {model.name: model.recipe.digest for model in self.models}
+
+    @property
+    def fingerprint(self) -> str:
+        """Differs when the tables would be built or checked otherwise."""
+        contracts = [*(source.contract for source in self.sources), *(model.contract for model in self.models)]
+        return Recipe.of(
+            {
+                "code": self.code,
+                "rules": [model.rules_digest for model in self.models],
+                "checks": [{name: [c.sql, c.severity] for name, c in each.checks.items()} for each in contracts],
+                "versions": [product.contract.version for product in self.products],
+            }
+        ).digest

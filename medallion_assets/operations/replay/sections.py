@@ -1,0 +1,150 @@
+"""A replay's manifest and evidence as titled tables, which the terminal, Dagster and the HTML report each lay out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from decimal import Context, Decimal
+
+from medallion_assets.contract.spec import Day
+from medallion_assets.operations.replay.model import Evidence, Manifest, Sample, TableDiff
+from medallion_assets.operations.replay.store import Dossier
+
+_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    header: Sequence[str] = ()
+    rows: Sequence[Sequence[str]] = ()
+    notes: Sequence[str] = ()
+    numeric: Sequence[int] = field(default=())
+    has_row_data: bool = False  # and so stays out of Dagster
+
+
+def headline(dossier: Dossier) -> str:
+    replay = dossier.replay
+    by = f" by {replay.decided_by}" if replay.decided_by else ""
+    at = f" on {replay.decided_at:%Y-%m-%d %H:%M} UTC" if replay.decided_at else ""
+    return f"Replay {replay.id} of {replay.table} ({replay.bounds}) is {replay.status}{by}{at}."
+
+
+def sections(dossier: Dossier) -> list[Section]:
+    found = [*_impact(dossier.manifest), *(_evidence(dossier.manifest, dossier.evidence) if dossier.evidence else ())]
+    replay = dossier.replay
+    if replay.releases:
+        old = f", in place of {', '.join(replay.old_releases)}" if replay.old_releases else ""
+        found.append(Section("Release", notes=[f"Published {', '.join(replay.releases)}{old}."]))
+    return [section for section in found if section.rows or section.notes]
+
+
+def days_in_words(days: Sequence[Day]) -> str:
+    runs: list[list[Day]] = []
+    for day in days:
+        last = runs[-1][-1] if runs else None
+        if day and last and (day - last).days == 1:
+            runs[-1].append(day)
+        else:
+            runs.append([day])
+    texts = [f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0] or "no day") for run in runs]
+    return ", ".join(texts[:5]) + (f" and more ({len(days)} days)" if len(texts) > 5 else "")
+
+
+def _impact(manifest: Manifest) -> Iterator[Section]:
+    rows = []
+    for impact in manifest.tables:
+        follows_records = impact.layer == "quarantine" or (impact.layer == "silver" and impact.table != manifest.table)
+        if impact.anew or impact.days is None:
+            anywhere = "these records" if follows_records else "these keys" if impact.layer == "silver" else "all"
+            rows.append((impact.table, "all, built anew" if impact.anew else anywhere, impact.code[:12]))
+        else:
+            rows.append((impact.table, days_in_words(impact.days) or "none", impact.code[:12]))
+    notes = [f"It is rebuilt whole, because {manifest.reason}."] if manifest.reason else []
+    yield Section("Impact", ["table", "partitions", "code"], rows, notes)
+    if manifest.records:
+        origins = [(origin.table, str(origin), f"{origin.records:,}") for origin in manifest.origins[:_SHOWN]]
+        more = (
+            f" The manifest lists {len(manifest.origins) - _SHOWN} more origins."
+            if len(manifest.origins) > _SHOWN
+            else ""
+        )
+        note = f"Records: {manifest.records:,}. Keys: {manifest.key_count:,}.{more}"
+        yield Section("Bronze records", ["table", "origin", "records"], origins, [note], numeric=[2])
+    if manifest.keys:
+        yield Section(
+            "Keys", notes=["; ".join(manifest.keys[:_SHOWN]) + ("; …" if manifest.key_count > _SHOWN else "")]
+        )
+
+
+def _evidence(manifest: Manifest, evidence: Evidence) -> Iterator[Section]:
+    others = [check for check in evidence.checks if check.state != "passed"]
+    yield Section(
+        "Checks",
+        ["table", "check", "result", "details"],
+        [
+            (c.table, c.name, "warns" if c.state == "failed" and not c.blocking else c.state, " | ".join(c.details))
+            for c in others
+        ],
+        [f"{len(evidence.checks) - len(others)} of {len(evidence.checks)} passed."],
+    )
+    diffs = evidence.tables
+    yield Section(
+        "Rows",
+        ["table", "before", "after", "added", "removed", "changed", "in columns"],
+        [
+            (d.table, *(f"{n:,}" for n in (d.rows_before, d.rows_after, d.added, d.removed, d.changed)), _columns(d))
+            for d in diffs
+        ],
+        numeric=range(1, 6),
+    )
+    yield Section("Columns", ["table", "change"], [(d.table, change) for d in diffs for change in d.schema_changes])
+    totals = [
+        (d.table, name, *(v or "" for v in pair), _difference(*pair)) for d in diffs for name, pair in d.totals.items()
+    ]
+    yield Section("Totals", ["table", "column", "before", "after", "difference"], totals, numeric=range(2, 5))
+    samples = [(d.table, *row) for d in diffs if d.daily or d.totals for row in _sample_rows(d.samples)]
+    yield Section("Sample rows", ["table", "key", "row", "values"], samples, has_row_data=True)
+    if diffs:
+        outside = [
+            f"{d.table}: {d.outside_bounds:,} rows changed OUTSIDE the bounds." for d in diffs if d.outside_bounds
+        ]
+        untouched = sum(d.files_untouched for d in diffs)
+        proof = (
+            f"No row changed outside the bounds. Data files left untouched: {untouched:,}; "
+            "all others were compared row by row."
+        )
+        yield Section("Bounds", notes=outside or [proof])
+    if any(impact.layer == "enriched" for impact in manifest.tables):
+        refreshed = "Refreshed: rows were enriched with the reference files as they are now (--refresh-sources)."
+        recorded = "Rows were enriched with the snapshots that were recorded for them."
+        yield Section("Reference sources", notes=[refreshed if evidence.references == "refreshed" else recorded])
+    if known := evidence.comparison:
+        matching = known.rows - known.missing - known.different
+        note = (
+            f"{known.file}: {matching:,} of {known.rows:,} rows match, {known.different:,} differ and "
+            f"{known.missing:,} are missing."
+        )
+        yield Section("Known-good rows", notes=[note])
+        yield Section(
+            "Known-good → candidate", ["key", "row", "values"], _sample_rows(known.samples), has_row_data=True
+        )
+    yield Section("It cannot be approved", notes=[f"{obstacle}." for obstacle in evidence.obstacles])
+
+
+def _columns(diff: TableDiff) -> str:
+    return ", ".join(f"{name} ({count:,})" for name, count in diff.columns.items())
+
+
+def _difference(before: str | None, after: str | None) -> str:
+    one, other = Decimal(before or 0), Decimal(after or 0)
+    return (
+        f"{Context(prec=80).subtract(other, one):+f}" if one.is_finite() and other.is_finite() and one != other else ""
+    )
+
+
+def _sample_rows(samples: Sequence[Sample]) -> list[tuple[str, str, str]]:
+    def values(sample: Sample) -> Iterator[str]:
+        for name, (old, new) in sample.values.items():
+            both = f"{'null' if old is None else old} → {'null' if new is None else new}"
+            yield f"{name}: {both if sample.change == 'changed' else new if sample.change == 'added' else old}"
+
+    return [(sample.key, sample.change, "; ".join(values(sample))) for sample in samples]

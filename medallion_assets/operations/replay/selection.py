@@ -1,0 +1,159 @@
+"""Which Bronze records of a source lie within a replay's bounds, and what splitting them again may change."""
+
+import datetime as dt
+from dataclasses import dataclass
+
+import polars as pl
+
+from medallion_assets.contract.source_tables import Source
+from medallion_assets.contract.spec import Day
+from medallion_assets.lake.view import View
+from medallion_assets.layers.parallel import map_ordered
+from medallion_assets.layers.silver.order import CHANGE_POINT, IS_MOVED_IN
+from medallion_assets.layers.silver.splitter import IDENTITY, Splitter
+from medallion_assets.operations.replay.bounds import Bounds
+from medallion_resources.errors import UsageError
+
+REGION = "region"
+_CHUNK_ROWS, _CHUNK_STORED_BYTES = 150_000, 4 << 20
+
+
+@dataclass(frozen=True)
+class Selection:
+    records: pl.DataFrame  # identities
+    keys: pl.DataFrame | None  # None if any may change
+    days: set[Day] | None
+    versions: pl.DataFrame  # the keys' rows before and after, for following joins
+
+
+@dataclass(frozen=True)
+class SourceViews:
+    bronze: View
+    current: View
+    stored: View  # where applied records are: the history, or the events' table
+    quarantine: View
+
+
+class Selector:
+    def __init__(self, source: Source, views: SourceViews, splitter: Splitter, mark: int, joined_on: set[str]) -> None:
+        self.source, self.views, self.splitter = source, views, splitter
+        self.key = list(source.contract.key)
+        self._is_cdc = source.contract.format == "debezium"
+        self._audited = pl.col("_batch") <= mark
+        self._day = replay_day(source)
+        partition = filter(None, [source.contract.partition])
+        self._values = list(dict.fromkeys([*self.key, *partition, *sorted(joined_on & source.contract.columns.keys())]))
+        # Records that stand or fall together, since one may be a repeat of another.
+        self._same = [*self.key, "_epoch", "_position"] if self._is_cdc else self.key
+        self._facts = list(dict.fromkeys([*IDENTITY, *self._values, *self._same, *(["_op"] if self._is_cdc else [])]))
+
+    def select(self, bounds: Bounds) -> Selection:
+        if bounds.region and REGION not in self.source.contract.columns:
+            raise UsageError(
+                f"{self.source.name} has no column {REGION}, so --region cannot bound it. Use --from and --to."
+            )
+        stored = self.views.stored.scan().filter(self._audited, *([pl.col("_op") != "t"] if self._is_cdc else []))
+        quarantine = self.views.quarantine.scan().filter(self._audited)
+        conflicts = pl.col("reason") == "conflicting_duplicate"
+
+        chosen = self._by_record(stored, bounds).filter(self._by_row(bounds), not bounds.quarantined)
+        old = chosen.select(self._facts).collect()
+        refused = self._by_record(quarantine.filter(~conflicts), bounds).select(IDENTITY).collect()
+        new = self._split(pl.concat([old.select(IDENTITY), refused]).unique(), bounds)
+        # A quarantined record has a day only once it can be read.
+        redriven = new.filter("_within").join(refused, on=IDENTITY, how="semi")
+        new = pl.concat([new.join(old, on=IDENTITY, how="semi"), redriven]).drop("_within")
+
+        twins = old.clear()
+        if self.source.contract.format != "extract":
+            same = self.views.stored.matching(pl.concat([old, new]).select(self._same).unique()).filter(self._audited)
+            twins = same.select(self._facts).join(old.lazy(), on=IDENTITY, how="anti").collect()
+        keys = pl.concat([old, new, twins]).select(self.key).drop_nulls().unique()
+        rivals = quarantine.filter(conflicts).join(keys.lazy().select(key=self.splitter.key_text), on="key", how="semi")
+        extra = pl.concat([twins.select(IDENTITY), rivals.select(IDENTITY).collect()]).unique()
+        new = pl.concat([new, self._split(extra, bounds).drop("_within")])
+        old = pl.concat([old, twins])
+        records = pl.concat([old.select(IDENTITY), new.select(IDENTITY), extra]).unique().sort(IDENTITY)
+        return self._consequences(records, old, new)
+
+    def _consequences(self, records: pl.DataFrame, old: pl.DataFrame, new: pl.DataFrame) -> Selection:
+        both = pl.concat([old, new])
+        if self._is_cdc and (both["_op"] == "t").any():
+            return Selection(records, None, None, both.select(self._values))
+        keys = self._with_moved_keys(both.select(self.key).unique())
+        # Where a record is applied that was not, or the reverse, any of its key's versions may come to stand.
+        place = [*IDENTITY, *self._same]
+        turned = pl.concat([old.join(new, on=place, how="anti"), new.join(old, on=place, how="anti")]).select(self.key)
+        valued = both.filter(pl.col("_op") != "d") if self._is_cdc else both
+        others = self.views.stored.matching(turned.unique()).filter(
+            *([pl.col("_op") != "d"] if self._is_cdc else [True])
+        )
+        parts = [valued.lazy(), self.views.current.matching(keys), others]
+        versions = pl.concat(part.select(self._values) for part in parts).unique().collect()
+        return Selection(records, keys, set(versions.select(self.source.current.day.unique()).to_series()), versions)
+
+    def _with_moved_keys(self, keys: pl.DataFrame) -> pl.DataFrame:
+        """A key change may carry a value over to the new key."""
+        if not self._is_cdc:
+            return keys
+        moved_in = self.views.stored.scan().filter(IS_MOVED_IN).select(*self.key, "_epoch", CHANGE_POINT).collect()
+        added = keys
+        while moved_in.height and added.height:
+            deletes = self.views.stored.matching(added).filter(_op="d").select("_epoch", CHANGE_POINT).collect()
+            reached = moved_in.join(deletes, on=deletes.columns, how="semi").select(self.key).unique()
+            added = reached.join(keys, on=self.key, how="anti")
+            keys = pl.concat([keys, added])
+        return keys
+
+    def _by_record(self, rows: pl.LazyFrame, bounds: Bounds) -> pl.LazyFrame:
+        if bounds.splitter:
+            rows = rows.filter(pl.col("_splitter").str.starts_with(bounds.splitter))
+        if ranges := bounds.offset_ranges:
+            within = pl.any_horizontal(
+                pl.col("_offset").is_between(first, last)
+                & (True if partition is None else pl.col("_partition") == partition)
+                for partition, first, last in ranges
+            )
+            rows = rows.join(self.views.bronze.scan().filter(within).select(IDENTITY), on=IDENTITY, how="semi")
+        return rows
+
+    def _by_row(self, bounds: Bounds) -> pl.Expr:
+        within = pl.col("_batch").is_not_null()
+        if bounds.has_days:
+            within &= self._day.is_between(bounds.first or dt.date.min, bounds.last or dt.date.max)
+        return within & (pl.col(REGION).cast(pl.String) == bounds.region) if bounds.region else within
+
+    def _split(self, identities: pl.DataFrame, bounds: Bounds) -> pl.DataFrame:
+        def split(chunk: View) -> tuple[int, pl.DataFrame | None]:
+            records = chunk.matching(identities).collect()
+            rows = self.splitter.split(records).rows if records.height else None
+            return records.height, rows if rows is None else rows.select(*self._facts, _within=self._by_row(bounds))
+
+        chunks = self.views.bronze.holding(identities).in_parts(_CHUNK_ROWS, _CHUNK_STORED_BYTES)
+        results = list(map_ordered(split, chunks))
+        if sum(count for count, _ in results) < identities.height:
+            raise below_bronze(self.source, self.views)
+        nothing = self.views.stored.spec.empty().select(*self._facts, _within=pl.lit(True))
+        return pl.concat([nothing, *(rows for _, rows in results if rows is not None)])
+
+
+def replay_day(source: Source) -> pl.Expr:
+    """The day that --from and --to go by: the partition's, or else the batch's."""
+    if source.contract.partition:
+        return source.current.day
+    return (pl.col("_batch_day") if source.history else pl.col("_ingested_at").dt.date()).alias("_day")
+
+
+def earliest_day(source: Source, views: SourceViews) -> dt.date | None:
+    """The first day from which on Bronze still has every applied record."""
+    stored = views.stored.scan().select(*IDENTITY, replay_day(source))
+    lost = stored.join(views.bronze.scan().select(IDENTITY), on=IDENTITY, how="anti").select(pl.col("_day").max())
+    whole = stored.filter(pl.col("_day") > (lost.collect().item() or dt.date.min))
+    day: dt.date | None = whole.select(pl.col("_day").min()).collect().item()
+    return day
+
+
+def below_bronze(source: Source, views: SourceViews) -> UsageError:
+    day = earliest_day(source, views)
+    mend = f"The earliest day that can be replayed is {day}" if day else "It has no day that can be replayed"
+    return UsageError(f"The range is below what Bronze retains for {source.name}. {mend}.")

@@ -1,0 +1,165 @@
+"""Starting a replay: bound it, recompute it on branches, and gather the evidence."""
+
+import datetime as dt
+import hashlib
+import shutil
+from pathlib import Path
+
+import polars as pl
+
+from medallion_assets.contract.spec import TableSpec
+from medallion_assets.lake import ledger, releases
+from medallion_assets.lake.ledger_table import LEDGER, Entry
+from medallion_assets.lake.table import Table
+from medallion_assets.layers.outcome import TableOutcome
+from medallion_assets.layers.silver import tokens
+from medallion_assets.layers.silver.splitter import IDENTITY
+from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations.preflight import check_code
+from medallion_assets.operations.replay import known_good, store
+from medallion_assets.operations.replay.bounds import Bounds
+from medallion_assets.operations.replay.candidate import Candidate, drop_branch
+from medallion_assets.operations.replay.decide import expire_abandoned
+from medallion_assets.operations.replay.diff import diff_table
+from medallion_assets.operations.replay.model import CheckResult, Evidence, Replay, TableStates
+from medallion_assets.operations.replay.plan import TOKEN_KEY, Plan, plan_replay
+from medallion_assets.operations.replay.report import write_report
+from medallion_assets.operations.replay.store import Dossier
+from medallion_resources import duck
+from medallion_resources.local_files import write_atomically
+from medallion_resources.token_key import find_key
+
+_LEDGER_ORIGINS = 200
+_DIFF_MEMORY = "768MB"
+
+
+def start_replay(
+    workspace: Workspace,
+    table: str,
+    bounds: Bounds,
+    *,
+    refresh_sources: bool = False,
+    expect: Path | None = None,
+    dry_run: bool = False,
+) -> Dossier:
+    lake = workspace.lake
+    check_code(workspace)
+    started_after = lake.table(LEDGER).rows
+    plan = plan_replay(workspace, table, bounds, refresh_sources=refresh_sources)
+    manifest, folder = plan.manifest, store.folder_of(lake, plan.manifest.id)
+    expected = known_good.read_known_good(expect, workspace.project.tables[manifest.table]) if expect else None
+    write_atomically(folder / "manifest.json", manifest.model_dump_json(indent=1))
+    for name, rows in (("records", plan.records), ("keys", plan.keys)):
+        if rows is not None:
+            rows.sort(rows.columns).write_parquet(folder / f"{name}.parquet")
+    replay = store.planned(manifest, dt.datetime.now(dt.UTC))
+    if dry_run:
+        return Dossier(replay, manifest, None, folder)
+
+    expire_abandoned(lake)
+    replay.status, replay.started_after = "building", started_after
+    replay.origins = [str(origin) for origin in manifest.origins[:_LEDGER_ORIGINS]]
+    for impact in manifest.tables:
+        old = plan.base[impact.table].snapshot
+        sequence = (old.sequence_number or 0) if old else 0
+        replay.tables[impact.table] = TableStates(
+            old=old.snapshot_id if old else None, old_sequence=sequence, code=impact.code
+        )
+    replay.certified = {name: (each.first, each.last) for name, each in releases.certifications(lake).items()}
+    # Recorded first, so that the branches of a killed start are known, and expire.
+    ledger.record_all(lake, [store.entry_of(replay)])
+    candidate = Candidate(workspace, plan.scope, replay.branch, _new_token_key(workspace, plan, replay))
+    try:
+        candidate.start_from(
+            {name: each.old for name, each in replay.tables.items()}, [t.table for t in manifest.tables if t.anew]
+        )
+        candidate.recompute(manifest, plan.records)
+        evidence = _gather(candidate, plan, expect, expected)
+    except Exception:
+        drop_branch(lake, replay.branch, replay.tables)
+        ledger.record_all(lake, [store.entry_of(replay.model_copy(update={"status": "expired"}))])
+        raise
+
+    text = evidence.model_dump_json(indent=1)
+    write_atomically(folder / "evidence.json", text)
+    replay.status = "blocked" if evidence.obstacles else "ready"
+    replay.evidence_sha256 = hashlib.sha256(text.encode()).hexdigest()
+    # The pins that ordinary work would record are left to production, which moves on meanwhile.
+    proposed = [entry for entry in candidate.entries if "replay" in entry.detail]
+    replay.proposals = [entry.model_dump(mode="json", include={"kind", "subject", "detail"}) for entry in proposed]
+    for name, states in replay.tables.items():
+        states.candidate = candidate.workspace.table(name).snapshot_id
+    replay.seal = store.seal(lake, replay)
+    ledger.record_all(lake, [store.entry_of(replay)])
+    return write_report(Dossier(replay, manifest, evidence, folder))
+
+
+def _new_token_key(workspace: Workspace, plan: Plan, replay: Replay) -> list[Entry]:
+    kind, subject = TOKEN_KEY
+    recorded, key = ledger.latest(workspace.lake, kind).get(subject), find_key(workspace.project.paths.token_key)
+    if not any(source.uses_tokens for source in plan.scope.sources) or (
+        recorded and key and recorded.detail["id"] == key.id
+    ):
+        return []
+    if recorded is None or key is None:
+        tokens.key_for_writing(workspace)
+        return []
+    replay.old_token_key = {"id": recorded.detail["id"]}
+    return [Entry(kind=kind, subject=subject, detail={"id": key.id, "replay": replay.id})]
+
+
+def _gather(candidate: Candidate, plan: Plan, expect: Path | None, expected: pl.DataFrame | None) -> Evidence:
+    lake, manifest = candidate.workspace.lake, plan.manifest
+    outcomes = {table.table.spec.name: table for outcome in candidate.outcomes for table in outcome.tables}
+    evidence = Evidence(
+        checks=[result for spec in plan.scope.specs for result in _check_results(spec, outcomes.get(spec.name))],
+        tables=[],
+        references="refreshed" if manifest.refresh_sources else "recorded",
+    )
+    if candidate.blocked:
+        return evidence
+    spill = lake.scratch("evidence")
+    spill.parent.mkdir(parents=True, exist_ok=True)
+    with duck.connect() as connection:
+        connection.execute(
+            f"set memory_limit = '{_DIFF_MEMORY}'; set temp_directory = {duck.literal(str(spill))}"
+        ).fetchall()
+        for spec in plan.scope.specs:
+            lake.say(f"comparing {spec.name}")
+            source = candidate.workspace.project.source_of.get(spec.name)
+            allowed = (
+                (plan.keys if spec.key else plan.records.select(IDENTITY))
+                if source and plan.records is not None
+                else None
+            )
+            views = (as_it_was(plan.base[spec.name]).view, lake.table(spec).view)
+            through = manifest.through.get(source.name) if source else None
+            evidence.tables.append(diff_table(connection, spec, *views, manifest.by_table[spec.name], allowed, through))
+        if expect and expected is not None:
+            evidence.comparison = known_good.compare(
+                connection, expect, expected, candidate.workspace.table(manifest.table).view
+            )
+    shutil.rmtree(spill, ignore_errors=True)
+    return evidence
+
+
+def as_it_was(table: Table) -> Table:
+    return (
+        Table.as_stored(table.spec, table.stored, table.snapshot)
+        if table.snapshot
+        else Table(table.spec, None, table.io)
+    )
+
+
+def _check_results(spec: TableSpec, outcome: TableOutcome | None) -> list[CheckResult]:
+    results = []
+    for check in spec.checks:
+        found = [finding for finding in (outcome.findings if outcome else ()) if finding.check == check.name]
+        result = CheckResult(
+            table=spec.name, name=check.name, blocking=check.blocking, state="failed" if found else "passed"
+        )
+        if outcome is None or check.name in outcome.unchecked:
+            result.state = "not run"
+        result.details = [f"{each.message}{': ' * bool(each.keys)}{'; '.join(each.keys)}" for each in found[:5]]
+        results.append(result)
+    return results

@@ -1,0 +1,143 @@
+"""Replay as Dagster jobs. They take the same steps as the command line."""
+
+import contextlib
+import datetime as dt
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import dagster as dg
+from pydantic import Field
+
+from medallion_assets.contract.project import Project, load_project
+from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations.replay.bounds import Bounds
+from medallion_assets.operations.replay.decide import reject_replay
+from medallion_assets.operations.replay.promote import approve_replay, roll_back_replay
+from medallion_assets.operations.replay.sections import headline, sections
+from medallion_assets.operations.replay.start import start_replay
+from medallion_assets.operations.replay.store import Dossier
+from medallion_assets.orchestration.specs import asset_key
+from medallion_resources.errors import MedallionError, UsageError
+
+
+class ReplayConfig(dg.Config):
+    table: str = Field(description="The table to rebuild. All below it follow.")
+    from_day: str | None = Field(None, description="The first day, as YYYY-MM-DD.")
+    to_day: str | None = Field(None, description="The last day, as YYYY-MM-DD.")
+    region: str | None = Field(None, description="Only rows of this region.")
+    offsets: list[str] = Field([], description="Only these Kafka offsets, each as [PARTITION:]FIRST-LAST.")
+    splitter: str | None = Field(None, description="Only records that the splitter with this digest read.")
+    quarantined: bool = Field(False, description="Only quarantined records that pass now.")
+    pending: bool = Field(False, description="Only a Gold table's pending restatements.")
+    refresh_sources: bool = Field(False, description="Enrich with the reference files as they are now.")
+    expect: str | None = Field(None, description="CSV or Parquet of known-good rows, relative to the project.")
+    dry_run: bool = Field(False, description="Stop after the impact manifest.")
+
+
+class DecisionConfig(dg.Config):
+    replay_id: str = Field(description="As the kappa_replay run shows it.")
+    by: str = Field(description="Who decides. The name is recorded, not authenticated.")
+
+
+def replay_jobs(project: Project) -> list[dg.JobDefinition]:
+    root = project.paths.root
+
+    @dg.op(name="replay")
+    def replay(context: dg.OpExecutionContext, config: ReplayConfig) -> None:
+        with _as_failure():
+            bounds = Bounds(
+                first=_day(config.from_day),
+                last=_day(config.to_day),
+                region=config.region,
+                offsets=config.offsets,
+                splitter=config.splitter,
+                quarantined=config.quarantined,
+                pending=config.pending,
+            )
+            expect = root / config.expect if config.expect else None
+            dossier = start_replay(
+                _workspace(root),
+                config.table,
+                bounds,
+                refresh_sources=config.refresh_sources,
+                expect=expect,
+                dry_run=config.dry_run,
+            )
+        if dossier.replay.status == "blocked":
+            raise dg.Failure(headline(dossier), _metadata(dossier), allow_retries=False)
+        context.log.info(headline(dossier))
+        context.add_output_metadata(_metadata(dossier))
+
+    @dg.job(name="kappa_replay", description="Rebuild from Bronze into a candidate, with evidence for review.")
+    def start() -> None:
+        replay()
+
+    return [
+        start,
+        _decision_job(root, "approve", "Switch every table to a reviewed candidate.", approve_replay),
+        _decision_job(
+            root, "reject", "Discard a candidate.", lambda workspace, *rest: reject_replay(workspace.lake, *rest)
+        ),
+        _decision_job(root, "rollback", "Undo an approved replay. Later data is kept.", roll_back_replay),
+    ]
+
+
+def _decision_job(
+    root: Path, verb: str, description: str, decide: Callable[[Workspace, str, str], Dossier]
+) -> dg.JobDefinition:
+    @dg.op(name=f"{verb}_replay")
+    def decision(context: dg.OpExecutionContext, config: DecisionConfig) -> None:
+        with _as_failure():
+            workspace = _workspace(root)
+            dossier = decide(workspace, config.replay_id, config.by)
+        context.log.info(headline(dossier))
+        context.add_output_metadata(_metadata(dossier))
+        for name, states in dossier.replay.tables.items():
+            if states.new not in (None, states.old) and name in workspace.project.tables:
+                metadata = {
+                    "replay": dossier.replay.id,
+                    "iceberg_snapshot_id": str(states.new),
+                    "dagster/row_count": workspace.table(name).rows,
+                }
+                context.log_event(dg.AssetObservation(asset_key(name), headline(dossier), metadata=metadata))
+
+    @dg.job(name=f"kappa_replay_{verb}", description=description)
+    def job() -> None:
+        decision()
+
+    return job
+
+
+def _workspace(root: Path) -> Workspace:
+    """A replay follows a mend, so it reads the contracts and code as they are now, not as they were loaded."""
+    return Workspace.of(load_project(root))
+
+
+@contextlib.contextmanager
+def _as_failure() -> Iterator[None]:
+    try:
+        yield
+    except MedallionError as error:
+        raise dg.Failure(str(error), allow_retries=False) from None
+
+
+def _day(text: str | None) -> dt.date | None:
+    try:
+        return dt.date.fromisoformat(text) if text else None
+    except ValueError:
+        raise UsageError(f"{text!r} is not a day. Write it as YYYY-MM-DD.") from None
+
+
+def _metadata(dossier: Dossier) -> dict[str, dg.MetadataValue[str]]:
+    def plain(text: str) -> str:
+        return re.sub(r"[\\`*_\[\]<>|#!~&]", r"\\\g<0>", " ".join(text.split()))
+
+    lines = [plain(headline(dossier))]
+    for section in sections(dossier):
+        if not section.has_row_data:
+            lines += ["", f"### {section.title}", *(f"{plain(note)}\n" for note in section.notes)]
+            rows = [section.header, ["---"] * len(section.header), *section.rows] if section.rows else []
+            lines += [f"| {' | '.join(map(plain, row))} |" for row in rows]
+    metadata = {"id": dg.MetadataValue.text(dossier.replay.id), "evidence": dg.MetadataValue.md("\n".join(lines))}
+    return metadata | ({"report": dg.MetadataValue.path(dossier.report)} if dossier.evidence else {})
