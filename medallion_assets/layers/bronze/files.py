@@ -18,7 +18,7 @@ from medallion_assets.layers.bronze.batches import BatchWriter
 from medallion_assets.layers.bronze.charsets import JsonCharset
 from medallion_assets.layers.bronze.lines import LineReader
 from medallion_assets.layers.bronze.progress import BronzeProgress, FileMark
-from medallion_assets.layers.bronze.streams import MAX_FILE_BYTES, CutShortError, as_utf8, unzipped
+from medallion_assets.layers.bronze.streams import MAX_FILE_BYTES, CutShortError, as_utf8, check_expansion, unzipped
 from medallion_assets.layers.framing import kafka_coordinates
 from medallion_assets.layers.workspace import Workspace
 from medallion_resources.errors import RefusedFileError
@@ -75,6 +75,7 @@ class LandingFiles:
             raise RefusedFileError(f"is larger than {MAX_FILE_BYTES >> 30} GiB. Deliver it in parts")
         is_extract = self.source.contract.format == "extract"
         with _reading(file):
+            check_expansion(file.open())
             kind = readers.kind_of(file.path, file.name, is_extract=is_extract)
         # A blank file is no batch, even of a full extract: it is what a failed export leaves.
         if kind is None or (kind == "line" and not is_extract):

@@ -4,8 +4,9 @@ import codecs
 import gzip
 import io
 import zlib
+from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO, Any, cast
 
 from medallion_resources.errors import RefusedFileError
@@ -58,6 +59,14 @@ def unzipped(stream: IO[bytes]) -> Iterator[IO[bytes]]:
     """The content of a file that may be gzip, going by its first bytes and not its name."""
     with stream:
         yield io.BufferedReader(_Filter(_gunzip(stream)), 1 << 16) if peek(stream, 2) == b"\x1f\x8b" else stream
+
+
+def check_expansion(stream: IO[bytes]) -> None:
+    """Unzipping costs little beside reading, so a gzip file that starts suspiciously dense is unzipped once first."""
+    with stream, suppress(zlib.error):
+        head = peek(stream)
+        if len(zlib.decompressobj(wbits=31).decompress(head)) * 2 > len(head) * MAX_EXPANSION:
+            deque(_gunzip(stream), maxlen=0)
 
 
 def blocks(stream: IO[bytes], size: int) -> Iterator[bytes]:

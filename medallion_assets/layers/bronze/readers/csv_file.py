@@ -62,6 +62,8 @@ def rows(
 
 def _fitted(records: pl.DataFrame, layout: Layout, fields: Sequence[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
     dialect = layout.dialect
+    if regular := dialect.regular_columns(records["text"], len(fields)):
+        return pl.DataFrame(dict(zip(fields, regular, strict=True)) | {LINE: records["_line"]}), records.clear()
     cells = dialect.cells(records["text"])
     counts = cells.list.len()
     if not records["ended"][-1] and (counts[-1] or 0) < min(layout.widths):

@@ -21,6 +21,7 @@ _Seen = dict[str, int]  # what cells showed, and the first line of each
 @dataclass(frozen=True)
 class _Question:
     option: str
+    gist: Callable[[pl.Series], pl.Series]  # drops what does not matter, so that few distinct values are left
     shown: Callable[[pl.Series], pl.Series]
     doubt: str
     mend: str
@@ -28,12 +29,14 @@ class _Question:
 
 _ORDER = _Question(
     "date_order",
-    lambda cells: spellings.order_shown(cells.set(cells.str.contains(_YEAR_FIRST).fill_null(False), None)),
+    lambda cells: cells.str.replace(rf"{_YEAR_FIRST}.*|,? +[0-9]+:.*", ""),
+    spellings.order_shown,
     "a date that can be read in more than one order",
     "`date_order: dmy` or `date_order: mdy`",
 )
 _MARK = _Question(
     "decimal_mark",
+    lambda cells: cells.str.replace_many(list("23456789"), ["1"] * 8),
     spellings.mark_shown,
     "a number whose mark could be for decimals or for thousands",
     '`decimal_mark: "."` or `decimal_mark: ","`',
@@ -84,7 +87,7 @@ class Habits:
         with_comma: set[str] = set()
         for cells in self._read_again():
             for field, question in self._questions.items():
-                values = pl.DataFrame({"value": self._values(cells, field), "line": cells[LINE]})
+                values = pl.DataFrame({"value": question.gist(self._values(cells, field)), "line": cells[LINE]})
                 values = values.group_by("value").agg(pl.col("line").min())
                 values = values.with_columns(shown=question.shown(values["value"])).drop_nulls("shown")
                 seen[field] = dict(values.group_by("shown").agg(pl.col("line").min()).iter_rows()) | seen[field]

@@ -1,6 +1,6 @@
 """Cutting CSV text into records and cells, by the column.
 
-Polars and Arrow let one stray quote swallow the rows after it, and give no line numbers. These patterns do neither.
+Left to themselves, Polars and Arrow let one stray quote swallow the rows after it, and give no line numbers.
 """
 
 import codecs
@@ -91,6 +91,25 @@ class Dialect:
 
     def is_blank(self, text: pl.Series) -> pl.Series:
         return text.str.contains(rf'^(?:[\s\x1a]*(?:"")?\s*{self._mark})*[\s\x1a]*(?:"")?\s*$')
+
+    def regular_columns(self, text: pl.Series, width: int) -> list[pl.Series] | None:
+        """The usual case, which Polars reads quickly: all records are strict CSV of one width. Otherwise None."""
+        cell = rf'(?:"(?:[^"]|"")*"|[^"{self._mark}]*)'
+        if self.spaced or not text.str.contains(rf"^{cell}(?:{self._mark}{cell})*$").all():
+            return None
+        # Polars fills a short row with nulls, so each row gets a last cell that shows where it ended.
+        end = f'{self.delimiter}"."\n'
+        content = b"".join((b'""\n', text.str.join(end).cast(pl.Binary).item(), end.encode()))
+        schema = {str(n): pl.String for n in range(width + 1)}
+        try:
+            *columns, ends = pl.read_csv(
+                content, has_header=False, skip_lines=1, separator=self.delimiter, schema=schema
+            )
+        except pl.exceptions.PolarsError:
+            return None
+        if ends.has_nulls() or len(ends) != len(text):
+            return None
+        return [column.set(empty, None) if (empty := column.eq_missing("")).any() else column for column in columns]
 
     def cells(self, text: pl.Series) -> pl.Series:
         """Each record as a list of cells as they are written, or null if its quotes make no sense."""

@@ -86,6 +86,9 @@ def batches(stream: IO[bytes], file: pq.ParquetFile, size: int) -> Iterator[pa.R
     )
     groups = [file.metadata.row_group(n) for n in range(file.num_row_groups)]
     chunks = [[group.column(n) for n in range(group.num_columns)] for group in groups]
+    paths = [column.path for column in file.schema]
+    if any([chunk.path_in_schema for chunk in group] != paths for group in chunks):
+        raise RefusedFileError("has other columns than its schema says. Deliver it again")
     if sum(max(chunk.total_uncompressed_size, chunk.num_values) for group in chunks for chunk in group) > limit:
         raise too_large
     unpacked = rows = 0

@@ -150,3 +150,12 @@ def test_the_closest_header_feeds_a_column_and_odd_names_stay_names(tmp_path):
 def test_a_file_that_cannot_be_read_in_full_is_refused(tmp_path, content, message):
     with pytest.raises(RefusedFileError, match=message):
         records(saved(tmp_path, content), source(TEXTS))
+
+
+@pytest.mark.parametrize("row", ["2,x", "2,x,y,z", "2,x,y,.", "2,x,y,", "2,x,y,.,.", '2,"x"y,z'])
+@pytest.mark.parametrize("line", [2, 4])
+def test_a_single_misfit_among_regular_rows_is_found(tmp_path, row, line):
+    lines = ["id,a,b", "1,x,y", "3,x,y"]
+    lines.insert(line - 1, row)
+    good, bad = typed(saved(tmp_path, "\n".join(lines) + "\n"), source(TEXTS))
+    assert (good, bad) == ([("1", "x", "y"), ("3", "x", "y")], [(line, "wrong_field_count")])
