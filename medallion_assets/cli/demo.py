@@ -5,6 +5,7 @@ import shlex
 import shutil
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated
 
@@ -53,6 +54,8 @@ def demo(
     if live:
         with contextlib.suppress(KeyboardInterrupt):
             _keep_landing(sample, seconds or _LIVE_SECONDS)
+        if is_running(sample.paths):
+            say("", "The last files may still be on their way to Gold. `medallion status` shows what is pending.")
     _say_what_to_try(sample, name)
 
 
@@ -75,8 +78,9 @@ def _keep_landing(sample: DemoProject, seconds: int) -> None:
 
 
 def _run_quietly(root: Path) -> None:
-    with contextlib.redirect_stdout(io.StringIO()) as summary:
-        status = run_project(root)
+    # In a thread, so that Ctrl-C lets the round end. Dagster would take it, and fail the run.
+    with contextlib.redirect_stdout(io.StringIO()) as summary, ThreadPoolExecutor(1) as thread:
+        status = thread.submit(run_project, root).result()
     if status:
         print(summary.getvalue(), end="")
         raise typer.Exit(status)

@@ -28,6 +28,7 @@ _TIERS = ("standard", "plus", "premium")
 _NEXT_STATUS = {"placed": "paid", "paid": "shipped"}
 _FAULTS: tuple[Row, ...] = ({"status": "teleported"}, {"total_amount": "12.345"}, {}, {"total_amount": "-5.00"})
 _FIRST_ORDER = 1001
+_ORDERS_A_RARE_EVENT = 30
 
 
 class Shop:
@@ -53,7 +54,8 @@ class Shop:
         orders += self._chance.randint(0, orders // 3)
         events: list[Callable[[], None]] = [self._place_order] * orders + [self._advance_order] * (orders * 3 // 2)
         events += self._chance.choices((self._sign_up, self._edit_customer, self._reprice), (2, 3, 1), k=orders // 3)
-        events.append(next(self._rare_events))
+        if self._chance.randrange(_ORDERS_A_RARE_EVENT) < orders:
+            events.append(next(self._rare_events))
         self._chance.shuffle(events)
         for event, share in zip(events, sorted(self._chance.random() for _ in events), strict=True):
             moment = start + (end - start) * share
