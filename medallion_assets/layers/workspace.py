@@ -9,6 +9,7 @@ from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.table import Table
 from medallion_resources import duck
 from medallion_resources.iceberg import Warehouse
+from medallion_resources.kafka import Kafka
 from medallion_resources.landing import Landing
 
 
@@ -18,10 +19,13 @@ class Workspace:
     lake: Lake
     landing: Landing
     connect_duckdb: Connect = duck.connect
+    kafka: Kafka | None = None
 
     @classmethod
     def of(cls, project: Project, say: Callable[[str], None] = lambda _: None) -> "Workspace":
-        return cls(project, Lake(Warehouse(project.paths.lake), say), Landing(project.paths.landing))
+        settings = project.settings.kafka
+        kafka = Kafka(**settings.client_options) if settings else None
+        return cls(project, Lake(Warehouse(project.paths.lake), say), Landing(project.paths.landing), kafka=kafka)
 
     def table(self, name: str) -> Table:
         return self.lake.table(self.project.tables[name])

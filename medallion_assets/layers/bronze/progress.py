@@ -18,6 +18,13 @@ class FileMark(BaseModel):
         return other is not None and (self.sha256, self.cut_line_sha256) == (other.sha256, other.cut_line_sha256)
 
 
+class TopicMark(BaseModel):
+    cluster_id: str | None = None
+    topic_id: str | None = None
+    offsets: dict[int, int | None] = {}  # the next to read in each partition; None for the first that it still holds
+
+
 class BronzeProgress(Progress):
     batch: int = 0
     files: dict[str, FileMark] = {}
+    topics: dict[str, TopicMark] = {}

@@ -1,5 +1,8 @@
 """Bringing a Bronze table up to date with its input, in one commit."""
 
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
 import polars as pl
 
 from medallion_assets.contract.source_tables import Source
@@ -7,32 +10,46 @@ from medallion_assets.lake.view import View
 from medallion_assets.layers.audit import Audit
 from medallion_assets.layers.bronze.batches import BatchWriter
 from medallion_assets.layers.bronze.files import LandingFiles, StillBeingWrittenError
-from medallion_assets.layers.bronze.progress import BronzeProgress
+from medallion_assets.layers.bronze.progress import BronzeProgress, TopicMark
+from medallion_assets.layers.bronze.topic import cluster_of, ingest_topic
 from medallion_assets.layers.outcome import Outcome
 from medallion_assets.layers.workspace import Workspace
-from medallion_resources.errors import RefusedFileError
+from medallion_resources.errors import RefusedFileError, TopicError
+
+if TYPE_CHECKING:
+    from medallion_resources.kafka_connection import Connection
 
 
 def sync_bronze(workspace: Workspace, source: Source) -> Outcome:
-    lake, spec = workspace.lake, source.bronze
-    with lake.lock(spec.name), lake.writing(spec) as table:
+    lake, spec, topic = workspace.lake, source.bronze, source.contract.topic
+    with lake.lock(spec.name), lake.writing(spec) as table, ExitStack() as stack:
+        connection = stack.enter_context(cluster_of(workspace, source).connect()) if topic else None
         progress = table.progress_as(BronzeProgress)
         writer = BatchWriter(table, progress.batch)
         files = LandingFiles(workspace, source, progress)
         outcome = Outcome([])
         _ingest_files(workspace, files, writer, outcome)
+        marks: dict[str, TopicMark] = {}
+        if topic and connection:
+            try:
+                marks[topic] = ingest_topic(workspace, source, connection, progress.topics.get(topic), writer)
+            except TopicError as error:
+                outcome.refused.append(str(error))
+        topics = progress.topics | marks
 
         audit = Audit(lake, spec)
         written = table.view.of(writer.finish())
         _audit(audit, written, writer.records, outcome.refused)
         days = set() if audit.blocked else set(written.by_day())
-        if not audit.blocked and (written.files or files.has_moved):
+        if not audit.blocked and (written.files or files.has_moved or topics != progress.topics):
             progress = progress.after_changing(days)
-            progress.batch, progress.files = writer.last_batch, files.marks
+            progress.batch, progress.files, progress.topics = writer.last_batch, files.marks, topics
             table = table.commit(table.view.plus(written.files), progress)
             outcome.counts["records"] = written.rows
         elif not audit.blocked:
             files.note_stamps()
+        if connection and not audit.blocked:
+            _mirror(connection, marks, outcome)
         outcome.tables.append(audit.close(table, days))
         return outcome
 
@@ -48,6 +65,15 @@ def _ingest_files(workspace: Workspace, files: LandingFiles, writer: BatchWriter
         except StillBeingWrittenError:
             outcome.notes.append(f"{files.label(file)} is still being written, and is left for later.")
     outcome.notes += files.left_for_later()
+
+
+def _mirror(connection: "Connection", marks: dict[str, TopicMark], outcome: Outcome) -> None:
+    """Also when nothing was new, since the last run may have stopped between its commit and this."""
+    for topic, mark in marks.items():
+        try:
+            connection.mirror(topic, {partition: at for partition, at in mark.offsets.items() if at is not None})
+        except TopicError as error:
+            outcome.notes.append(str(error))
 
 
 def _audit(audit: Audit, written: View, records: int, refused: list[str]) -> None:

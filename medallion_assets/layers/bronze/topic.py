@@ -1,0 +1,136 @@
+"""Deciding what is new in a source's Kafka topic, and reading it. Bronze's progress alone says where to start."""
+
+import datetime as dt
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from medallion_assets.contract.source_tables import Source
+from medallion_assets.layers.bronze.batches import CHUNK_BYTES, BatchWriter
+from medallion_assets.layers.bronze.progress import BronzeProgress, TopicMark
+from medallion_assets.layers.bronze.topic_schemas import WriterSchemas
+from medallion_assets.layers.workspace import Workspace
+from medallion_resources.errors import ContractError, TopicError
+from medallion_resources.kafka import Kafka
+
+if TYPE_CHECKING:
+    from medallion_resources.kafka_connection import Connection, TopicState
+
+
+@dataclass(frozen=True)
+class Lag:
+    messages: int  # offsets, some of which may hold no message
+    ends: dict[int, int]  # by partition
+    oldest_at: dt.datetime | None = None
+
+
+@dataclass(frozen=True)
+class TopicPosition:
+    """A topic as it is now, set against what Bronze has read of it."""
+
+    source: Source
+    state: "TopicState"
+    mark: TopicMark | None
+
+    @property
+    def recreation(self) -> str | None:
+        """What shows that the offsets that were read no longer mean the same messages."""
+        mark, state = self.mark, self.state
+        if mark is None:
+            return None
+        if mark.cluster_id and state.cluster_id and mark.cluster_id != state.cluster_id:
+            return "it is on another cluster"
+        if mark.topic_id and state.topic_id and mark.topic_id != state.topic_id:
+            return "it was deleted and created again"
+        for partition, offset in sorted(mark.offsets.items()):
+            if partition not in state.offsets:
+                return f"partition {partition} is gone"
+            if offset is not None and offset > (end := state.offsets[partition].stop):
+                return f"partition {partition} ends at offset {end:,}, and was read up to {offset:,}"
+        return None
+
+    @property
+    def lost(self) -> dict[int, range]:
+        """The offsets that were deleted unread."""
+        held = self.state.offsets
+        return {partition: gap for partition in held if (gap := range(self._next(partition), held[partition].start))}
+
+    def unread(self) -> dict[int, range]:
+        topic, reset = self.source.contract.topic, f"`medallion reset {self.source.name} --offsets`"
+        if why := self.recreation:
+            raise TopicError(
+                f"The topic {topic} is not the one that {self.source.bronze.name} has read: {why}. "
+                f"If `kafka.brokers` is right, {reset} reads it from its start."
+            )
+        if lost := self.lost:
+            raise TopicError(
+                f"The topic {topic} deleted messages before they were read: {described(lost)}. "
+                f"Have them sent again if you can; {reset} records the loss and goes on from what is left."
+            )
+        return {partition: range(self._next(partition), held.stop) for partition, held in self.state.offsets.items()}
+
+    def mark_at_end(self) -> TopicMark:
+        known = self.mark or TopicMark()
+        return TopicMark(
+            cluster_id=self.state.cluster_id or known.cluster_id,
+            topic_id=self.state.topic_id or known.topic_id,
+            offsets={partition: held.stop for partition, held in self.state.offsets.items()},
+        )
+
+    def _next(self, partition: int) -> int:
+        # A first read takes what the topic still holds. A partition added since then is owed from its first offset.
+        offset = self.mark.offsets.get(partition, 0) if self.mark else None
+        return self.state.offsets[partition].start if offset is None else offset
+
+
+def described(lost: dict[int, range]) -> str:
+    gaps = [f"offsets {gap.start:,} to {gap.stop - 1:,} of partition {partition}" for partition, gap in lost.items()]
+    return ", ".join(gaps[:5]) + (f", and more in {len(gaps) - 5} other partitions" if len(gaps) > 5 else "")
+
+
+def check_topic(workspace: Workspace, source: Source) -> None:
+    if source.contract.topic:
+        cluster_of(workspace, source)
+
+
+def cluster_of(workspace: Workspace, source: Source) -> Kafka:
+    if workspace.kafka is None:
+        raise ContractError(
+            f"{source.name} reads the topic {source.contract.topic}, but no brokers are named. "
+            "Add `kafka: {brokers: HOST:PORT}` to medallion.yaml."
+        )
+    return workspace.kafka
+
+
+def topic_lag(workspace: Workspace, source: Source, *, with_time: bool = False) -> Lag | None:
+    """What a sync would read now; None if the source has no topic. Only the time needs messages fetched."""
+    if (topic := source.contract.topic) is None:
+        return None
+    mark = workspace.lake.table(source.bronze).progress_as(BronzeProgress).topics.get(topic)
+    with cluster_of(workspace, source).connect() as connection:
+        unread = TopicPosition(source, connection.state(topic), mark).unread()
+        oldest_at = connection.oldest_time(topic, unread) if with_time else None
+    return Lag(sum(map(len, unread.values())), {partition: each.stop for partition, each in unread.items()}, oldest_at)
+
+
+def ingest_topic(
+    workspace: Workspace, source: Source, connection: "Connection", mark: TopicMark | None, writer: BatchWriter
+) -> TopicMark:
+    """One batch, up to the ends that the partitions have now. If this raises, nothing was added."""
+    topic = source.contract.topic
+    assert topic is not None
+    position = TopicPosition(source, connection.state(topic), mark)
+    unread = position.unread()
+    schemas = WriterSchemas(cluster_of(workspace, source), source)
+
+    def chunks() -> Iterator[pl.DataFrame]:
+        done, total = 0, sum(map(len, unread.values()))
+        for chunk in connection.read(topic, unread, CHUNK_BYTES):
+            done += chunk.height
+            workspace.lake.say(f"read {done:,} of up to {total:,} messages")
+            yield schemas.attach(chunk).with_columns(_encoding=pl.lit("message"))
+
+    writer.add(chunks())
+    return position.mark_at_end()
