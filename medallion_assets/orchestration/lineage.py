@@ -2,14 +2,14 @@
 
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import dagster as dg
 
 from medallion_assets.contract.code import Code
-from medallion_assets.contract.column_lineage import column_lineage
+from medallion_assets.contract.column_lineage import Origin
 from medallion_assets.contract.project import Project
 from medallion_assets.contract.spec import TableSpec
 from medallion_assets.contract.table import Owned
@@ -55,12 +55,12 @@ def tags(project: Project, table: TableSpec) -> dict[str, str]:
     return {key: value for key, value in _labels(project, table).items() if _is_tag(key, value)}
 
 
-def lineage_metadata(project: Project, table: TableSpec) -> dict[str, Any]:
+def lineage_metadata(project: Project, table: TableSpec, made_from: Mapping[str, Sequence[Origin]]) -> dict[str, Any]:
     metadata: dict[str, Any] = {
         "contract": project.label(contract_of(project, table)[1]),
         **links_metadata(_source_files(project, table)),
     }
-    if made_from := column_lineage(project, table.name):
+    if made_from:
         metadata["dagster/column_lineage"] = dg.TableColumnLineage(
             {
                 column: [dg.TableColumnDep(asset_key(name), origin) for name, origin in origins]

@@ -1,12 +1,13 @@
 """A table's asset spec and check specs, from its contract."""
 
 import datetime as dt
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from itertools import pairwise
 
 import dagster as dg
 
+from medallion_assets.contract.column_lineage import Origin, column_lineage
 from medallion_assets.contract.project import Project
 from medallion_assets.contract.spec import TableSpec
 from medallion_assets.contract.table import Schedule
@@ -28,6 +29,7 @@ def daily_partitions(project: Project) -> dg.DailyPartitionsDefinition:
 def asset_spec(
     project: Project, table: TableSpec, reads: Collection[str], partitions: dg.DailyPartitionsDefinition
 ) -> dg.AssetSpec:
+    made_from = column_lineage(project, table.name)
     return dg.AssetSpec(
         asset_key(table.name),
         deps=[asset_key(name) for name in sorted(reads)],
@@ -42,8 +44,8 @@ def asset_spec(
         freshness_policy=_freshness_policy(project, table),
         metadata={
             "dagster/table_name": table.name,
-            "dagster/column_schema": column_schema(table),
-            **lineage.lineage_metadata(project, table),
+            "dagster/column_schema": _column_schema(table, made_from if table.name in project.models else {}),
+            **lineage.lineage_metadata(project, table, made_from),
         },
     )
 
@@ -61,18 +63,26 @@ def check_specs(table: TableSpec, partitions: dg.DailyPartitionsDefinition) -> l
     ]
 
 
-def column_schema(table: TableSpec) -> dg.TableSchema:
+def _column_schema(table: TableSpec, made_from: Mapping[str, Sequence[Origin]]) -> dg.TableSchema:
+    """Only Dagster+ draws column lineage, so the descriptions say it too."""
     return dg.TableSchema(
         [
             dg.TableColumn(
                 column.name,
                 str(column.type),
-                column.description,
+                _with_origins(column.description, made_from.get(column.name, ())),
                 dg.TableColumnConstraints(nullable=not column.required, unique=table.key == (column.name,)),
             )
             for column in table.columns
         ]
     )
+
+
+def _with_origins(description: str | None, origins: Sequence[Origin]) -> str | None:
+    if not origins:
+        return description
+    listed = ", ".join(f"`{table}.{column}`" for table, column in origins)
+    return "\n\n".join(filter(None, [description, f"From {listed}"]))
 
 
 def _freshness_policy(project: Project, table: TableSpec) -> dg.FreshnessPolicy:
