@@ -78,12 +78,12 @@ class ParquetWriter:
 
     def _repeating_columns(self, rows: pl.DataFrame) -> list[str]:
         """A dictionary of values that hardly repeat costs time and space."""
-        sample = rows.select(c.name for c in self.spec.columns if not c.type.is_nested and c.name != "payload")
-        sample = sample.gather_every(1 + rows.height // _SAMPLE_ROWS)
-        distinct = sample.select(pl.all().n_unique()).row(0, named=True)
-        return [
-            path for path in self._field_ids if path != "payload" and distinct.get(path, 0) <= 0.9 * sample.height + 1
-        ]
+        if rows.height < 10 * _SAMPLE_ROWS:
+            return [path for path in self._field_ids if path not in ("payload", "_raw_sha256")]
+        step = rows.height // _SAMPLE_ROWS
+        flat = [rows[c.name] for c in self.spec.columns if not c.type.is_nested and c.name != "payload"]
+        distinct = {column.name for column in flat if column.gather_every(step).n_unique() > 0.9 * _SAMPLE_ROWS}
+        return [path for path in self._field_ids if path not in {"payload", *distinct}]
 
     @cached_property
     def _arrow_schema(self) -> pa.Schema:

@@ -55,7 +55,14 @@ def screen(payloads: pl.Series) -> tuple[pl.Series, pl.Series]:
         refuse(pl.Series(pc.match_substring_regex(payloads.to_arrow(), _UTF8)).not_().arg_true(), "not_utf8")
         payloads = payloads.cast(pl.String)
     refuse(_too_deep(payloads), "too_deep")
+    refuse(_with_trailing_comma(payloads), "invalid_json")
     return payloads, reasons
+
+
+def _with_trailing_comma(text: pl.Series) -> pl.Series:
+    """DuckDB lets one pass, though it is no JSON and may be where a field went missing."""
+    suspects = text.str.contains(r"[, \t\r\n][}\]]").arg_true()
+    return suspects.filter(text[suspects].str.replace_all(_STRING, '""').str.contains(r",\s*[}\]]"))
 
 
 def _too_deep(text: pl.Series) -> pl.Series:

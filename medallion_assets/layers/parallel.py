@@ -1,12 +1,13 @@
 """Keeping the cores busy with a bounded number of chunks in memory."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-WORKERS = min(os.cpu_count() or 1, 4)
+import polars as pl
+
+WORKERS = min(pl.thread_pool_size(), 4)  # Polars counts only the cores that a container may use
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
 

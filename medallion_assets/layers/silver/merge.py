@@ -88,4 +88,5 @@ class Merger(ABC):
             self.touch(self.history.base, day.is_in(pl.Series(list(days), dtype=pl.Date).implode(), nulls_equal=True))
 
     def keys_of(self, *frames: pl.DataFrame | None) -> pl.DataFrame:
-        return pl.concat(frame.select(self.key) for frame in frames if frame is not None).unique()
+        """With any repeats, which do no harm in a search."""
+        return pl.concat(frame.select(self.key) for frame in frames if frame is not None)

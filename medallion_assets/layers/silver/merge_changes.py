@@ -90,7 +90,7 @@ class ChangeMerger(Merger):
         seen = points.clear()
         while points.height:
             seen = pl.concat([seen, points])
-            changes = history.matching(self.keys_of(changes, self._moved_keys(history, points))).collect()
+            changes = history.matching(self.keys_of(changes, self._moved_keys(history, points)).unique()).collect()
             points = _points(changes).join(seen, on=seen.columns, how="anti")
         return self._folded(order.in_log_order(changes, self.key), self.keys_of(changes), Merged(changes))
 

@@ -58,12 +58,14 @@ CASES = {
     }),
     "double": ("double", {
         "0.1": 0.1, '"2.5"': 2.5, "3": 3.0, '"-Infinity"': -math.inf, '"1e999"': TOO_BIG, "1e999": TOO_BIG,
-        "9007199254740993": INEXACT, "true": WRONG, '""': WRONG, "1e300": 1e300, "1.2345678901234567e+19": 1.2345678901234567e19,
+        "9007199254740993": INEXACT, "true": WRONG, '""': WRONG, "1e300": 1e300,
+        "1.2345678901234567e+19": 1.2345678901234567e19,
     }),
     "float": ("float", {"0.5": 0.5, "1e39": TOO_BIG, "16777217": INEXACT}),
     "boolean": ("boolean", {"true": True, '"FALSE"': False, "1": True, '"n"': False, "2": WRONG, '""': WRONG}),
     "string": ("string", {
-        '"00501"': "00501", '""': "", '"null"': "null", "null": None, "1.50": "1.50", "1e5": "1e5", "12": "12", "true": "true",
+        '"00501"': "00501", '""': "",
+        '"null"': "null", "null": None, "1.50": "1.50", "1e5": "1e5", "12": "12", "true": "true",
         r'"a\"b\\\n\u00e9\ud83d\ude00\u0000"': 'a"b\\\né😀\0', r'"\""': '"', '" a "': " a ", "1" * 30: "1" * 30,
         '{"a": [1.10, "2.50"]}': '{"a":[1.10,"2.50"]}', r'"\ud800"': Refused("invalid_json"),
     }),
@@ -86,7 +88,8 @@ CASES = {
         "86400000000": TOO_BIG, "-1": TOO_BIG, '"25:00:00"': WRONG,
     }),
     "timestamp": ("timestamp", {
-        '"2026-03-04T05:06:07"': WALL, '"2026-03-04 05:06:07.000000000"': WALL, '"2026-03-04T05:06:07.0000001"': INEXACT,
+        '"2026-03-04T05:06:07"': WALL, '"2026-03-04 05:06:07.000000000"': WALL,
+        '"2026-03-04T05:06:07.0000001"': INEXACT,
         '"2026-03-04T05:06:07Z"': Refused("unexpected_zone"), str(SECONDS): Refused("unknown_unit"),
         '"2026-03-04T24:06:07"': WRONG, '"2026-03-04T05:06:60"': WRONG, '"9999-12-31T23:59:59.999999"': dt.datetime.max,
     }),
@@ -98,7 +101,8 @@ CASES = {
     }),
     "seconds": ({"type": "timestamptz", "unit": "s"}, {
         str(SECONDS): MOMENT, f'"{SECONDS}"': MOMENT, f"{SECONDS}.000001": MOMENT.replace(microsecond=1),
-        f"{SECONDS}.0000001": INEXACT, f"{SECONDS}000": TOO_BIG, "-1": dt.datetime(1969, 12, 31, 23, 59, 59, tzinfo=dt.UTC),
+        f"{SECONDS}.0000001": INEXACT, f"{SECONDS}000": TOO_BIG,
+        "-1": dt.datetime(1969, 12, 31, 23, 59, 59, tzinfo=dt.UTC),
     }),
     "nanoseconds": ({"type": "timestamp", "unit": "ns"}, {f"{SECONDS}000000000": WALL, f"{SECONDS}000000001": INEXACT}),
     "dropped nanoseconds": ({"type": "timestamp", "unit": "ns", "drop_nanoseconds": True}, {
@@ -125,13 +129,15 @@ CASES = {
         '"NO"': "NO", '"010"': "010", "null": None, '"no"': Refused("value_not_allowed"),
     }),
     "country": ({"type": "string", "standardise": "country"}, {
-        '"de"': "DE", '" U.S.A. "': "US", '"Namibia"': "NA", '"uk"': "GB", '""': None, '"Narnia"': Refused("not_standardisable"),
+        '"de"': "DE", '" U.S.A. "': "US", '"Namibia"': "NA", '"uk"': "GB", '""': None,
+        '"Narnia"': Refused("not_standardisable"),
     }),
     "currency": ({"type": "string", "standardise": "currency"}, {
         '"eur"': "EUR", '"€"': "EUR", "840": "USD", '"$"': Refused("not_standardisable"),
     }),
     "phone": ({"type": "string", "standardise": "phone", "phone_region": "US"}, {
-        '"(202) 555-0143"': "+12025550143", '"+44 20 7946 0958"': "+442079460958", '"12"': Refused("not_standardisable"),
+        '"(202) 555-0143"': "+12025550143", '"+44 20 7946 0958"': "+442079460958",
+        '"12"': Refused("not_standardisable"),
     }),
 }  # fmt: skip
 

@@ -46,9 +46,10 @@ def crash_before_commit(house, name):
             raise CrashError
         return commit(self, *arguments, **options)
 
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(CrashError):
+    with pytest.MonkeyPatch.context() as patch:
         patch.setattr(table.Table, "commit", failing)
-        house.run()
+        with pytest.raises(CrashError):
+            house.run()
 
 
 def cut(random, items, count):

@@ -258,6 +258,17 @@ def test_a_fault_in_the_merge_is_caught_before_it_is_published(house, monkeypatc
     assert state(house) == {1: "a"}
 
 
+def test_a_day_that_is_asked_for_is_folded_again_from_history(house, monkeypatch):
+    house.source(COLUMNS | {"day": "date"}, partition="day")
+    house.land(*(change("c", key, {"id": key, "day": key}) for key in (1, 2, 3)))
+    fold = merge_changes.order.fold
+    with monkeypatch.context() as patch:
+        patch.setattr(merge_changes.order, "fold", lambda *arguments: fold(*arguments).head(1))
+        house.run()
+    assert house.run({SILVER: [dt.date(1970, 1, 3)]}).changed_days(SILVER) == {"1970-01-03"}
+    assert list(state(house)) == [1, 2]
+
+
 def test_a_lost_record_fails_the_accounting(house, monkeypatch):
     add = staging.Staging.add
     monkeypatch.setattr(staging.Staging, "add", lambda self, rows: add(self, rows.head(1)))
