@@ -59,6 +59,14 @@ class Cluster:
             )
         assert (producer.flush(60), any(failures)) == (0, False)
 
+    def send_with_header_name(self, value, name):
+        """Python's client sends only names that are text."""
+        topic, copy, payload, header, end = 1, (7, 2), 4, 9, 0  # librdkafka's tags for these arguments
+        _call("brokers_add", self._handle, self.brokers)
+        size, nothing = ctypes.c_size_t(len(value)), ctypes.c_size_t(0)
+        _call("producev", self._handle, topic, "t", *copy, payload, value, size, header, name, b"", nothing, end)
+        assert _call("flush", self._handle, 30_000) == 0
+
     def group_offsets(self, group, topic="t", partitions=1):
         with contextlib.closing(self.client(Consumer, **{"group.id": group})) as consumer:
             asked = [TopicPartition(topic, partition) for partition in range(partitions)]
@@ -70,14 +78,16 @@ class Registry:
         self.entries = {}
         self.authorization = None  # the header to demand
         self.status = None  # to answer everything with
+        self.before_answer = lambda: None
         registry = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
                 status, body = registry._answer(unquote(urlsplit(self.path).path), self.headers["Authorization"])
-                self.send_response(status)
-                self.end_headers()
-                self.wfile.write(json.dumps(body).encode())
+                with contextlib.suppress(ConnectionError):  # the client may have been killed
+                    self.send_response(status)
+                    self.end_headers()
+                    self.wfile.write(json.dumps(body).encode())
 
             def log_message(self, *_):
                 pass
@@ -105,6 +115,7 @@ class Registry:
         return lambda value: header + avro_value(parsed, value)
 
     def _answer(self, path, authorization):
+        self.before_answer()
         if self.status:
             return self.status, {}
         if self.authorization and authorization != self.authorization:

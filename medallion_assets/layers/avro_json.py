@@ -121,7 +121,7 @@ def _empty(value: Any, *_: Any) -> Any:
 
 _READERS: dict[str, Callable[..., Any]] = {
     "base64": lambda data, *_: base64.b64encode(data).decode(),
-    "decimal": lambda data, node, _: _decimal_text(data, node["places"]),
+    "decimal": lambda data, node, *_: _decimal_text(data, node["places"]),
     "big-decimal": _big_decimal,
     "uuid": lambda data, *_: str(uuid.UUID(bytes=data)),
     "duration": _duration,

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime as dt
+import operator
 import re
 import time
 from collections.abc import Iterator, Mapping
@@ -206,6 +207,15 @@ class Connection:
         return re.sub(r" \(after \d+ms in state .*", "", " ".join(text.split())).rstrip(".")
 
 
+def _headers(message: Message) -> object:
+    try:
+        # A direct call would let the client's error surface later, outside this block.
+        return operator.call(Message.headers, message)
+    except (SystemError, UnicodeDecodeError):
+        # The client can give none of a message's headers if one's name is not UTF-8, as Kafka's protocol demands.
+        return None
+
+
 def _frame(messages: list[Message]) -> pl.DataFrame:
     milliseconds = pl.Series([message.timestamp()[1] for message in messages], dtype=pl.Int64)
     # Kafka writes -1 for no timestamp, and a producer may write anything.
@@ -214,7 +224,7 @@ def _frame(messages: list[Message]) -> pl.DataFrame:
         {
             "payload": pl.Series(pa.array(map(Message.value, messages), pa.large_binary(), size=len(messages))),
             "key": pl.Series(pa.array(map(Message.key, messages), pa.large_binary(), size=len(messages))),
-            "headers": pl.Series(pa.array(list(map(Message.headers, messages)), _HEADERS)),
+            "headers": pl.Series(pa.array(list(map(_headers, messages)), _HEADERS)),
             "_partition": pl.Series(list(map(Message.partition, messages)), dtype=pl.Int32),
             "_offset": pl.Series(list(map(Message.offset, messages)), dtype=pl.Int64),
             "_timestamp": microseconds.cast(pl.Datetime("us", "UTC")),

@@ -92,6 +92,12 @@ def test_bronze_keeps_each_part_of_a_message_as_it_came(events, cluster):
     assert events.reasons() == [("not_utf8", None), ("invalid_json", None)]
 
 
+def test_a_header_name_that_is_no_text_does_not_hold_up_the_topic(events, cluster):
+    cluster.send_with_header_name(b'{"id": 1}', b"\xff")
+    ingest(events)
+    assert events.rows("raw_app.t", "payload", "headers") == [(b'{"id": 1}', None)]
+
+
 def test_each_message_lands_once_whatever_the_consumer_group_says(events, cluster):
     cluster.send({"id": 1}, {"id": 2})
     ingest(events)
@@ -121,14 +127,15 @@ def test_a_sync_stops_at_the_ends_that_it_saw_and_the_next_goes_on(events, clust
     assert events.rows("raw_app.t", "_batch", "_offset") == [(1, 0), (2, 1)]
 
 
-def test_only_committed_transactions_are_read_and_their_markers_leave_no_lag(events, cluster):
+def test_a_transactions_marker_is_no_record_and_leaves_no_lag(events, cluster):
+    # The mock cluster writes markers, but does not hide aborted or open transactions.
     producer = cluster.client(Producer, **{"transactional.id": "shop"})
     producer.init_transactions(30)
-    for number, end in enumerate([producer.commit_transaction, producer.abort_transaction] * 2):
+    for number in (0, 2):
         producer.begin_transaction()
         producer.produce("t", json.dumps({"id": number}))
         producer.flush(30)
-        end(30)
+        producer.commit_transaction(30)
     assert ingest(events).refused == []
     assert events.rows("raw_app.t", "payload") == [(b'{"id": 0}',), (b'{"id": 2}',)]
     assert on_source(topic_lag, events).messages == 0
@@ -250,6 +257,13 @@ def test_a_broker_that_goes_down_during_a_read_moves_no_progress(events, cluster
     assert ingest(events).counts == {"records": 1}
 
 
+def test_a_partition_with_no_leader_holds_back_the_whole_topic(events, cluster):
+    cluster.send({"id": 1})
+    connect(events, cluster, timeout="2s")
+    cluster.steer("partition_set_leader", "t", 0, -1)
+    assert "The topic t cannot be read" in refusal(events)
+
+
 def test_a_passing_fault_is_ridden_out_and_a_refusal_is_told(events, cluster):
     cluster.send({"id": 1})
     fail_next(cluster, FETCH, KafkaError.TOPIC_AUTHORIZATION_FAILED)
@@ -293,8 +307,8 @@ def test_wrong_settings_are_told_without_their_secrets(house, settings, told):
 def test_silver_reads_framed_messages_with_the_registry_gone(house, cluster, registry):
     cluster.create()
     connect(house, cluster, registry)
-    house.source({"id": "long", "price": "decimal(9,2)", "city": {"type": "string", "path": "to.city"}}, format="events",
-                 topic="t")  # fmt: skip
+    columns = {"id": "long", "price": "decimal(9,2)", "city": {"type": "string", "path": "to.city"}}
+    house.source(columns, format="events", topic="t")
     cents = {"type": "fixed", "name": "x.Cents", "size": 4, "logicalType": "decimal", "precision": 9, "scale": 2}
     place = record("x.Place", city="string", fee="Cents")
     order = record("y.Order", id="long", price="x.Cents", to="x.Place", back=["null", "x.Place"])
