@@ -1,4 +1,4 @@
-"""Medallion: a lakehouse from YAML contracts. docs/api.md lists what is public."""
+"""Medallion: a lakehouse from YAML contracts. docs/architecture.md lists what is public."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING

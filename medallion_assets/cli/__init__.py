@@ -7,6 +7,7 @@ import typer
 
 from medallion_assets.cli import (
     backfill,
+    certify,
     console,
     contracts,
     demo,
@@ -44,6 +45,7 @@ for command in (
     trace.trace,
     verify.verify,
     backfill.backfill,
+    certify.certify,
     reset.reset,
     metrics.metrics,
 ):

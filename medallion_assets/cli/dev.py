@@ -4,13 +4,12 @@ import socket
 import sys
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from medallion_assets.cli.console import ProjectOption, complain, open_workspace, say
-from medallion_resources.errors import UsageError
+from medallion_resources.errors import MedallionError, UsageError
 from medallion_resources.paths import ProjectPaths
 
 if TYPE_CHECKING:
@@ -24,13 +23,16 @@ def dev(
 ) -> None:
     """Open Dagster's UI on loopback, and keep every table up to date until stopped."""
     from medallion_assets.operations.live_project import LiveProject
-    from medallion_assets.operations.preflight import preflight
-    from medallion_assets.operations.timetable import check_schedules
+    from medallion_assets.operations.preflight import check_code, preflight
 
     workspace = open_workspace(project)
     live = LiveProject(workspace.project)
-    check_schedules(workspace.project)
-    preflight(workspace)
+    check_code(workspace)
+    try:
+        preflight(workspace)
+    except MedallionError as error:
+        # The mend may be a replay, which is launched from the UI.
+        complain(f"These tables stop until this is mended, and the others go on:\n{error}")
     with _alone(workspace.project.paths), contextlib.suppress(KeyboardInterrupt):
         _require_free(port)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -53,6 +55,8 @@ def is_running(paths: ProjectPaths) -> bool:
 
 
 def _serve(services: "Services", live: "LiveProject") -> None:
+    from medallion_assets.orchestration.alerts import describe_failure
+
     while not services.answers():
         services.require_alive()
         time.sleep(0.3)
@@ -61,6 +65,11 @@ def _serve(services: "Services", live: "LiveProject") -> None:
     while True:
         time.sleep(2)
         services.require_alive()
+        for run in services.newly_finished():
+            ending = f"{run.job_name} {'succeeded' if run.is_success else 'was cancelled'}."
+            if run.is_failure:
+                ending = describe_failure(live.project, services.instance, run)["text"].partition(": ")[2]
+            _tell(f"{time.strftime('%H:%M:%S')} {ending} {services.url}/runs/{run.run_id}")
         if live.refresh():
             _tell("The project changed, and is loaded again." if services.reload() else "Reload the project in the UI.")
         if live.problem and live.problem != told:
@@ -72,7 +81,7 @@ def _serve(services: "Services", live: "LiveProject") -> None:
 def _alone(paths: ProjectPaths) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
-    folder: Path = paths.dagster_home
+    folder = paths.dagster_home
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / "dev.lock")
     try:

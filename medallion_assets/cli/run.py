@@ -10,7 +10,7 @@ def run(project: ProjectOption = None) -> None:
     raise typer.Exit(run_project(project))
 
 
-def run_project(project: Path | None) -> int:
+def run_project(project: Path | None, *, certify: bool = False) -> int:
     from medallion_assets.operations.preflight import preflight
 
     workspace = open_workspace(project)
@@ -21,5 +21,5 @@ def run_project(project: Path | None) -> int:
     from medallion_assets.orchestration.launch import catch_up
 
     watcher = RunWatcher()
-    bugs = catch_up(workspace.project, watcher)
+    bugs = catch_up(workspace.project, watcher, certify=certify)
     return watcher.summarise(steps_of(workspace.project), bugs)

@@ -24,7 +24,8 @@ class RunWatcher:
         self._said_at = time.monotonic()
 
     def progressed(self, step: "Step", text: str) -> None:
-        line = printable(f"{step.tables[0].name}{': ' if text else ''}{text}")
+        names_a_table = any(table.name in text for table in step.tables)
+        line = printable(text if names_a_table else f"{step.tables[0].name}{': ' if text else ''}{text}")
         if sys.stderr.isatty():
             print(f"\r\x1b[K{line[:79]}", end="", file=sys.stderr, flush=True)
         elif text and (time.monotonic() - self._said_at > _QUIET_SECONDS or text.startswith("waiting")):

@@ -1,6 +1,5 @@
 """A project whose contracts may be edited while a long-lived process uses it."""
 
-import os
 import threading
 import time
 from collections.abc import Iterator
@@ -8,8 +7,7 @@ from pathlib import Path
 
 from medallion_assets.contract.project import Project, load_project
 from medallion_assets.layers.workspace import Workspace
-from medallion_assets.operations.preflight import preflight
-from medallion_assets.operations.timetable import check_schedules
+from medallion_assets.operations.preflight import check_code
 from medallion_resources.errors import MedallionError
 
 # What mends a broken project may be a file that its last good state did not name.
@@ -32,8 +30,7 @@ class LiveProject:
             self._stamp, self._tried_at = stamp, time.monotonic()
             try:
                 project = load_project(self.project.paths.root)
-                check_schedules(project)
-                preflight(Workspace.of(project))
+                check_code(Workspace.of(project))
             except MedallionError as error:
                 self.problem = str(error)
                 return False
@@ -49,7 +46,7 @@ def _stamp(project: Project) -> dict[Path, tuple[int, int] | None]:
 
 def _stat(path: Path) -> tuple[int, int] | None:
     try:
-        status: os.stat_result = path.stat()
+        status = path.stat()
     except OSError:
         return None
     return status.st_size, status.st_ctime_ns

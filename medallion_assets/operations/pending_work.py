@@ -17,7 +17,7 @@ from medallion_assets.operations.timetable import schedule_of
 
 def reasons_to_run(backlog: Backlog, step: Step) -> list[str]:
     """Empty if running the step would do nothing. A reason reads the same for as long as its cause is the same."""
-    workspace, reasons = backlog.workspace, []
+    workspace, reasons = backlog.workspace, list[str]()
     for spec in step.tables:
         reasons += backlog.pending(spec.name).items
         log = audit_log.read(workspace.lake, spec.name)

@@ -1,6 +1,6 @@
 """All that can be found wrong before anything is written."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -35,11 +35,7 @@ def preflight(workspace: Workspace) -> None:
     """Raises ContractError with every problem found, a line each."""
     project = workspace.project
     check_schedules(project)
-    trials = _code_trials(workspace)
-    trials += [(source.path, partial(_fits_stored_tables, workspace, source.tables)) for source in project.sources]
-    trials += [(model.path, partial(_fits_stored_tables, workspace, [model.spec])) for model in project.enriched]
-    trials += [(product.path, partial(_keeps_promises, workspace, product)) for product in project.products]
-    _try_all(project, trials)
+    _try_all(project, [*_code_trials(workspace), *_lake_trials(workspace, project.tables)])
     if any(source.uses_tokens for source in project.sources):
         tokens.checked_key(workspace)
 
@@ -48,6 +44,23 @@ def check_code(workspace: Workspace) -> None:
     """The part that needs no lake: split functions, readers, models and checks."""
     check_schedules(workspace.project)
     _try_all(workspace.project, _code_trials(workspace))
+
+
+def check_fit(workspace: Workspace, tables: Collection[str]) -> None:
+    """The part that sets these tables' contracts against what the lake holds and has promised."""
+    _try_all(workspace.project, _lake_trials(workspace, tables))
+
+
+def _lake_trials(workspace: Workspace, tables: Collection[str]) -> list[_Trial]:
+    project = workspace.project
+    owners: list[tuple[Path, Sequence[TableSpec]]] = [(source.path, source.tables) for source in project.sources]
+    owners += [(model.path, [model.spec]) for model in project.enriched]
+    trials: list[_Trial] = [
+        (path, partial(_fits_stored_tables, workspace, [spec for spec in specs if spec.name in tables]))
+        for path, specs in owners
+    ]
+    products = [product for product in project.products if product.tables[0].name in tables]
+    return [*trials, *((product.path, partial(_keeps_promises, workspace, product)) for product in products)]
 
 
 def _try_all(project: Project, trials: Iterable[_Trial]) -> None:

@@ -16,7 +16,7 @@ def webhook_url(project: Project) -> str | None:
 
 def alert(project: Project, instance: dg.DagsterInstance, run: dg.DagsterRun) -> None:
     if url := webhook_url(project):
-        webhook.post(url, _content(project, instance, run))
+        webhook.post(url, describe_failure(project, instance, run))
 
 
 def failure_sensor(project: Project) -> dg.SensorDefinition:
@@ -37,7 +37,7 @@ def failure_sensor(project: Project) -> dg.SensorDefinition:
     return sense
 
 
-def _content(project: Project, instance: dg.DagsterInstance, run: dg.DagsterRun) -> dict[str, Any]:
+def describe_failure(project: Project, instance: dg.DagsterInstance, run: dg.DagsterRun) -> dict[str, Any]:
     kinds = {dg.DagsterEventType.ASSET_CHECK_EVALUATION, dg.DagsterEventType.STEP_FAILURE}
     checks: dict[tuple[str, str], int] = {}
     errors = []

@@ -10,6 +10,7 @@ from medallion_assets.contract.project import Project
 from medallion_assets.layers.outcome import Outcome
 from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.certify import certify_complete_days
+from medallion_assets.operations.preflight import check_fit
 from medallion_assets.operations.steps import Step
 from medallion_assets.orchestration import specs
 from medallion_assets.orchestration.events import Event, Reporter
@@ -18,8 +19,8 @@ from medallion_resources.errors import MedallionError
 
 # A run with this tag takes in what is new, and rebuilds no partition just for being launched with it.
 CATCH_UP_TAG = "medallion/catch_up"
-# Which products a run certifies once they are up to date: those that have a schedule, or those that have none.
-CERTIFY_TAG, SCHEDULED, UNSCHEDULED = "medallion/certify", "scheduled", "unscheduled"
+# Which products a run certifies once they are up to date: those that have a schedule, those that have none, or all.
+CERTIFY_TAG, SCHEDULED, UNSCHEDULED, ALL = "medallion/certify", "scheduled", "unscheduled", "all"
 
 
 class Watcher(Protocol):
@@ -60,6 +61,8 @@ def step_assets(
         say("")
         try:
             workspace = workspace_of(project, context.resources, say)
+            if watcher is None:  # the command line has checked the whole project
+                check_fit(workspace, [table.name for table in step.tables])
             outcome = step.run(workspace, {} if context.run.tags.get(CATCH_UP_TAG) else dict.fromkeys(selected, asked))
             if watcher:
                 watcher.finished(step, outcome)
@@ -67,7 +70,7 @@ def step_assets(
                 context.log.warning(sentence)
             yield from Reporter(context, partitions.start.date(), asked, outcome).events()
             if not outcome.blocked:
-                _certify(context, workspace, step)
+                outcome.notes += _certify(context, workspace, step)
         except MedallionError as error:
             if watcher:
                 watcher.finished(step, error)
@@ -86,13 +89,14 @@ def _asked_days(context: dg.AssetExecutionContext) -> list[dt.date]:
     return [dt.date.fromisoformat(key) for key in context.partition_keys]
 
 
-def _certify(context: dg.AssetExecutionContext, workspace: Workspace, step: Step) -> None:
+def _certify(context: dg.AssetExecutionContext, workspace: Workspace, step: Step) -> Iterator[str]:
     for product in workspace.project.products:
-        wanted = context.run.tags.get(CERTIFY_TAG) == (SCHEDULED if product.contract.schedule else UNSCHEDULED)
+        wanted = context.run.tags.get(CERTIFY_TAG) in (ALL, SCHEDULED if product.contract.schedule else UNSCHEDULED)
         if wanted and product.tables[0].name == step.tables[0].name:
             days = certify_complete_days(workspace, product)
-            span = f"{len(days)} more days, through {max(days)}" if days else "no further day"
-            context.log.info(f"Certified {span} of {product.name}.")
+            news = f"is certified through {max(days)}" if days else "has no further day that is complete"
+            context.log.info(f"{product.name} {news}.")
+            yield f"{product.name} {news}."
 
 
 def _blocked_by(outcome: Outcome) -> str:

@@ -7,7 +7,9 @@ import dagster as dg
 
 from medallion_assets.contract.project import Project
 from medallion_assets.operations.pending_work import step_schedule
+from medallion_assets.operations.replay.decide import expire_abandoned
 from medallion_assets.operations.steps import steps_of
+from medallion_assets.operations.verify import verify
 from medallion_assets.orchestration.assets import CATCH_UP_TAG, CERTIFY_TAG, UNSCHEDULED, keys_of
 from medallion_assets.orchestration.resources import WORKSPACE_KEYS, workspace_of
 from medallion_assets.orchestration.specs import asset_key
@@ -58,14 +60,16 @@ def lakehouse_jobs(project: Project) -> dict[str, Any]:
 def _rebuild_check(project: Project) -> dg.JobDefinition:
     @dg.op(name="compare_with_rebuild", required_resource_keys=WORKSPACE_KEYS)
     def compare(context: dg.OpExecutionContext) -> None:
-        from medallion_assets.operations.verify import verify
-
         try:
-            verdicts = verify(workspace_of(project, context.resources))
+            workspace = workspace_of(project, context.resources)
+            # Here and not in the daily publish: it may wait for a replay, and new input must not wait with it.
+            for expired in expire_abandoned(workspace.lake):
+                context.log.warning(f"Nobody decided on the replay {expired}, so it has expired.")
+            verdicts = verify(workspace)
         except MedallionError as error:
             raise dg.Failure(str(error)) from None
-        for verdict in verdicts:
-            metadata = {"equals_rebuild": verdict.ok, "rebuild_check": verdict.summary}
+        for verdict in (each for each in verdicts if each.table in project.tables):
+            metadata: dict[str, Any] = {"equals_rebuild": verdict.ok, "rebuild_check": verdict.summary}
             context.log_event(dg.AssetObservation(asset_key(verdict.table), verdict.summary, metadata))
         if differing := [f"{verdict.table}: {verdict.summary}" for verdict in verdicts if not verdict.ok]:
             raise dg.Failure("\n".join(["A rebuild does not give these tables as they are:", *differing]))

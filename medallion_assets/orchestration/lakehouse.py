@@ -8,14 +8,14 @@ import dagster as dg
 from medallion_assets.contract.project import Project, load_project
 from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.live_project import LiveProject
-from medallion_assets.operations.preflight import preflight
+from medallion_assets.operations.preflight import check_code
 from medallion_assets.operations.steps import steps_of
-from medallion_assets.operations.timetable import check_schedules
 from medallion_assets.orchestration import alerts
 from medallion_assets.orchestration.assets import Watcher, step_assets
 from medallion_assets.orchestration.consumers import consumer_specs
 from medallion_assets.orchestration.freshness import freshness_checks, freshness_sensor
 from medallion_assets.orchestration.jobs import RUN_JOB, lakehouse_jobs
+from medallion_assets.orchestration.replay_jobs import replay_jobs
 from medallion_assets.orchestration.resources import lakehouse_resources
 from medallion_assets.orchestration.schedules import lakehouse_schedules
 from medallion_assets.orchestration.sensors import input_sensor
@@ -24,14 +24,14 @@ from medallion_assets.orchestration.specs import daily_partitions
 
 def load_definitions(folder: str | Path | None = None) -> dg.Definitions:
     project = load_project(folder)
-    preflight(Workspace.of(project))
+    # Each step sets its contract against the lake, so the UI still loads when a table needs a replay.
+    check_code(Workspace.of(project))
     return build_definitions(project)
 
 
 def build_definitions(project: Project, watcher: Watcher | None = None) -> dg.Definitions:
     # Checks with partitions are a preview feature, and the version of Dagster is pinned.
     warnings.filterwarnings("ignore", category=dg.PreviewWarning, message=".*partitions_def.*")
-    check_schedules(project)
     partitions, jobs, live = daily_partitions(project), lakehouse_jobs(project), LiveProject(project)
     return dg.Definitions(
         assets=[
@@ -39,7 +39,7 @@ def build_definitions(project: Project, watcher: Watcher | None = None) -> dg.De
             *consumer_specs(project),
         ],
         asset_checks=[freshness_checks(project)],
-        jobs=list(jobs.values()),
+        jobs=[*jobs.values(), *replay_jobs(project)],
         schedules=list(lakehouse_schedules(project, jobs)),
         sensors=[
             input_sensor(live, jobs[RUN_JOB]),

@@ -10,7 +10,7 @@ from dagster._core.storage.tags import ASSET_PARTITION_RANGE_END_TAG, ASSET_PART
 from medallion_assets.contract.project import Project
 from medallion_assets.operations.backfill import Span
 from medallion_assets.orchestration.alerts import alert
-from medallion_assets.orchestration.assets import Watcher
+from medallion_assets.orchestration.assets import ALL, CERTIFY_TAG, Watcher
 from medallion_assets.orchestration.instance import open_instance
 from medallion_assets.orchestration.jobs import BACKFILL_JOB, OWN_JOBS, RUN_JOB, console, today
 from medallion_assets.orchestration.lakehouse import build_definitions
@@ -22,12 +22,13 @@ _TOLD_TO_THE_WATCHER = ("Failure", "DagsterAssetCheckFailedError")
 _INTERRUPTS = ("DagsterExecutionInterruptedError", "KeyboardInterrupt")
 
 
-def catch_up(project: Project, watcher: Watcher) -> list[str]:
+def catch_up(project: Project, watcher: Watcher, *, certify: bool = False) -> list[str]:
     """Bring every table up to date. Returns the problems that the watcher could not be told of."""
     job = build_definitions(project, watcher).resolve_job_def(RUN_JOB)
+    tags = {**job.run_tags, **({CERTIFY_TAG: ALL} if certify else {})}
     with open_instance(project.paths) as instance:
         living_runs(instance, project.paths, OWN_JOBS)
-        result = job.execute_in_process(console("CRITICAL"), instance, today(), raise_on_error=False, tags=job.run_tags)
+        result = job.execute_in_process(console("CRITICAL"), instance, today(), raise_on_error=False, tags=tags)
         return list(_problems(project, instance, result))
 
 

@@ -1,6 +1,7 @@
 """Dagster's code server, webserver and daemon for one project, as children of this process."""
 
 import contextlib
+import datetime as dt
 import json
 import os
 import subprocess
@@ -43,19 +44,32 @@ except KeyboardInterrupt:
 
 
 class Services:
-    def __init__(self, port: int) -> None:
+    def __init__(self, port: int, instance: dg.DagsterInstance, log: Path) -> None:
+        self.instance, self.log = instance, log
+        self._seen_until = dt.datetime.now(dt.UTC)
+        self._reported: set[str] = set()
         self.url = f"http://{HOST}:{port}"
         self.children: dict[str, subprocess.Popen[bytes]] = {}
 
     def start(self, name: str, module: str, *arguments: str) -> None:
         command = [sys.executable, "-P", "-c", _TETHER, module, *arguments]
-        self.children[name] = subprocess.Popen(command, stdin=subprocess.PIPE)
+        with self.log.open("ab") as log:
+            self.children[name] = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log)
+
+    def newly_finished(self) -> list[dg.DagsterRun]:
+        """The runs that have ended since the last call."""
+        ends = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED]
+        # A run's time is taken a little before it is stored, so the looks overlap.
+        since, self._seen_until = self._seen_until - dt.timedelta(minutes=1), dt.datetime.now(dt.UTC)
+        runs = self.instance.get_runs(dg.RunsFilter(statuses=ends, updated_after=since))
+        new, self._reported = [run for run in runs if run.run_id not in self._reported], {run.run_id for run in runs}
+        return new[::-1]
 
     def require_alive(self) -> None:
         for name, child in self.children.items():
             if child.poll() is not None:
                 raise MedallionError(
-                    f"Dagster's {name} stopped with status {child.returncode}; its own words are above. "
+                    f"Dagster's {name} stopped with status {child.returncode}; {self.log} says why. "
                     "Nothing is lost: start `medallion dev` again."
                 )
 
@@ -102,17 +116,38 @@ def running_services(paths: ProjectPaths, port: int) -> Iterator[Services]:
     )
     with contextlib.ExitStack() as stack:
         instance = stack.enter_context(open_instance(paths))
-        servers = stack.enter_context(ProxyServerManager(instance, target, code_server_log_level="ERROR"))
+        log = paths.dagster_home / "dev.log"
+        if log.exists():
+            log.replace(log.with_suffix(".previous.log"))
+        with _children_print_to(log):
+            servers = stack.enter_context(ProxyServerManager(instance, target, code_server_log_level="ERROR"))
         workspace = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "workspace.yaml"
         workspace.write_text(json.dumps({"load_from": servers.get_code_server_specs()}), encoding="utf-8")
         stack.callback(_cancel_runs, instance, servers.get_code_server_specs()[0]["grpc_server"].get("socket"))
-        services = Services(port)
+        services = Services(port, instance, log)
+        services.newly_finished()  # those are old news
         stack.callback(services.stop)
         common = ("--instance-ref", dg.serialize_value(instance.get_ref()), "--workspace", str(workspace))
         address = ("--host", HOST, "--port", str(port))
         services.start("webserver", "dagster_webserver", *address, "--dagster-log-level", "warning", *common)
         services.start("daemon", "dagster._daemon", "run", "--log-level", "warning", *common)
         yield services
+
+
+@contextlib.contextmanager
+def _children_print_to(log: Path) -> Iterator[None]:
+    """Dagster starts its code server with our own output, and a run from the UI prints every event there."""
+    sys.stdout.flush()
+    kept = {number: os.dup(number) for number in (1, 2)}
+    try:
+        with log.open("ab") as stream:
+            for number in kept:
+                os.dup2(stream.fileno(), number)
+        yield
+    finally:
+        for number, copy in kept.items():
+            os.dup2(copy, number)
+            os.close(copy)
 
 
 def _cancel_runs(instance: dg.DagsterInstance, socket: str | None) -> None:

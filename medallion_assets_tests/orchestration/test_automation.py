@@ -136,3 +136,16 @@ def test_the_weekly_check_passes_on_a_sound_lake_and_fails_when_a_file_was_alter
 
     (failure,) = shop.launch(definitions, instance, request, "medallion_rebuild_check").get_step_failure_events()
     assert DAILY in failure.step_failure_data.user_failure_data.description
+
+
+def test_a_breaking_change_stops_its_product_but_not_the_code_location(house, instance):
+    contract = house.root / "contracts/data-products/marts.yaml"
+    contract.write_text(contract.read_text().replace("total: long", "total: string"))
+    house.land(order(3, 1, 5))
+    definitions = lakehouse_definitions(house.root)
+
+    result = shop.launch(definitions, instance, tick(definitions, instance).run_requests[0])
+
+    assert result.get_failed_step_keys() == {"release__marts"}
+    assert (len(house.rows(ORDERS)), totals(house)) == (3, {1: 10, 2: 20})
+    assert definitions.resolve_job_def("kappa_replay")

@@ -167,3 +167,7 @@ def test_the_webhook_is_retried_and_its_url_stays_out_of_errors(receiver):
         webhook.post(receiver.url, {"text": "x"}, pauses=(0, 0))
     assert len(receiver.bodies) == 3
     assert "secret-token" not in str(refusal.value)
+
+
+def test_complete_days_can_be_certified_with_no_daemon(loaded):
+    assert "marts is certified through 2026-03-03" in medallion(loaded, "certify")

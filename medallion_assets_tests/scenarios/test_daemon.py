@@ -66,5 +66,6 @@ def test_the_daemon_carries_a_late_event_to_its_day_and_follows_a_changed_contra
         processes = process_tree(server.pid)
 
     assert server.returncode == 0
-    assert "Traceback" not in server.output()
+    assert "medallion_run succeeded" in server.output()
+    assert "Traceback" not in server.output() + (house.root / ".dagster/dev.log").read_text()
     eventually(lambda: not any(map(is_alive, processes)), seconds=60)
