@@ -1,6 +1,7 @@
 """A project on disk with real Iceberg tables, driven below Dagster and read back without the product's code."""
 
 import contextlib
+import io
 import itertools
 import json
 import subprocess
@@ -13,6 +14,7 @@ import pytest
 import yaml
 from pyiceberg.catalog.sql import SqlCatalog
 
+from medallion_assets.cli import main
 from medallion_assets.contract.project import load_project
 from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.preflight import preflight
@@ -165,3 +167,17 @@ def killed_at_commit(number, *, lands):
 
     with mock.patch.object(SqlCatalog, "commit_table", dying):
         yield
+
+
+def invoke(house, *arguments, status=0):
+    """A command in this process, which spares its imports. Returns what it printed, errors included."""
+    printed = io.StringIO()
+    with (
+        mock.patch.object(sys, "argv", ["medallion", *map(str, arguments), "--project", str(house.root)]),
+        contextlib.redirect_stdout(printed),
+        contextlib.redirect_stderr(printed),
+        pytest.raises(SystemExit) as ended,
+    ):
+        main()
+    assert ended.value.code == status, printed.getvalue()
+    return printed.getvalue()

@@ -55,6 +55,10 @@ class ModelContract(TableContract):
     max_row_change: Fraction | None = None
     """Block a release whose row count differs from the previous one's by more than this share."""
 
+    def is_required(self, name: str) -> bool:
+        # Silver keeps rows that have no day, so a total by day needs a row for them.
+        return self.columns[name].required if name == self.partition else super().is_required(name)
+
 
 class Consumer(Section):
     """Something outside the lake that reads a product."""

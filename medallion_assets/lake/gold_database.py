@@ -25,17 +25,12 @@ def refresh(lake: Lake, file: Path, products: Collection[str], connect: Connect 
         if not current or _label_of(file) == label:
             return
         draft = file.with_name(f".{file.name}.draft")
-        for leftover in (draft, _log_of(draft)):
-            leftover.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
         with connect() as connection:
             _write(connection, draft, releases.views(lake, current), label)
         # The log of an analyst's own edits belongs to the old file, and would damage the new one.
-        _log_of(file).unlink(missing_ok=True)
+        file.with_name(f"{file.name}.wal").unlink(missing_ok=True)
         draft.replace(file)
-
-
-def _log_of(file: Path) -> Path:
-    return file.with_name(f"{file.name}.wal")
 
 
 def _label_of(file: Path) -> str | None:
@@ -49,7 +44,8 @@ def _label_of(file: Path) -> str | None:
 
 def _write(connection: duckdb.DuckDBPyConnection, file: Path, tables: Mapping[str, View], label: str) -> None:
     statements = [
-        f"attach {duck.literal(str(file))} as gold (storage_version '{_STORAGE_VERSION}')",
+        f"attach {duck.literal(str(file))} as gold (storage_version '{_STORAGE_VERSION}', recovery_mode "
+        "'no_wal_writes')",
         "use gold",
         f"create macro medallion_releases() as {duck.literal(label)}",
     ]
@@ -65,5 +61,5 @@ def _write(connection: duckdb.DuckDBPyConnection, file: Path, tables: Mapping[st
                 if column.description
             ),
         ]
-    for statement in (*statements, "use memory", "detach gold"):
+    for statement in (*statements, "checkpoint gold", "use memory", "detach gold"):
         connection.execute(statement).fetchall()

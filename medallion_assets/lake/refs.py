@@ -89,8 +89,8 @@ def thinned(metadata: TableMetadata, period: dt.timedelta) -> list[int]:
     # A snapshot's period runs from when the next one took its place.
     replaced = dict(zip(published, list(published.values())[1:], strict=False))
     within = [s.snapshot_id for s in snapshots if replaced.get(s.snapshot_id, s.timestamp_ms) >= oldest_ms]
-    daily = {moment // _DAY_MS: snapshot_id for snapshot_id, moment in published.items() if snapshot_id in within}
-    kept = {*daily.values(), *within[-RECENT_SNAPSHOTS:]}
+    daily = {moment // _DAY_MS: snapshot_id for snapshot_id, moment in published.items()}
+    kept = {*set(daily.values()).intersection(within), *within[-RECENT_SNAPSHOTS:]}
     for name, ref in metadata.refs.items():
         for_the_period = name.startswith((CERTIFIED, SUPERSEDED))
         if not name.startswith(RELEASE) and (not for_the_period or ref.snapshot_id in within):

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
+import duckdb
+
 from medallion_assets.contract.model_tables import ModelTable, Product
 from medallion_assets.contract.project import Project
 from medallion_assets.contract.source_tables import Source
@@ -37,8 +39,8 @@ class Step:
         except MedallionError as error:
             self._note_error(workspace, str(error))
             raise
-        except OSError as error:
-            cause = f"{error.strerror or error}{f' ({error.filename})' if error.filename else ''}"
+        except (OSError, duckdb.IOException) as error:
+            cause = str(error).partition("\n")[0]
             message = (
                 f"{self.tables[0].name} could not be read or written: {cause}. Nothing is lost; "
                 "mend that and run again."

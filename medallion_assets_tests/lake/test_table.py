@@ -102,7 +102,7 @@ def test_a_copied_project_never_writes_into_the_original(tmp_path):
     assert set(house.root.rglob("*")) == before
 
 
-@pytest.mark.parametrize("name", ["it's a [lake] *", "50% #1?", "données day=2020-01-01"])
+@pytest.mark.parametrize("name", ["it's a [lake] *", "50% #1", "données day=2020-01-01"])
 def test_a_project_may_be_in_any_folder(tmp_path, name):
     house = open_shop(Lakehouse(tmp_path / name))
     for number in (1, 2):

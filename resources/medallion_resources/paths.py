@@ -22,6 +22,10 @@ class ProjectPaths:
                 f"{paths.root} is not a Medallion project: it has no contracts/ folder. "
                 "Go to your project, pass --project DIR, or make one with `medallion init DIR`."
             )
+        if "?" in str(paths.root):
+            raise UsageError(
+                f"DuckDB cannot write a database under {paths.root}, as its path has a '?'. Rename that folder."
+            )
         return paths
 
     @property

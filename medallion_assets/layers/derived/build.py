@@ -80,7 +80,7 @@ class Build:
         if (rows := self.rows_for(self.inputs.whole())) is not None:
             days = {*rows.select(self.model.spec.day.unique()).to_series(), *self.view.by_day()}
             self._replace(days, rows)
-            output.check_unique_key(self.audit, self.view, days)
+            self._check_keys(days)
 
     def _build_days(self, days: set[Day]) -> None:
         whole, done = self.inputs.whole(), 0
@@ -94,11 +94,17 @@ class Build:
                 parts.append(output.rows_of_day(self.audit, self.model, rows, day))
             self._replace(set(group), pl.concat(parts) if parts else self.model.spec.empty().drop(self.model.stamp))
             done += len(group)
-        output.check_unique_key(self.audit, self.view, days)
+        self._check_keys(days)
+
+    def _check_keys(self, days: set[Day]) -> None:
+        if not self.audit.blocked:
+            output.check_unique_key(self.audit, self.view, days)
 
     def _replace(self, days: set[Day], rows: pl.DataFrame) -> None:
         """Only a day whose rows differ is written, and a row that stays the same keeps its stamp."""
         output.check_rules(self.audit, self.model, rows)
+        if self.audit.blocked:
+            return
         spec, stamp, values = self.model.spec, self.model.stamp, fingerprint(rows.columns)
         old = self.view.on_days(days).scan().select(values, stamp, *filter(None, [spec.partition])).collect()
         new = rows.with_columns(values)

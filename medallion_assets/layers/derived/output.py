@@ -61,7 +61,9 @@ def check_unique_key(audit: Audit, table: View, days: Collection[Day]) -> None:
     spec, key = table.spec, list(table.spec.key)
     audit.ran("unique_key", days=days)
     for part in table.on_days(days).in_parts(2_000_000):
-        stored = table.matching(part.read(key)).select(*key, spec.day).collect()
+        # A key that holds the partition can repeat only within its day.
+        rivals = table.on_days(part.by_day()).scan() if spec.partition in key else table.matching(part.read(key))
+        stored = rivals.select(*key, spec.day).collect()
         if stored.n_unique(key) < stored.height:
             audit.offend("unique_key", "rows share a key", stored.filter(pl.len().over(key) > 1))
 

@@ -90,6 +90,7 @@ class _ProductRun:
         # One state of each input serves every model and check, however the input moves on meanwhile.
         read = {name for names in self.reads.values() for name in names} | tables.keys()
         self.states = {name: State(tables.get(name) or workspace.table(name)) for name in read}
+        self._align_checked_tables()
         self.audits = {name: Audit(self.lake, table.spec) for name, table in tables.items()}
         self.builds: dict[str, Build] = {}
         self.changed: dict[str, set[Day]] = {}
@@ -108,6 +109,18 @@ class _ProductRun:
             for name, table in self.tables.items()
         ]
         return self.outcome
+
+    def _align_checked_tables(self) -> None:
+        """A check that sets Gold against the Silver behind an input sees that Silver as the input has read it."""
+        inputs = {name for model in self.product.tables for name in model.short_names.values()}
+        for name in sorted(inputs - self.tables.keys()):
+            for above, mark in self.states[name].progress.inputs.items():
+                state = self.states.get(above)
+                is_ahead = (
+                    state and above not in inputs and state.mark.uuid == mark.uuid and state.mark.version > mark.version
+                )
+                if state and is_ahead and name in self.workspace.project.models:
+                    self.states[above] = State(state.table.at_version(mark.version) or state.table)
 
     def _has_work(self, model: ModelTable) -> bool:
         audit = self.audits[model.name]

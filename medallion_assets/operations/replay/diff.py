@@ -40,6 +40,10 @@ class Pair:
     def differs(self) -> str:
         return f"{self.old} is distinct from {self.new}"
 
+    @property
+    def same(self) -> str:
+        return f"{self.old} is not distinct from {self.new}"
+
     def shown(self, value: str) -> str:
         return (
             f"if({value} is null, null, '{PRIVATE}')"
@@ -93,7 +97,7 @@ def diff_table(
             case when o._there is null then 'added' when n._there is null then 'removed' else 'changed' end as change,
             {key_text(key)} as key, o._there as was, n._there as is_now, {days[0]} as old_day, {days[1]} as new_day,
             {outside} as outside, {cells(values)} as cells
-        from {sides[0]} o full join {sides[1]} n on {" and ".join(f"{pair.old} = {pair.new}" for pair in key)}
+        from {sides[0]} o full join {sides[1]} n on {" and ".join(pair.same for pair in key)}
         where {" or ".join(["o._there is null", "n._there is null", *(pair.differs for pair in values)])}"""
     ).fetchall()
     counts = dict(connection.sql("select change, count(*) from changes group by all").fetchall())

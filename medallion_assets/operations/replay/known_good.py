@@ -10,7 +10,7 @@ from medallion_assets.contract.columns import SourceColumn
 from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake.view import View
 from medallion_assets.layers.conform import conform
-from medallion_assets.layers.enriched.reference_file import read_cells, typed_cells
+from medallion_assets.layers.enriched.reference_file import Cells, read_cells, typed_cells
 from medallion_assets.operations.replay.diff import Pair, cells, data_columns, key_text, samples
 from medallion_assets.operations.replay.model import Comparison
 from medallion_resources.errors import RefusedFileError, UsageError
@@ -20,9 +20,9 @@ def read_known_good(file: Path, spec: TableSpec) -> pl.DataFrame:
     """CSV or Parquet, with the table's key and any of its other columns."""
     try:
         content = file.read_bytes()
-        rows = pl.read_parquet(content) if content.startswith(b"PAR1") else read_cells(file)
+        found = Cells(pl.read_parquet(content)) if content.startswith(b"PAR1") else read_cells(file)
         known = {name.lower(): name for name in data_columns(spec)}
-        names = [known.get(name.strip().lower().replace(" ", "_"), name) for name in rows.columns]
+        names = [known.get(name.strip().lower().replace(" ", "_"), name) for name in found.rows.columns]
         if wrong := [name for name in names if name not in spec.by_name] or [
             name for name in spec.key if name not in names
         ]:
@@ -34,7 +34,7 @@ def read_known_good(file: Path, spec: TableSpec) -> pl.DataFrame:
         columns = {
             name: SourceColumn.model_validate({"type": str(kind), **in_utc[name]}) for name, kind in types.items()
         }
-        typed, problems = conform(typed_cells(rows, columns), types)
+        typed, problems = conform(typed_cells(found, columns), types)
         if problems or typed.is_empty():
             raise RefusedFileError(
                 f"does not fit {spec.name}: {problems[0].message if problems else 'it has no row'}. Mend it"
@@ -60,7 +60,7 @@ def compare(connection: duckdb.DuckDBPyConnection, file: Path, expected: pl.Data
         f"""create or replace temp table changes as
         select if(n._there is null, 'removed', 'changed') as change, {key_text(key)} as key, {cells(values)} as cells
         from known_good o left join (select *, true as _there from ({candidate.sql()})) n
-            on {" and ".join(f"{pair.old} = {pair.new}" for pair in key)}
+            on {" and ".join(pair.same for pair in key)}
         where {" or ".join(["n._there is null", *(pair.differs for pair in values)])}"""
     ).fetchall()
     counts = dict(connection.sql("select change, count(*) from changes group by all").fetchall())

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from medallion_assets.contract.spec import Day
 from medallion_assets.operations.replay.bounds import Bounds
 
-Status = Literal["planned", "building", "blocked", "ready", "approved", "rejected", "rolled back", "expired"]
+Status = Literal["planned", "building", "failed", "blocked", "ready", "approved", "rejected", "rolled back", "expired"]
 
 
 class Origin(BaseModel):
@@ -123,6 +123,7 @@ class Evidence(BaseModel):
 class TableStates(BaseModel):
     """Snapshot ids."""
 
+    uuid: str = ""
     old: int | None = None
     old_sequence: int = 0
     candidate: int | None = None

@@ -162,10 +162,9 @@ def _undoing(replay: Replay) -> list[Entry]:
 def _start_from_before(candidate: Candidate, replay: Replay) -> None:
     before = {}
     for spec in candidate.scope.specs:
-        table, old = (
-            candidate.production.table(spec.name),
-            replay.tables[spec.name].old if spec.name in replay.tables else None,
-        )
+        table, states = candidate.production.table(spec.name), replay.tables.get(spec.name, TableStates())
+        # A model's table that was added or made again since follows from its inputs.
+        old = states.old if states.uuid == table.uuid or spec.name not in candidate.production.project.models else None
         if old and (then := table.at(old)) is None:
             raise MedallionError(
                 f"What {spec.name} was before replay {replay.id} has expired. Replay it with the old code instead."
@@ -219,7 +218,7 @@ def _switch(candidate: Candidate, replay: Replay, may_restate: MayRestate) -> No
     for name, table in tables.items():
         old = candidate.production.table(name).snapshot_id
         states = replay.tables.setdefault(name, TableStates())
-        states.old, states.new = old, table.snapshot_id
+        states.uuid, states.old, states.new = table.uuid, old, table.snapshot_id
         if table.snapshot_id:
             kept = [refs.tag(f"{refs.SUPERSEDED}{replay.id}-{replay.status.split()[0]}", old)] if old else []
             lake.set_refs(name, *kept, *(refs.tag(tag, table.snapshot_id) for tag in tags[name]))

@@ -77,7 +77,7 @@ def start_replay(
         evidence = _gather(candidate, plan, expect, expected)
     except Exception:
         drop_branch(lake, replay.branch, replay.tables)
-        ledger.record_all(lake, [store.entry_of(replay.model_copy(update={"status": "expired"}))])
+        ledger.record_all(lake, [store.entry_of(replay.model_copy(update={"status": "failed"}))])
         raise
 
     text = evidence.model_dump_json(indent=1)

@@ -1,5 +1,6 @@
 import pytest
 
+from medallion_assets.operations.steps import steps_of
 from medallion_assets_tests.shop import DAILY, EQUALS_SILVER, FACT, ORDERS, money, open_shop, order, revenue
 from medallion_assets_tests.support import change
 
@@ -103,3 +104,29 @@ def test_a_models_row_rules_block(house):
     (finding,) = house.run(may_block=True).findings("test_mart.fact")
     assert (finding.message, finding.keys) == ("amount is below its `min`", ["id=2"])
     assert house.rows("test_mart.fact") == []
+
+
+def test_a_missing_key_blocks_and_rows_with_no_day_have_one_total(house):
+    open_shop(house).land(order(1, 1, None, 10), order(2, 2, None, 20))
+    house.run()
+    assert revenue(house) == money({None: 30})
+    house.product({"daily": DAILY | {"sql": "select day, 1 as orders, amount as revenue from t"}})
+    assert house.run(may_block=True).failing("test_mart.daily") == {"unique_key"}
+    house.product({"daily": DAILY, "fact": FACT | {"sql": "select nullif(id, 1) as id, day, amount from t"}})
+    assert house.run(may_block=True).failing("test_mart.fact") == {"schema"}
+
+
+def test_a_check_sees_silver_as_far_as_the_enriched_input_has_read_it(house):
+    house.write("models/copy.sql", "from t")
+    copy = {name: value for name, value in FACT.items() if name != "sql"}
+    house.write("contracts/enriched/test/copy.yaml", copy | {"owner": "tests", "model": "models/copy.sql"})
+    inputs = {"t": {"table": "test_enriched.copy", "by": "partition"}}
+    open_shop(house, {"daily": DAILY | {"inputs": inputs, "checks": {"equals_silver": EQUALS_SILVER}}})
+    house.land(order(1, 1, 1, 10))
+    house.run()
+    house.land(order(2, 2, 1, 5))
+    workspace = house.workspace()
+    bronze, silver, _, release = steps_of(workspace.project)
+    assert not any(step.run(workspace).blocked for step in (bronze, silver, release))
+    house.run()
+    assert revenue(house) == money({1: 15})
