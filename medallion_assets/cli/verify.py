@@ -1,0 +1,56 @@
+import dataclasses
+import datetime as dt
+from typing import Annotated
+
+import typer
+
+from medallion_assets.cli.console import Format, FormatOption, ProjectOption, counted, open_workspace, print_json, say
+from medallion_resources.errors import UsageError
+
+_SHOWN_ROWS = 20
+
+
+def verify(
+    table: Annotated[
+        str | None, typer.Argument(metavar="[TABLE]", help="Only this table, and those that it is built from.")
+    ] = None,
+    first: Annotated[str | None, typer.Option("--from", metavar="DAY", help="The first day to compare.")] = None,
+    last: Annotated[str | None, typer.Option("--to", metavar="DAY", help="The last day to compare.")] = None,
+    output: FormatOption = Format.TABLE,
+    project: ProjectOption = None,
+) -> None:
+    """Make rows again from Bronze with their recorded code and snapshots, and name those that differ."""
+    days = _day("--from", first), _day("--to", last)
+    from medallion_assets.operations.verify import verify as verify_lake
+
+    verdicts = verify_lake(open_workspace(project), table, *days)
+    failed = sum(not verdict.ok for verdict in verdicts)
+    if output is Format.JSON:
+        print_json(
+            [
+                {"table": each.table, "ok": each.ok, "summary": each.summary}
+                | vars(each)
+                | {"counts": +each.counts, "differences": list(map(dataclasses.asdict, each.differences))}
+                for each in verdicts
+            ]
+        )
+    else:
+        width = max(len(verdict.table) for verdict in verdicts)
+        for verdict in verdicts:
+            rows = list(map(str, verdict.differences[:_SHOWN_ROWS]))
+            if more := verdict.counts.total() - len(rows):
+                rows.append(f"and {counted(more, 'more row')}")
+            say(
+                f"{'ok' if verdict.ok else 'FAILED':<6}  {verdict.table:<{width}}  {verdict.headline}",
+                *(f"          {line}" for line in (*rows, *verdict.problems, *verdict.notes)),
+            )
+        say("", f"{failed} of {counted(len(verdicts), 'table')} failed." if failed else "No row differs.")
+    if failed:
+        raise typer.Exit(1)
+
+
+def _day(option: str, text: str | None) -> dt.date | None:
+    try:
+        return None if text is None else dt.date.fromisoformat(text)
+    except ValueError:
+        raise UsageError(f"{option} {text} is not a day. Write it as YYYY-MM-DD.") from None

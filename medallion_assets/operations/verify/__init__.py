@@ -1,0 +1,67 @@
+"""Making stored rows again from Bronze, with the code and reference snapshots that they record, and comparing."""
+
+import contextlib
+import datetime as dt
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from medallion_assets.lake.ledger_table import LEDGER
+from medallion_assets.lake.view import View
+from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations.read_only_lake import read_only
+from medallion_assets.operations.verify.inspection import UNREADABLE, Inspection, Span
+from medallion_assets.operations.verify.models import verify_model
+from medallion_assets.operations.verify.published import verify_published
+from medallion_assets.operations.verify.silver import verify_source
+from medallion_assets.operations.verify.verdict import Verdict
+from medallion_resources.errors import MedallionError, UsageError
+
+__all__ = ["Verdict", "verify"]
+
+
+def verify(
+    workspace: Workspace, table: str | None = None, first: dt.date | None = None, last: dt.date | None = None
+) -> list[Verdict]:
+    """A verdict on the table and on each that it is built from, or on all. Nothing in the lake is written."""
+    if first and last and first > last:
+        raise UsageError(f"The first day, {first}, is after the last, {last}. Swap them.")
+    project = workspace.project
+    wanted = set(project.tables) if table is None else project.tables_above([project.find_table(table).name])
+    workspace, lake = read_only(workspace)
+    # A busy table's old metadata does not stay for long. One that cannot be loaded fails in its turn.
+    for name in (LEDGER.name, *project.tables):
+        with contextlib.suppress(MedallionError):
+            lake.load(name)
+    with tempfile.TemporaryDirectory(prefix="medallion-verify-") as scratch:
+        inspection = Inspection(workspace, lake, Span(first, last), Path(scratch))
+        with _failing(inspection, [LEDGER.name]):
+            inspection.open(LEDGER)
+        for source in project.sources:
+            if source.name in wanted:
+                with _failing(inspection, [spec.name for spec in source.tables]):
+                    verify_source(inspection, source)
+        unheld: dict[str, View | None] = {}
+        for name, model in project.models.items():
+            if name in wanted:
+                with _failing(inspection, [name]):
+                    verify_model(inspection, model, unheld)
+                    if not model.is_enriched:
+                        verify_published(inspection, model)
+    return [verdict for name, verdict in inspection.verdicts.items() if name != LEDGER.name or not verdict.ok]
+
+
+@contextlib.contextmanager
+def _failing(inspection: Inspection, tables: Iterable[str]) -> Iterator[None]:
+    """What cannot be read fails its tables, and the others are still verified."""
+    try:
+        yield
+        return
+    except MedallionError as error:
+        problem = str(error)
+    except UNREADABLE as error:
+        # The reader's own message may quote a row.
+        cause = f"{type(error).__name__}{f': {error}' if isinstance(error, OSError) else ''}"
+        problem = f"A file of it, or of its input, cannot be read ({cause}). Restore the lake from a backup."
+    for name in tables:
+        inspection.verdict(name).problems.append(problem)

@@ -1,0 +1,135 @@
+"""Comparing recomputed rows with stored ones, a part at a time and in any order."""
+
+import uuid
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from medallion_assets.contract.spec import TableSpec
+from medallion_assets.lake.changes import fingerprint
+from medallion_assets.lake.view import View
+from medallion_assets.operations.verify.verdict import Difference, Kind, Verdict
+
+PART_ROWS = 400_000
+_BUCKETS = 4096
+_KEPT_BYTES = 32 << 20
+_IDENTITY = ["_batch", "_ordinal"]
+# A model's sum of floats depends on the order of its rows.
+_FLOAT_TOLERANCE = 1e-9
+
+
+class Comparison:
+    """Rows are summed by hash into buckets of keys. Only a bucket whose sums differ is read again, row by row."""
+
+    def __init__(
+        self,
+        spec: TableSpec,
+        verdict: Verdict,
+        scratch: Path,
+        *,
+        within: pl.Expr | None = None,
+        named_by: Sequence[str] = (),
+        ignoring: Sequence[str] = (),
+        place: str | None = None,
+    ) -> None:
+        self._spec, self._verdict, self._scratch, self._place = spec, verdict, scratch, place
+        self._within = pl.lit(True) if within is None else within
+        self._schema = pl.Schema({name: kind for name, kind in spec.schema.items() if name not in ignoring})
+        self._key = list(spec.key) or [name for name in (*_IDENTITY, "_op") if name in spec.by_name]
+        hidden = not spec.key or not spec.private_columns.isdisjoint(spec.key)
+        self._named_by = [*(spec.key or named_by), *(name for name in _IDENTITY if hidden and name in spec.by_name)]
+        self._bucket = (pl.struct(self._key).hash() % _BUCKETS).alias("_bucket")
+        self._tolerant = spec.layer in ("enriched", "gold") and place is None
+        self._expected = [pl.LazyFrame(schema=self._schema)]
+        self._kept_bytes = 0.0
+        self._sums = self._sums_of(self._expected[0], 1)
+
+    def expect(self, rows: pl.DataFrame) -> None:
+        if (rows := self._shaped(rows.lazy()).collect()).is_empty():
+            return
+        self._add(self._sums_of(rows.lazy(), 1))
+        self._kept_bytes += rows.estimated_size()
+        if self._kept_bytes < _KEPT_BYTES:
+            self._expected.append(rows.lazy())
+        else:
+            rows.write_ipc(path := self._scratch / f"{uuid.uuid4()}.arrow", compression="lz4")
+            self._expected.append(pl.scan_ipc(path, glob=False, hive_partitioning=False))
+
+    def against(self, parts: Iterable[pl.LazyFrame]) -> int:
+        """Put what differs into the verdict. Returns how many stored rows there are."""
+        stored, rows = [self._expected[0], *map(self._shaped, parts)], 0
+        for part in stored:
+            sums = self._sums_of(part, -1)
+            rows += int(sums["_rows"].sum())
+            self._add(sums)
+        unequal = self._sums.filter(pl.col("_hash") != 0).sort("_bucket")
+        for _, group in unequal.group_by(pl.col("_rows").cum_sum() // PART_ROWS, maintain_order=True):
+            chosen = self._bucket.is_in(group["_bucket"].implode())
+            self._name(*(pl.concat(p.filter(chosen).collect() for p in side) for side in (self._expected, stored)))
+        return rows
+
+    def report(self, kind: Kind, rows: pl.DataFrame, columns: Sequence[str] = ()) -> None:
+        """`_differing` names each row's columns, where there is such a column."""
+        verdict = self._verdict
+        verdict.counts[kind] += rows.height
+        first = rows.sort(self._named_by).head(verdict.room)
+        verdict.differences += [
+            Difference(kind, self._key_of(row), row.get("_differing", list(columns)), self._place)
+            for row in first.iter_rows(named=True)
+        ]
+
+    def leave_unverified(self, view: View, where: pl.Expr) -> None:
+        for part in parts_of(view):
+            self.report("unverified", part.filter(where, self._within).select(self._named_by).collect())
+
+    def _shaped(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        return rows.filter(self._within).select(self._schema.names()).cast(self._schema)
+
+    def _sums_of(self, rows: pl.LazyFrame, sign: int) -> pl.DataFrame:
+        hashed = rows.select(self._bucket, _hash=pl.struct(self._schema.names()).hash().cast(pl.Int128) * sign)
+        return hashed.group_by("_bucket").agg(pl.col("_hash").sum(), _rows=pl.len().cast(pl.Int64)).collect()
+
+    def _add(self, sums: pl.DataFrame) -> None:
+        self._sums = pl.concat([self._sums, sums]).group_by("_bucket").sum()
+
+    def _name(self, expected: pl.DataFrame, stored: pl.DataFrame) -> None:
+        wanted, found = _unmatched(
+            *(side.with_columns(fingerprint(side.columns)) for side in (expected, stored)), on=["_fingerprint"]
+        )
+        missing, extra = _unmatched(wanted, found, on=self._key)
+        pairs = _numbered(wanted, self._key).join(
+            _numbered(found, self._key), on=[*self._key, "_nth"], nulls_equal=True, suffix=" stored"
+        )
+        names = [pl.when(self._differs(name)).then(pl.lit(name)) for name in self._schema if name not in self._key]
+        pairs = pairs.with_columns(_differing=pl.concat_list([pl.lit(None, pl.String), *names]).list.drop_nulls())
+        self.report("differs", pairs.filter(pl.col("_differing").list.len() > 0))
+        self.report("missing", missing)
+        self.report("extra", extra)
+
+    def _differs(self, name: str) -> pl.Expr:
+        one, other = pl.col(name), pl.col(f"{name} stored")
+        if self._tolerant and self._schema[name].is_float():
+            return one.ne_missing(other) & ~one.is_close(other, rel_tol=_FLOAT_TOLERANCE).fill_null(False)
+        return one.ne_missing(other)
+
+    def _key_of(self, row: dict[str, Any]) -> dict[str, Any]:
+        return {name: "(private)" if self._spec.by_name[name].private else row[name] for name in self._named_by}
+
+
+def parts_of(view: View) -> list[pl.LazyFrame]:
+    return [part.scan() for part in view.in_parts(PART_ROWS, 16 << 20)]
+
+
+def _numbered(rows: pl.DataFrame, on: Sequence[str]) -> pl.DataFrame:
+    return rows.with_columns(_nth=pl.int_range(pl.len()).over(on))
+
+
+def _unmatched(one: pl.DataFrame, other: pl.DataFrame, on: Sequence[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """What is left of each when rows pair off one to one, so that a doubled row shows."""
+    one, other = _numbered(one, on), _numbered(other, on)
+    return (
+        one.join(other, on=[*on, "_nth"], how="anti", nulls_equal=True),
+        other.join(one, on=[*on, "_nth"], how="anti", nulls_equal=True),
+    )

@@ -1,0 +1,146 @@
+"""Verifying an enriched or Gold table: its recorded model runs again on its inputs as they were then."""
+
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
+
+import polars as pl
+
+from medallion_assets.contract.model_tables import ModelTable
+from medallion_assets.contract.spec import Day
+from medallion_assets.lake.progress import day_text, in_order, parse_day
+from medallion_assets.lake.view import View
+from medallion_assets.layers.audit import Audit
+from medallion_assets.layers.declared_checks import State
+from medallion_assets.layers.derived import output
+from medallion_assets.layers.derived.inputs import Inputs
+from medallion_assets.layers.derived.runner import run_model
+from medallion_assets.layers.enriched.enricher import Enricher
+from medallion_assets.layers.enriched.pins import Pins
+from medallion_assets.layers.enriched.sync import EnrichedProgress
+from medallion_assets.operations.recorded import recorded_model
+from medallion_assets.operations.verify.comparison import Comparison, parts_of
+from medallion_assets.operations.verify.inspection import Inspection
+from medallion_resources.errors import MedallionError
+
+_RowsFor = Callable[[Mapping[str, pl.DataFrame]], pl.DataFrame | None]
+_NAMED_DAYS = 5
+
+
+def verify_model(inspection: Inspection, model: ModelTable, unheld: dict[str, View | None]) -> None:
+    """`unheld` has each earlier table of the product that holds days back, as its siblings saw it, if that is known."""
+    with tempfile.TemporaryDirectory(dir=inspection.scratch) as scratch:
+        _ModelCheck(inspection, model, unheld).run(Path(scratch))
+
+
+class _ModelCheck:
+    def __init__(self, inspection: Inspection, model: ModelTable, unheld: dict[str, View | None]) -> None:
+        self.inspection, self.lake, self.model, self.unheld = inspection, inspection.lake, model, unheld
+        self.found = inspection.open(model.spec)
+        self.spec, self.verdict = self.found.view.spec, self.found.verdict
+        self.progress = self.found.table.progress_as(EnrichedProgress)
+        self.held = set(map(parse_day, self.progress.held))
+        self.waiting: set[Day] = set()
+        self.failed: dict[Day, str] = {}
+
+    def run(self, scratch: Path) -> None:
+        view, span = self.found.view, self.inspection.span
+        stamps = [name for name in ("_updated_at", self.model.stamp) if name in self.spec.by_name][:1]
+        comparison = Comparison(
+            self.spec, self.verdict, scratch, within=span.rows(self.spec.partition), ignoring=stamps
+        )
+        unheld = view.without(view.on_days(self.held))
+        if self.found.table.snapshot is None:
+            self.verdict.notes.append("It has not been built yet.")
+        else:
+            try:
+                for rows in self._recomputed():
+                    is_held = rows.select(_on(self.spec.day, self.held)).to_series()
+                    comparison.expect(rows.filter(~is_held))
+                    if is_held.any():
+                        stamped = rows.filter(is_held).with_columns(
+                            **{stamps[0]: pl.lit(None, pl.Datetime("us", "UTC"))}
+                        )
+                        unheld = unheld.plus(self.inspection.write(view, stamped))
+            except MedallionError as error:
+                self.failed = dict.fromkeys([*view.by_day(), *self.held], str(error))
+        if self.held:
+            self.unheld[self.model.name] = unheld if self.held.isdisjoint({*self.failed, *self.waiting}) else None
+        asked = {day for day in view.by_day() if span.covers(self.spec, day)}
+        compared = view.on_days(asked - self.held - self.waiting - self.failed.keys())
+        self.verdict.rows = comparison.against(parts_of(compared))
+        comparison.leave_unverified(view.on_days((asked - self.held) & self.failed.keys()), pl.lit(True))
+        self.verdict.problems += [f"It cannot be made again. {why}" for why in dict.fromkeys(self.failed.values())][:3]
+        self._note(self.held, "held as a pending restatement")
+        self._note(self.waiting - self.held, "built from input that has changed and is no longer kept")
+
+    def _note(self, days: Collection[Day], why: str) -> None:
+        if days := [day for day in in_order(days) if self.inspection.span.covers(self.spec, day)]:
+            more = f" and {len(days) - _NAMED_DAYS} more" if len(days) > _NAMED_DAYS else ""
+            named = ", ".join(map(day_text, days[:_NAMED_DAYS])) + more if self.spec.partition else "all rows"
+            self.verdict.notes.append(f"Not verified, as {why}: {named}.")
+
+    def _recomputed(self) -> Iterator[pl.DataFrame]:
+        model = recorded_model(self.inspection.workspace, self.model, self.progress.model)
+        states = {name: self._input(name) for name in model.short_names.values()}
+        inputs = Inputs(model, {name: state for name, (state, _) in states.items()})
+        days = {*inputs.all_days(), *self.found.view.by_day(), *self.held}
+        if not all(as_then for _, as_then in states.values()):
+            stale = inputs.stale_days(self.progress.inputs) if model.day_inputs else None
+            self.waiting = days if stale is None else stale & days
+            if stale is None:
+                return
+        audit = Audit(self.lake, model.spec)
+        rows_for = self._runner(model, audit, {name: state for name, (state, _) in states.items()})
+        whole = inputs.whole()
+        if not model.day_inputs:
+            yield _fitting(rows_for(whole))
+            return
+        days = {day for day in days - self.waiting if day in self.held or self.inspection.span.covers(self.spec, day)}
+        for group in inputs.groups(days):
+            self.lake.say(f"verifying {model.name} from {day_text(group[0])}")
+            parts = []
+            for day, frames in inputs.each_day(group):
+                try:
+                    parts.append(output.rows_of_day(audit, model, _fitting(rows_for(whole | frames)), day))
+                except MedallionError as error:
+                    self.failed[day] = str(error)
+            if parts:
+                yield pl.concat(parts)
+
+    def _input(self, name: str) -> tuple[State, bool]:
+        """And whether it is as the model saw it. If not, it is as it is now."""
+        project, mark = self.inspection.workspace.project, self.progress.inputs.get(name)
+        spec = project.tables[name]
+        then = self.lake.as_read_by(self.found.table, spec, mark) if mark else None
+        table = then or self.lake.last_written(spec)
+        if table is None or mark is None or (then is None and table.uuid != mark.uuid):
+            raise MedallionError(f"Its input {name} is not the table that it was built from. Run `medallion run`.")
+        view: View | None = self.inspection.as_found(table.view)
+        if project.product_of.get(name) is project.product_of.get(self.model.name):
+            view = self.unheld.get(name, view)
+        if view is None:
+            raise MedallionError(f"It was built from days that {name} holds back, which cannot be made again.")
+        return State(table, (view, table.progress())), then is not None
+
+    def _runner(self, model: ModelTable, audit: Audit, states: Mapping[str, State]) -> _RowsFor:
+        if not model.is_enriched:
+            return lambda frames: output.typed_rows(audit, model, run_model(model.code, frames))
+        pins = Pins.load(self.lake, model.name)
+        # Later pins are for a run to follow.
+        if pins.digest(self.progress.pins) == self.progress.pins_digest:
+            del pins.pins[self.progress.pins :]
+        if not pins.pins and any(state.view.rows for state in states.values()):
+            raise MedallionError("The ledger has lost its pins. Restore the ledger from a backup.")
+        tables = {name: state.table for name, state in states.items()} | {model.name: self.found.table}
+        return Enricher(self.inspection.workspace, model, pins, audit, tables).rows_for
+
+
+def _fitting(rows: pl.DataFrame | None) -> pl.DataFrame:
+    if rows is None:
+        raise MedallionError("Its recorded model no longer gives the columns of its contract.")
+    return rows
+
+
+def _on(day: pl.Expr, days: Collection[Day]) -> pl.Expr:
+    return day.is_in(pl.Series(list(days), dtype=pl.Date).implode(), nulls_equal=True)

@@ -1,0 +1,108 @@
+"""One chunk of Bronze, split again as Silver's rows say that it was."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from medallion_assets.lake.view import View
+from medallion_assets.layers.silver.splitter import IDENTITY
+from medallion_assets.operations.verify.splitters import RecordedSplitter
+from medallion_resources.errors import MedallionError
+
+_MARKS = {"_stored": pl.Boolean(), "_try": pl.Int32()}
+_FOR_CHANGES = {"_tombstone": pl.Boolean(), "_stored_position": pl.String(), "_stored_ts": pl.Datetime("us", "UTC")}
+_FOR_EVENTS = {"_refused": pl.Boolean(), "_window": pl.Duration("us")}
+_PROOF = [*IDENTITY, "_splitter", "_raw_sha256"]
+
+
+@dataclass
+class Resplit:
+    records: int
+    rows: pl.DataFrame
+    quarantine: pl.DataFrame
+    altered: pl.DataFrame  # the records whose payload has another hash than Silver noted
+
+
+@dataclass
+class Resplitter:
+    applied: View  # history, or the events themselves
+    quarantine: View
+    splitters: Mapping[str, RecordedSplitter]  # newest first
+    failed: dict[str, str] = field(default_factory=dict)  # why a splitter cannot be run
+
+    def __call__(self, records: pl.DataFrame) -> Resplit:
+        span = [pl.col(name).is_between(*records.select(pl.min(name), high=pl.max(name)).row(0)) for name in IDENTITY]
+        noted = ["_op", "_position", "_source_ts"] if self._is_cdc else []
+        applied, refused = (
+            view.holding(records.select("_batch").unique()).scan().filter(span).select(*_PROOF, *more).collect()
+            for view, more in ((self.applied, noted), (self.quarantine, []))
+        )
+        claims = pl.concat([applied.select(_PROOF), refused]).unique(IDENTITY)
+        ids = records.select(IDENTITY).join(claims, on=IDENTITY, how="left", maintain_order="left")
+        rowless = ids.filter(pl.col("_splitter").is_null()).select(IDENTITY)
+
+        rows, quarantine, control = [self._shaped(self.applied.spec.empty())], [self.quarantine.spec.empty()], []
+        for rank, (digest, recorded) in enumerate(self.splitters.items()):
+            if not (chosen := (ids["_splitter"] == digest).fill_null(True)).any():
+                continue
+            try:
+                split = recorded.split(records if chosen.all() else records.filter(chosen))
+            except MedallionError as error:
+                if (ids["_splitter"] == digest).any():
+                    self.failed[digest] = str(error)
+                continue
+            window = recorded.splitter.source.contract.dedupe_window
+            rows.append(self._shaped(split.rows.with_columns(_try=rank, _window=window)))
+            quarantine.append(split.quarantine)
+            given = pl.concat(frame.select(IDENTITY) for frame in (split.rows, split.quarantine))
+            control.append(rowless.join(given, on=IDENTITY, how="anti"))
+
+        # Rows whose splitter cannot be run are taken as stored, so that the others can still be judged.
+        trusted = ids.filter(pl.col("_splitter").is_in(list(self.failed))).select(IDENTITY)
+        excused = pl.concat([trusted, rowless if self.failed else rowless.clear(), *control])
+        made, set_aside = (_without(pl.concat(frames), excused) for frames in (rows, quarantine))
+        set_aside = _without(set_aside, rowless.join(made, on=IDENTITY, how="semi")).unique(IDENTITY, keep="first")
+        hashes = pl.concat(frame.select(*IDENTITY, "_raw_sha256") for frame in (made, set_aside))
+        altered = hashes.join(claims, on=IDENTITY).filter(pl.col("_raw_sha256") != pl.col("_raw_sha256_right"))
+        if trusted.height:
+            made = pl.concat([made, self._shaped(self.applied.matching(trusted).collect())])
+            set_aside = pl.concat([set_aside, self.quarantine.matching(trusted).collect()])
+        return Resplit(
+            records.height, self._marked(made, applied, refused), set_aside, altered.select(IDENTITY).unique()
+        )
+
+    @property
+    def _is_cdc(self) -> bool:
+        return "_op" in self.applied.spec.by_name
+
+    def _shaped(self, rows: pl.DataFrame) -> pl.DataFrame:
+        schema = dict(self.applied.spec.schema) | _MARKS
+        if self._is_cdc:
+            schema |= _FOR_CHANGES
+        elif self.applied.spec.key:
+            # A conflict goes to quarantine with its origin.
+            schema |= _FOR_EVENTS | {n: kind for n, kind in self.quarantine.spec.schema.items() if n.startswith("_")}
+        absent = [
+            pl.lit(False if kind == pl.Boolean and n.startswith("_") else None).alias(n)
+            for n, kind in schema.items()
+            if n not in rows
+        ]
+        return rows.with_columns(absent).select(pl.col(name).cast(kind) for name, kind in schema.items())
+
+    def _marked(self, rows: pl.DataFrame, applied: pl.DataFrame, refused: pl.DataFrame) -> pl.DataFrame:
+        on = [*IDENTITY, "_op"] if self._is_cdc else IDENTITY
+        noted = {"_stored_position": "_position", "_stored_ts": "_source_ts"} if self._is_cdc else {}
+        found = rows.select(on).join(
+            applied.select(*on, **noted, _stored=True).unique(on), on=on, how="left", maintain_order="left"
+        )
+        rows = rows.with_columns(found.drop(on)).with_columns(pl.col("_stored").fill_null(False))
+        if "_refused" in rows:
+            is_refused = pl.struct(IDENTITY).is_in(refused.select(IDENTITY).to_struct().implode())
+            return rows.with_columns(_refused=is_refused)
+        return rows
+
+
+def _without(rows: pl.DataFrame, records: pl.DataFrame) -> pl.DataFrame:
+    dropped = records.join(rows.select(IDENTITY), on=IDENTITY, how="semi")
+    return rows.join(dropped, on=IDENTITY, how="anti", maintain_order="left") if dropped.height else rows

@@ -1,0 +1,170 @@
+"""Verifying a source's Bronze and Silver tables, from the payloads up."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import polars as pl
+
+from medallion_assets.contract.source_tables import Source
+from medallion_assets.lake.view import View
+from medallion_assets.layers.parallel import map_ordered
+from medallion_assets.layers.silver import tokens
+from medallion_assets.layers.silver.intake import Intake
+from medallion_assets.layers.silver.merge_extracts import latest_files
+from medallion_assets.layers.silver.progress import SilverProgress
+from medallion_assets.layers.silver.splitter import IDENTITY, Splitter
+from medallion_assets.layers.silver.staging import Staging
+from medallion_assets.operations.verify.comparison import Comparison, parts_of
+from medallion_assets.operations.verify.folds import Changes, Events, Extracts
+from medallion_assets.operations.verify.inspection import Inspected, Inspection
+from medallion_assets.operations.verify.resplit import Resplit, Resplitter
+from medallion_assets.operations.verify.splitters import RecordedSplitter
+from medallion_assets.operations.verify.verdict import rows_text
+from medallion_resources.errors import MedallionError
+
+
+def verify_source(inspection: Inspection, source: Source) -> None:
+    with tempfile.TemporaryDirectory(dir=inspection.scratch) as scratch:
+        _SourceCheck(inspection, source, Path(scratch)).run()
+
+
+class _SourceCheck:
+    def __init__(self, inspection: Inspection, source: Source, scratch: Path) -> None:
+        self.inspection, self.source, self.scratch = inspection, source, scratch
+        self.bronze = inspection.open(source.bronze)
+        specs = {"current": source.current, "history": source.history, "quarantine": source.quarantine}
+        self.tables = {name: inspection.open(spec) for name, spec in specs.items() if spec}
+        self.current = self.tables["current"]
+        self.progress = self.current.table.progress_as(SilverProgress)
+        self.mark = self.progress.inputs.get(source.bronze.name)
+        self.last_batch = self.mark.batch if self.mark else 0
+        self.applied = self.tables.get("history", self.current)
+        self.key = list(self.current.view.spec.key)
+        self.comparisons = {name: self._comparison(each) for name, each in self.tables.items()}
+        self.resplitter = Resplitter(self.applied.view, self.tables["quarantine"].view, {})
+
+    def run(self) -> None:
+        if self.mark and self.mark.uuid != self.bronze.table.uuid:
+            raise MedallionError(f"{self.source.bronze.name} is not the table that Silver was built from. Restore it.")
+        self._load_splitters()
+        fold, staging = self._fold(), Staging(self.scratch, self.key)
+        records = self._split(fold, staging)
+        ranges = (rows for keys in staging.ranges() if (rows := staging.changes(keys)) is not None)
+        for name, rows in fold.expected(ranges):
+            if name != "conflicts":
+                self.comparisons[name].expect(rows)
+            elif rows.height:
+                reason = {"reason": pl.lit("conflicting_duplicate"), "column": pl.lit(None, pl.String)}
+                self.comparisons["quarantine"].expect(rows.with_columns(**reason, key=self._key_texts(rows)))
+        failed = self.resplitter.failed
+        for name, each in self.tables.items():
+            each.verdict.rows = self.comparisons[name].against(parts_of(each.view))
+            for digest, why in failed.items():
+                before = each.verdict.counts["unverified"]
+                self.comparisons[name].leave_unverified(each.view, pl.col("_splitter") == digest)
+                if each.verdict.counts["unverified"] > before:
+                    each.verdict.problems.append(f"The splitter {digest[:12]} can no longer be run. {why}")
+        self._check_accounting(records)
+
+    def _comparison(self, each: Inspected) -> Comparison:
+        spec, span = each.view.spec, self.inspection.span
+        if each is self.current:
+            return Comparison(spec, each.verdict, self.scratch, within=span.rows(spec.partition))
+        # A run that stopped, or was blocked, leaves rows above the mark, which the next one removes.
+        reached = max((mark.batch for mark in each.table.progress().inputs.values()), default=0)
+        within = ~pl.col("_batch").is_between(self.last_batch + 1, reached)
+        if reached > self.last_batch:
+            each.verdict.notes.append(f"Rows of batches above {self.last_batch} wait for a run to complete.")
+        if spec.layer == "quarantine":
+            return Comparison(spec, each.verdict, self.scratch, within=within & span.rows(spec.partition))
+        within &= span.rows(self.current.view.spec.partition)
+        return Comparison(spec, each.verdict, self.scratch, within=within, named_by=self.key)
+
+    def _load_splitters(self) -> None:
+        workspace = self.inspection.workspace
+        named = pl.concat(
+            each.view.scan().filter(pl.col("_batch") <= self.last_batch).group_by("_splitter").agg(pl.max("_batch"))
+            for each in (self.applied, self.tables["quarantine"])
+        )
+        digests = list(dict.fromkeys(named.drop_nulls().sort("_batch", descending=True).collect()["_splitter"]))
+        # A splitter that gave only repeats is named by no row.
+        unnamed = [digest for digest in self._present_splitter() if digest not in digests]
+        splitters = {}
+        for digest in (*digests, *unnamed):
+            try:
+                splitters[digest] = RecordedSplitter.load(
+                    workspace, self.source, digest, self.applied.table, self.bronze.table.uuid
+                )
+            except MedallionError as error:
+                if digest in digests:
+                    self.resplitter.failed[digest] = str(error)
+        self.resplitter.splitters = splitters
+
+    def _present_splitter(self) -> list[str]:
+        try:
+            key = tokens.checked_key(self.inspection.workspace) if self.source.uses_tokens else None
+        except MedallionError:
+            return []
+        return [self.source.splitter(key.id if key else None).digest]
+
+    def _fold(self) -> Changes | Events | Extracts:
+        contract, spec = self.source.contract, self.current.view.spec
+        columns = [name for name in spec.by_name if not name.startswith("_")]
+        if contract.format == "events":
+            return Events(self.key, columns, spec.partition)
+        if contract.format == "debezium":
+            names = {name: self.applied.table.names_of(name) for name in columns}
+            return Changes(self.key, names, [name for name in contract.columns if contract.is_required(name)])
+        records = self.bronze.view.scan().filter(pl.col("_batch") <= self.last_batch)
+        live = list(latest_files(records)[1].values()) if contract.mode == "full" else None
+        return Extracts(self.key, live, self._key_texts)
+
+    def _key_texts(self, rows: pl.DataFrame) -> pl.Series:
+        keys = rows.select(
+            pl.col(stored).alias(now) for stored, now in zip(self.key, self.source.contract.key, strict=False)
+        )
+        return keys.select(Splitter(self.source).key_text).to_series()
+
+    def _split(self, fold: Changes | Events | Extracts, staging: Staging) -> int:
+        """Returns how many records Silver has taken in."""
+        bronze, records = self.bronze, 0
+        altered = Comparison(bronze.view.spec, bronze.verdict, self.scratch)
+        for done in self._chunks(fold, staging):
+            records += done.records
+            self.inspection.lake.say(f"verifying {self.source.name}: {records:,} of {bronze.view.rows:,} records")
+            self.comparisons["quarantine"].expect(done.quarantine)
+            if done.altered.height:
+                in_span = bronze.view.matching(done.altered).filter(self.inspection.span.rows("_ingested_at"))
+                altered.report("differs", in_span.select(IDENTITY).collect(), ["payload"])
+            if isinstance(fold, Extracts) and fold.live:
+                fold.refused.append(done.quarantine.filter(pl.col("_batch").is_in(fold.live))["key"].drop_nulls())
+        bronze.verdict.rows = records
+        if bronze.view.rows > records:
+            bronze.verdict.notes.append(f"Silver has yet to take in {rows_text(bronze.view.rows - records)}.")
+        return records
+
+    def _chunks(self, fold: Changes | Events | Extracts, staging: Staging) -> Iterator[Resplit]:
+        intake = Intake(self.bronze.view, 0, self.last_batch)
+
+        def split(chunk: View) -> Resplit | None:
+            if (records := intake.read(chunk)).is_empty():
+                return None
+            done = self.resplitter(records)
+            staging.add(fold.take(done.rows) if isinstance(fold, Changes) else done.rows)
+            done.rows = done.rows.clear()
+            return done
+
+        return filter(None, map_ordered(split, intake.chunks()))
+
+    def _check_accounting(self, records: int) -> None:
+        """A repeat leaves no row, so only the counts show one that was added or removed."""
+        progress, taken = self.progress, pl.col("_batch") <= self.last_batch
+        rows = sum(
+            each.view.scan().filter(taken).select(pl.len()).collect().item()
+            for each in (self.applied, self.tables["quarantine"])
+        )
+        total = rows - progress.implied_deletes + progress.duplicates + progress.control + progress.erased
+        explained = not all(each.verdict.ok for each in self.tables.values())
+        if total != records and not explained and not self.inspection.span:
+            self.current.verdict.problems.append(f"Bronze has {records:,} records, but Silver accounts for {total:,}.")
