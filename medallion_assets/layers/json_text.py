@@ -27,6 +27,8 @@ _UTF8 = (
     r"^(?:[\x00-\x7f]|[\xc2-\xdf][\x80-\xbf]|\xe0[\xa0-\xbf][\x80-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]{2}"
     r"|\xed[\x80-\x9f][\x80-\xbf]|\xf0[\x90-\xbf][\x80-\xbf]{2}|[\xf1-\xf3][\x80-\xbf]{3}|\xf4[\x80-\x8f][\x80-\xbf]{2})*$"
 )
+# After one bad row, `try` takes its 2,048 neighbours one by one. Most bad rows are cut short, and easy to leave out.
+_UNCUT = "case when suffix(text, '}') then text when json_valid(text) then text end"
 _local = threading.local()
 
 
@@ -114,12 +116,12 @@ def elements(text: pl.Series) -> pl.Series:
 
 def kinds(text: pl.Series, pointers: Sequence[str]) -> pl.DataFrame:
     """DuckDB's name for the type at each pointer, such as OBJECT, VARCHAR or NULL."""
-    return _spread(_query(text, f"try(json_type(text, {_list(pointers)}))"), pointers)
+    return _spread(_query(text, f"try(json_type({_UNCUT}, {_list(pointers)}))"), pointers)
 
 
 def field_names(text: pl.Series, at: str) -> pl.Series:
     """The names of the object at a pointer, as a JSON array."""
-    return _query(text, f"to_json(try(json_keys(text, {duck.literal(at or '$')})))").cast(pl.String)
+    return _query(text, f"to_json(try(json_keys({_UNCUT}, {duck.literal(at or '$')})))").cast(pl.String)
 
 
 def unquote(values: pl.Series) -> pl.Series:
@@ -156,7 +158,7 @@ def _with_fractions_bare(text: pl.Series) -> pl.Series:
 
 
 def _extract(text: pl.Series, pointers: Sequence[str]) -> pl.DataFrame:
-    return _spread(_query(text, f"try(json_extract(text, {_list(pointers)}))"), pointers)
+    return _spread(_query(text, f"try(json_extract({_UNCUT}, {_list(pointers)}))"), pointers)
 
 
 def _spread(lists: pl.Series, names: Sequence[str]) -> pl.DataFrame:
