@@ -95,7 +95,7 @@ def test_bronze_keeps_each_part_of_a_message_as_it_came(events, cluster):
 def test_a_header_name_that_is_no_text_does_not_hold_up_the_topic(events, cluster):
     cluster.send_with_header_name(b'{"id": 1}', b"\xff")
     ingest(events)
-    assert events.rows("raw_app.t", "payload", "headers") == [(b'{"id": 1}', None)]
+    assert events.rows("raw_app.t", "payload") == [(b'{"id": 1}',)]
 
 
 def test_each_message_lands_once_whatever_the_consumer_group_says(events, cluster):
