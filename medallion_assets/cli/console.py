@@ -22,6 +22,7 @@ ProjectOption = Annotated[
         "--project", metavar="DIR", help=f"The project's folder; else ${PROJECT_VARIABLE}, else the current one."
     ),
 ]
+_LAST_RULE = 40
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -71,7 +72,12 @@ def print_table(
 
     lines = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
+    # A long last cell runs on by itself, and widens no other line.
+    rule = [
+        *widths[:-1],
+        widths[-1] if len(widths) - 1 in right else min(widths[-1], max(_LAST_RULE, cell_len(lines[0][-1]))),
+    ]
+    lines.insert(1, ["-" * width for width in rule])
     for line in lines:
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
         cells = (gap + cell if n in right else cell + gap for n, (cell, gap) in enumerate(zip(line, gaps, strict=True)))

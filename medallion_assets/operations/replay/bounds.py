@@ -56,8 +56,7 @@ class Bounds(BaseModel):
 
     def __str__(self) -> str:
         parts = {
-            f"from {self.first}": self.first,
-            f"to {self.last}": self.last,
+            f"{self.first or 'the start'} to {self.last or 'the end'}": self.has_days,
             f"region {self.region}": self.region,
             f"offsets {', '.join(self.offsets)}": self.offsets,
             f"splitter {(self.splitter or '')[:12]}": self.splitter,

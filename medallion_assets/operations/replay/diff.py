@@ -15,7 +15,7 @@ from medallion_assets.layers.audit import PRIVATE
 from medallion_assets.operations.replay.model import Impact, Sample, TableDiff
 from medallion_resources.duck import identifier
 
-SAMPLES = 10
+SAMPLES = 3  # of each kind of change
 ROWS = "(rows)"
 _MAX_VALUE_LENGTH = 200
 
@@ -140,11 +140,10 @@ def samples(connection: duckdb.DuckDBPyConnection) -> list[Sample]:
     """Some of each kind of change, from the table `changes`."""
     first = f"select key, change, cells from changes where change = ? order by length(key), key limit {SAMPLES}"
     kinds = [connection.execute(first, [change]).fetchall() for change in ("changed", "added", "removed")]
-    share = SAMPLES // max(1, sum(map(bool, kinds)))
     return [
         Sample(key=key, change=change, values={cell["name"]: (cell["old"], cell["new"]) for cell in found})
         for rows in kinds
-        for key, change, found in rows[:share]
+        for key, change, found in rows
     ]
 
 

@@ -24,9 +24,10 @@ class Origin(BaseModel):
     runs: list[tuple[int, int]] = []  # left out where there are many; records.parquet has each record
 
     def __str__(self) -> str:
-        where = f"{self.topic}, partition {self.partition}, offsets" if self.topic else f"{self.file}, lines"
-        runs = self.runs if 0 < len(self.runs) <= 6 else [(self.first or 0, self.last or 0)]
-        return f"{where} {', '.join(f'{a}-{b}' if a != b else str(a) for a, b in runs)}"
+        where, unit = (f"{self.topic}, partition {self.partition}", "offsets") if self.topic else (self.file, "lines")
+        if not 0 < len(self.runs) <= 6:
+            return f"{where}, within {unit} {self.first}-{self.last}"
+        return f"{where}, {unit} {', '.join(f'{a}-{b}' if a != b else str(a) for a, b in self.runs)}"
 
 
 class Impact(BaseModel):

@@ -8,7 +8,7 @@ from medallion_assets.operations.replay.sections import Section, headline, secti
 from medallion_assets.operations.replay.store import Dossier
 from medallion_resources.local_files import write_atomically
 
-_PLOTS_PER_TABLE, _PLOTTED_DAYS = 2, 60
+_PLOTTED_DAYS = 60
 _WIDTH, _HEIGHT, _LEFT, _BOTTOM = 900, 190, 80, 24
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430; max-width: 1000px; margin: 2rem auto; padding: 0 1rem }
@@ -67,14 +67,15 @@ def _section(section: Section) -> Iterator[str]:
 
 
 def _plots(diff: TableDiff) -> Iterator[str]:
-    """The measures that changed; by day where the table has days."""
+    """The measure that changed most; by day where the table has days."""
     totals = {name: {"all rows": (float(old or 0), float(new or 0))} for name, (old, new) in diff.totals.items()}
     measures = {
         name: days or totals.get(name, {"all rows": (diff.rows_before, diff.rows_after)})
         for name, days in diff.daily.items()
     }
     changed = [(name, days) for name, days in measures.items() if any(abs(old - new) > 0 for old, new in days.values())]
-    for name, days in sorted(changed, key=lambda each: each[0].startswith("("))[:_PLOTS_PER_TABLE]:
+    if changed:
+        name, days = max(changed, key=lambda each: sum(abs(old - new) for old, new in each[1].values()))
         legend = '<span class="before">■</span> before <span class="after">■</span> after'
         caption = f"<b>{escape(diff.table)}</b> {escape(name)} &nbsp; {legend}"
         yield f"<figure><figcaption>{caption}</figcaption>{_bars(days)}</figure>"
