@@ -6,8 +6,10 @@ import dagster as dg
 import polars as pl
 import pyarrow.parquet as pq
 import pytest
+from confluent_kafka import Producer
 
 from medallion_assets import lakehouse_definitions
+from medallion_assets.operations.freshness import lake_freshness
 from medallion_assets.orchestration.liveness import living_runs
 from medallion_assets_tests.orchestration import shop
 from medallion_assets_tests.orchestration.shop import BRONZE, DAILY, ORDERS, key, order, totals
@@ -149,3 +151,25 @@ def test_a_breaking_change_stops_its_product_but_not_the_code_location(house, in
     assert result.get_failed_step_keys() == {"release__marts"}
     assert (len(house.rows(ORDERS)), totals(house)) == (3, {1: 10, 2: 20})
     assert definitions.resolve_job_def("kappa_replay")
+
+
+def test_kafka_lag_launches_a_run_that_clears_it(house):
+    producer = Producer({"test.mock.num.brokers": 1, "log_level": 0})
+    producer.produce("orders", json.dumps(order(1, 1, 10)))
+    assert producer.flush(30) == 0
+    (broker,) = producer.list_topics(timeout=30).brokers.values()
+    house.write("medallion.yaml", {"kafka": {"brokers": f"127.0.0.1:{broker.port}"}})
+    shop.orders(house, topic="orders")
+    shop.daily(house)
+    house.run()
+    definitions = shop.definitions_of(house)
+    with shop.instance_of(house) as instance:
+        assert not tick(definitions, instance).run_requests
+        producer.produce("orders", json.dumps(order(2, 1, 5)))
+        assert producer.flush(30) == 0
+        assert lake_freshness(house.workspace(), shop.later(minutes=6))[DAILY].state == "behind"
+
+        first = tick(definitions, instance)
+        assert shop.launch(definitions, instance, first.run_requests[0]).success
+        assert totals(house) == {1: 15}
+        assert tick(definitions, instance, cursor=first.cursor).skip_message == "Nothing to do."
