@@ -96,15 +96,15 @@ def test_a_waiting_file_is_lag_in_every_layer_below(house):
 
 def test_a_blocking_check_fails_until_it_passes_and_names_no_key(house):
     house.source({"id": "string", "amount": "long"}, checks=shop.SMALL_AMOUNTS)
-    house.land(change("c", 1, {"id": "ada", "amount": 5000}))
+    house.land(change("c", 1, {"id": "lovelace", "amount": 5000}))
     house.run(may_block=True)
 
     found = scrape(house)
     assert found.of("check_failing", ORDERS, check="small_amounts", on_failure="block") == 1
     assert found.of("check_offending_rows", ORDERS, check="small_amounts") == 1
-    assert "ada" not in found.text
+    assert "lovelace" not in found.text
 
-    house.land(change("u", 2, {"id": "ada", "amount": 5}))
+    house.land(change("u", 2, {"id": "lovelace", "amount": 5}))
     house.run()
     assert scrape(house).of("check_failing", ORDERS, check="small_amounts") == 0
 

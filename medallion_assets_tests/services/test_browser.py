@@ -23,7 +23,8 @@ ENRICHED, DAILY = "test_enriched.taxed", "test_mart.agg_daily"
 POINTS = """canvas => {
     let node = canvas[Object.keys(canvas).find(name => name.startsWith("__reactFiber"))];
     while (!node.memoizedProps?.data?.datasets) node = node.return;
-    return node.memoizedProps.data.datasets[0].data;
+    const {labels, datasets} = node.memoizedProps.data;
+    return datasets[0].data.map(({x, y}) => [labels?.[x] ?? x, y]);
 }"""
 
 
@@ -132,10 +133,9 @@ def test_the_graph_reads_from_bronze_to_gold_and_its_consumers(page):
 def test_a_table_s_page_says_what_it_is_and_where_it_comes_from(page):
     visit(page, DAILY)
 
-    for text in ("What each day brought in.", f"From {ENRICHED}.gross", "product: marts"):
-        expect(page.get_by_text(text).first).to_be_visible()
-    link = page.get_by_role("link", name="Open model in editor")
-    expect(link).to_have_attribute("href", re.compile(r"models/agg_daily\.sql"))
+    for text in ("What each day brought in.", f"From {ENRICHED}.gross", "product: marts", "Passing"):
+        expect(page.get_by_text(text).filter(visible=True).first).to_be_visible()
+    expect(page.locator("a[href*='models/agg_daily.sql']")).to_be_visible()
 
 
 def test_a_run_from_the_command_line_shows_up(page, instance):
@@ -152,21 +152,21 @@ def test_row_counts_are_plotted_by_day_and_over_time(page):
     visit(page, ORDERS)
     page.get_by_role("button", name="Plots").click()
 
-    by_day = {point["x"]: point["y"] for point in plotted(page, "dagster/partition_row_count")}
+    by_day = dict(plotted(page, "dagster/partition_row_count"))
     assert [by_day[day] for day in DAYS[:3]] == [1, 3, 1]
 
     page.get_by_role("button", name="Events").click()
-    eventually(lambda: all(not isinstance(point["x"], str) for point in plotted(page, "dagster/row_count")))
-    over_time = sorted((point["x"], point["y"]) for point in plotted(page, "dagster/row_count"))
+    eventually(lambda: all(not isinstance(moment, str) for moment, _ in plotted(page, "dagster/row_count")))
+    over_time = sorted(plotted(page, "dagster/row_count"))
     assert list(dict.fromkeys(rows for _, rows in over_time)) == [3, 5]
 
 
-def test_one_partition_is_materialized(page, instance):
+def test_one_partition_is_materialized(page, instance, lake):
     run_page = launch(page, DAILY, DAYS[1], "Launch 1 run")
     run_id = run_page.rpartition("/")[2]
 
     eventually(lambda: instance.get_run_by_id(run_id).is_finished)
-    assert instance.get_run_by_id(run_id).is_success
+    assert instance.get_run_by_id(run_id).is_success, (lake.root / "dev.log").read_text()
     assert days_materialized(instance, DAILY, run_id) == [DAYS[1]]
     page.goto(run_page)
     expect(page.get_by_text("Success", exact=True).first).to_be_visible()
@@ -183,7 +183,7 @@ def test_a_backfill_takes_one_run_and_changes_no_row(page, instance, lake):
     assert days_materialized(instance, ENRICHED, run.run_id) == DAYS
     assert lake.rows(ENRICHED) == before
     page.goto(backfill_page)
-    expect(page.get_by_text("Completed", exact=True).first).to_be_visible()
+    expect(page.get_by_text("100% completed")).to_be_visible()
 
 
 def test_a_failed_check_shows_its_offending_keys(page, instance, lake):
