@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that --help and sql start quickly."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -55,6 +57,10 @@ app.add_typer(contracts.app, name="contracts")
 
 
 def main() -> None:
+    # Imports make a million objects that never die, and a load frees and takes the same large buffers over and over.
+    gc.set_threshold(50_000, 20, 20)
+    atexit.register(gc.freeze)
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:2000")
     try:
         app()
     except MedallionError as error:

@@ -40,22 +40,24 @@ class ParquetWriter:
     def write(self, rows: pl.DataFrame, day: Day) -> DataFile:
         folder = f"day={day_text(day)}/" if self.spec.partition else ""
         path = f"{self.location}/data/{folder}{uuid.uuid4()}.parquet"
-        footers: list[pq.FileMetaData] = []
         table = self._to_arrow(rows)
         with self.io.new_output(path).create(overwrite=True) as stream:
-            pq.write_table(
-                table,
+            writer = pq.ParquetWriter(
                 stream,
-                row_group_size=ROW_GROUP_ROWS,
+                table.schema,
                 compression="none" if self.spec.codec == "uncompressed" else self.spec.codec,
                 use_dictionary=self._repeating_columns(rows),
                 write_statistics=self._bounded_columns,
                 store_decimal_as_integer=True,
                 store_schema=False,
-                metadata_collector=footers,
             )
+            # With `metadata_collector`, a failed write would raise another error than its own.
+            with writer:
+                writer.write_table(table, row_group_size=ROW_GROUP_ROWS)
             size = stream.tell()
-        statistics = data_file_statistics_from_parquet_metadata(footers[0], self._statistics_plan, self._field_ids)
+        statistics = data_file_statistics_from_parquet_metadata(
+            writer.writer.metadata, self._statistics_plan, self._field_ids
+        )
         file = DataFile.from_args(
             content=DataFileContent.DATA,
             file_path=path,

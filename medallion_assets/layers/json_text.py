@@ -171,7 +171,11 @@ def _spread(lists: pl.Series, names: Sequence[str]) -> pl.DataFrame:
 
 
 def _list(pointers: Sequence[str]) -> str:
-    return f"[{', '.join(duck.literal(name or '$') for name in pointers)}]"
+    # DuckDB follows its own paths faster than pointers, which can spell any name.
+    paths = [
+        "$" + each.replace("/", ".") if re.fullmatch(r"(/[A-Za-z_]\w*)*", each, re.ASCII) else each for each in pointers
+    ]
+    return f"[{', '.join(map(duck.literal, paths))}]"
 
 
 def _query(text: pl.Series, expression: str) -> pl.Series:

@@ -78,16 +78,22 @@ def generated(write: Callable[[Path, int], None], records: int) -> Iterator[Path
         yield Path(folder)
 
 
+def write_project(project: Path, source_format: str) -> Path:
+    """Returns the landing folder."""
+    for path, text in _FILES.items():
+        (project / path).parent.mkdir(parents=True)
+        (project / path).write_text(text.format(format=source_format))
+    landing = project / "landing/shop/orders"
+    landing.mkdir(parents=True)
+    return landing
+
+
 def trial(feeds: Path, source_format: str, peer: str | None = None) -> dict[str, float]:
     """Each step's figures, for `medallion run` or for a peer."""
     answers, figures = json.loads((feeds / "answers.json").read_text()), {}
     with tempfile.TemporaryDirectory() as name:
         project = Path(name)
-        for path, text in _FILES.items():
-            (project / path).parent.mkdir(parents=True)
-            (project / path).write_text(text.format(format=source_format))
-        landing = project / "landing/shop/orders"
-        landing.mkdir(parents=True)
+        landing = write_project(project, source_format)
         for step in STEPS:
             (feed,) = feeds.glob(f"{step}.*")
             os.link(feed, landing / feed.name)

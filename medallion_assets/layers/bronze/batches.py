@@ -11,7 +11,8 @@ from medallion_assets.lake.table import Table
 from medallion_assets.layers.parallel import map_ordered
 
 # Silver decodes one Bronze file at a time, so this bounds its memory too.
-CHUNK_BYTES = 32 << 20
+# From 32 MiB on, the C library would map fresh pages for every block.
+CHUNK_BYTES = 30 << 20
 
 
 class BatchWriter:

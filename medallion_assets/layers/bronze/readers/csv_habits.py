@@ -43,6 +43,11 @@ _MARK = _Question(
 )
 
 
+def _has_digits(cells: pl.Series) -> bool:
+    """A cell with none, such as "unknown", says nothing of how the file writes numbers."""
+    return cells.str.contains("[0-9]").any()
+
+
 class Habits:
     """Hints for a file's chunks. The file is read an extra time only if some chunk cannot do without."""
 
@@ -72,8 +77,8 @@ class Habits:
     def _is_plain(self, cells: pl.DataFrame, field: str) -> bool:
         values = self._values(cells, field)
         if self._questions[field] is _ORDER:
-            return values.str.contains(_YEAR_FIRST).all()
-        if not values.str.contains(spellings.PLAIN_NUMBER).all():
+            return not _has_digits(values.filter(~values.str.contains(_YEAR_FIRST)))
+        if _has_digits(values.filter(~values.str.contains(spellings.PLAIN_NUMBER))):
             return False
         doubtful = values.str.contains(_POINT_BEFORE_THREE)
         return not doubtful.any() or (values.str.contains(".", literal=True) & ~doubtful).any()
