@@ -1,0 +1,127 @@
+"""Which rows of a model's inputs lie behind one of its rows.
+
+A model is not asked. These are the rows that it saw for that day, narrowed by the key columns that the row shares
+with them.
+"""
+
+import datetime as dt
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+
+from medallion_assets.contract.column_lineage import Origin, model_lineage
+from medallion_assets.contract.links import join_anchors
+from medallion_assets.contract.model_tables import ModelTable
+from medallion_assets.contract.project import Project
+from medallion_assets.contract.spec import Day, TableSpec
+from medallion_assets.lake.table import Table
+from medallion_assets.lake.view import View, day_of
+from medallion_assets.operations.trace.lookup import rows_with
+
+_READ_ROWS = 200
+
+
+@dataclass
+class Found:
+    rows: pl.LazyFrame
+    first: pl.DataFrame
+    matched_on: list[str]
+    days: list[dt.date] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, rows: pl.LazyFrame, matched_on: list[str]) -> "Found":
+        first = rows.head(_READ_ROWS).collect()
+        return cls(rows if first.height == _READ_ROWS else first.lazy(), first, matched_on)
+
+    @property
+    def count(self) -> int:
+        return int(self.rows.select(pl.len()).collect().item())
+
+
+def key_of(project: Project, spec: TableSpec) -> list[str]:
+    """A history's is that of its table."""
+    source = project.source_of.get(spec.name)
+    key = spec.key or (source.contract.key if source and spec.layer == "silver" else ())
+    return [name for name in key if name in spec.by_name]
+
+
+class InputFinder:
+    def __init__(self, project: Project, model: ModelTable, tables: Mapping[str, Table]) -> None:
+        """`tables` has each input, by its short name."""
+        self._project, self.model, self.tables = project, model, tables
+        self._anchors = join_anchors(model, {table.spec.name: table.spec for table in tables.values()})
+        self._lineage: dict[str, set[Origin]] | None = None
+
+    def behind(self, row: Mapping[str, Any], day: Day) -> dict[str, Found]:
+        found: dict[str, Found] = {}
+        for name in dict.fromkeys([*self.model.day_inputs, *self._anchors, *self.tables]):
+            read, view = self.model.contract.inputs[name], self.tables[name].view
+            if read.by == "partition":
+                view = _days_before(view, day, read.lookback)
+            shared = self._shared(name, row)
+            keys = self._join_keys(name, found, is_narrowed=bool(shared))
+            # A model may change a column and keep its name, so one that matches nothing narrows nothing.
+            found[name] = _rows(view, shared, keys)
+            if shared and found[name].first.is_empty() and (read.by == "partition" or len(self.tables) == 1):
+                found[name] = _rows(view, {}, keys)
+            if read.by == "partition":
+                found[name].days = sorted(filter(None, view.by_day()))
+        return {name: found[name] for name in self.tables}
+
+    def _shared(self, name: str, row: Mapping[str, Any]) -> dict[str, list[Any]]:
+        spec, read, own = self.tables[name].spec, self.model.contract.inputs[name], self.model.spec
+        key, is_first = key_of(self._project, spec), name == next(iter(self.tables))
+        pairs = {
+            column: column
+            for column in (*own.key, *key, *read.join_columns)
+            if column in row and column in spec.by_name
+            # Two tables' `order_id` are one thing; their `id` need not be.
+            if is_first or "_" in column or column in read.join_columns or self._is_made_of(column, name, column)
+        }
+        if not set(key) <= pairs.keys():
+            unpaired = [ours for ours in own.key if ours not in pairs and ours != own.partition]
+            pairs |= {theirs: ours for ours in unpaired for theirs in key if self._is_made_of(ours, name, theirs)}
+        if read.lookback:
+            pairs.pop(spec.partition or "", None)
+        return {
+            theirs: [row[ours]]
+            for theirs, ours in pairs.items()
+            if spec.schema[theirs] == own.schema[ours]
+            or (spec.schema[theirs].is_integer() and own.schema[ours].is_integer())
+        }
+
+    def _is_made_of(self, ours: str, name: str, theirs: str) -> bool:
+        if self._lineage is None:
+            self._lineage = model_lineage(self.model, self._project.tables)
+        return self._lineage.get(ours) == {(name, theirs)}
+
+    def _join_keys(self, name: str, found: Mapping[str, Found], *, is_narrowed: bool) -> pl.DataFrame | None:
+        """The values that the rows found so far join this input on."""
+        spec = self.tables[name].spec
+        columns, anchors = self.model.contract.inputs[name].join_columns, self._anchors.get(name, [])
+        if self.model.contract.inputs[name].by is None and not is_narrowed:
+            columns = key_of(self._project, spec)
+            anchors = [
+                other
+                for other, rows in found.items()
+                if set(columns) <= set(rows.first.columns) - set(key_of(self._project, self.tables[other].spec))
+            ]
+        if not (columns and anchors):
+            return None
+        typed = [pl.col(column).cast(spec.schema[column], strict=False) for column in columns]
+        return pl.concat(found[anchor].rows.select(typed) for anchor in anchors).unique().collect()
+
+
+def _days_before(view: View, day: Day, lookback: int) -> View:
+    if day is None:
+        return view.on_days([None])
+    return view.where(lambda file: (other := day_of(file)) is not None and 0 <= (day - other).days <= lookback)
+
+
+def _rows(view: View, shared: Mapping[str, list[Any]], keys: pl.DataFrame | None) -> Found:
+    if keys is None:
+        return Found.of(rows_with(view, shared), list(shared))
+    rows = rows_with(view.holding(keys), shared).join(keys.lazy(), on=keys.columns, how="semi")
+    return Found.of(rows, list(dict.fromkeys([*keys.columns, *shared])))
