@@ -10,8 +10,9 @@ from medallion_assets.contract.source_tables import Source
 from medallion_assets.lake import releases
 from medallion_assets.lake.table import Table
 from medallion_assets.layers import sql
+from medallion_assets.layers.bronze.deliveries import live_batches
 from medallion_assets.layers.silver import order
-from medallion_assets.layers.silver.merge_extracts import latest_files, latest_versions, present
+from medallion_assets.layers.silver.merge_extracts import latest_versions, present
 from medallion_assets.layers.silver.splitter import Splitter, is_unavailable
 from medallion_assets.layers.workspace import Workspace
 from medallion_resources import duck
@@ -70,7 +71,7 @@ def _known(workspace: Workspace, source: Source, table: Table, day: dt.date) -> 
     else:
         rows = latest_versions(changes.collect(), key)
     if source.contract.mode == "full":
-        is_live = pl.col("_batch").is_in(list(latest_files(records)[1].values()))
+        is_live = pl.col("_batch").is_in(live_batches(records))
         refused = (
             workspace.lake.table(source.quarantine).view.scan().filter(is_live).select("key").drop_nulls().collect()
         )

@@ -69,6 +69,12 @@ def test_events_are_flattened_and_typed_in_any_framing(tmp_path, wrap):
     assert rows[0][1:4] == (dt.datetime.fromtimestamp(1_790_000_000, dt.UTC), 7, 38.71234)
 
 
+def test_an_event_with_a_wrappers_field_names_is_drafted_as_it_is(tmp_path):
+    event = {"id": 1, "topic": "news", "key": "k", "value": 3, "schema": None, "payload": "text"}
+    _, types, rows = drafted(saved(tmp_path, as_lines(event), "posts.jsonl"))
+    assert (list(types), rows) == (list(event), [tuple(event.values())])
+
+
 def test_debeziums_schema_and_message_key_are_used_across_a_schema_change(tmp_path):
     money = {"name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "3"}}
     old = [

@@ -16,8 +16,10 @@ from medallion_assets.contract.source_tables import Source
 from medallion_assets.layers.bronze import readers
 from medallion_assets.layers.bronze.batches import BatchWriter
 from medallion_assets.layers.bronze.charsets import JsonCharset
+from medallion_assets.layers.bronze.deliveries import note_awaited
 from medallion_assets.layers.bronze.lines import LineReader
 from medallion_assets.layers.bronze.progress import BronzeProgress, FileMark
+from medallion_assets.layers.bronze.readers.names import check_has_key
 from medallion_assets.layers.bronze.streams import MAX_FILE_BYTES, CutShortError, as_utf8, check_expansion, unzipped
 from medallion_assets.layers.framing import kafka_coordinates
 from medallion_assets.layers.workspace import Workspace
@@ -39,11 +41,14 @@ class LandingFiles:
     def __init__(self, workspace: Workspace, source: Source, progress: BronzeProgress) -> None:
         self.source = source
         self.marks = dict(progress.files)
+        self.awaited = progress.awaited
         self._committed = progress.files
+        self._read: dict[str, dt.date] = {}
         self._lake = workspace.lake
         marker = source.contract.marker
         listed = workspace.landing.files(source.source, source.table)
-        self._files = [file for file in listed if file.path.name != marker and (file.size or file.problem)]
+        self._listed = [file for file in listed if file.path.name != marker]
+        self._files = [file for file in self._listed if file.size or file.problem]
         # A file that was touched but not changed is worth no commit, so its new stamp is noted beside the table.
         self._stamps_file = workspace.lake.folder / "state" / f"{source.bronze.name}.stamps.json"
         with contextlib.suppress(FileNotFoundError, ValueError):
@@ -55,6 +60,43 @@ class LandingFiles:
     def pending(self) -> list[LandingFile]:
         """The files that may hold something new. No file is opened to tell."""
         return [file for file in self._files if self._has_marker(file) and self._may_be_new(file)]
+
+    def no_longer_awaited(self) -> list[str]:
+        """The files that held up a full extract's deletions, and were removed. That is work for a sync, too."""
+        return sorted(self.awaited.keys() - {file.name for file in self._missing()})
+
+    def note_missing(self, writer: BatchWriter) -> list[str]:
+        """Call once the pending files were tried. Returns what the operator should know."""
+        if self.source.contract.mode != "full":
+            return []
+        missing, files = {}, self._missing()
+        for file in files:
+            # A blank file raises no alarm, so an old one must not hold up all later days.
+            undated = (
+                dt.datetime.fromtimestamp(file.modified_at, dt.UTC) if self._is_blank(file) else writer.ingested_at
+            )
+            with contextlib.suppress(RefusedFileError):
+                missing[file.name] = _day_in_path(file.name) or undated.date()
+        self.awaited = note_awaited(writer, self.awaited, self._read, missing)
+        return [
+            f"{self.label(file)} is {'blank' if self._is_blank(file) else 'not read'}, so the extract of "
+            f"{self.awaited[file.name]} deletes no key until that file is read or removed."
+            for file in files
+            if file.name in self.awaited
+        ]
+
+    def _missing(self) -> list[LandingFile]:
+        # A marker says that the writer is done, and then a blank file is a part with no rows.
+        blank_is_whole = self.source.contract.marker is not None
+        return [
+            file
+            for file in self._listed
+            if not self._has_marker(file) or (not blank_is_whole if self._is_blank(file) else self._may_be_new(file))
+        ]
+
+    def _is_blank(self, file: LandingFile) -> bool:
+        mark = self.marks.get(file.name)
+        return not (file.size or file.problem) or bool(mark and mark.blank and mark.stamp == file.stamp)
 
     def left_for_later(self) -> list[str]:
         marker = self.source.contract.marker
@@ -79,7 +121,7 @@ class LandingFiles:
             kind = readers.kind_of(file.path, file.name, is_extract=is_extract)
         # A blank file is no batch, even of a full extract: it is what a failed export leaves.
         if kind is None or (kind == "line" and not is_extract):
-            self.marks[file.name] = self._ingest_log(file, writer)
+            self.marks[file.name] = self._ingest_log(file, writer).model_copy(update={"blank": kind is None})
         else:
             self.marks[file.name] = self._ingest_whole(file, kind, writer)
 
@@ -161,6 +203,8 @@ class LandingFiles:
             rows = 0
             with _reading(file):
                 for chunk in readers.read(kind, file.path, self.source):
+                    if not rows and kind in ("line", "json") and self.source.contract.mode == "full":
+                        check_has_key(chunk["payload"], self.source.contract)
                     rows += chunk.height
                     yield self._with_origin(chunk, file, kind)
             if not rows:
@@ -169,6 +213,7 @@ class LandingFiles:
             _keep(file, self._lake.folder / kept)
 
         writer.add((chunk.with_columns(_file=pl.lit(file.name), _kept_file=pl.lit(kept)) for chunk in chunks()), day)
+        self._read[file.name] = day
         return mark
 
 

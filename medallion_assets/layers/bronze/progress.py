@@ -1,5 +1,7 @@
 """How far a Bronze table has read its input."""
 
+import datetime as dt
+
 from pydantic import BaseModel
 
 from medallion_assets.lake.progress import Progress
@@ -13,6 +15,7 @@ class FileMark(BaseModel):
     # A last line with no end that is not whole JSON lies beyond `size`, so it is read again if the log grows.
     cut_line_sha256: str | None = None  # set once that line has been given up on and ingested
     waiting: bool = False
+    blank: bool = False
 
     def has_read_as_much_as(self, other: "FileMark | None") -> bool:
         return other is not None and (self.sha256, self.cut_line_sha256) == (other.sha256, other.cut_line_sha256)
@@ -27,4 +30,5 @@ class TopicMark(BaseModel):
 class BronzeProgress(Progress):
     batch: int = 0
     files: dict[str, FileMark] = {}
+    awaited: dict[str, dt.date] = {}  # of a full extract: the files that a batch day is known to lack
     topics: dict[str, TopicMark] = {}

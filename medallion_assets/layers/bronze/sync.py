@@ -41,9 +41,11 @@ def sync_bronze(workspace: Workspace, source: Source) -> Outcome:
         written = table.view.of(writer.finish())
         _audit(audit, written, writer.records, outcome.refused)
         days = set() if audit.blocked else set(written.by_day())
-        if not audit.blocked and (written.files or files.has_moved or topics != progress.topics):
+        has_moved = files.has_moved or (files.awaited, topics) != (progress.awaited, progress.topics)
+        if not audit.blocked and (written.files or has_moved):
             progress = progress.after_changing(days)
             progress.batch, progress.files, progress.topics = writer.last_batch, files.marks, topics
+            progress.awaited = files.awaited
             table = table.commit(table.view.plus(written.files), progress)
             outcome.counts["records"] = written.rows
         elif not audit.blocked:
@@ -64,7 +66,7 @@ def _ingest_files(workspace: Workspace, files: LandingFiles, writer: BatchWriter
             outcome.refused.append(f"{files.label(file)} {error}.")
         except StillBeingWrittenError:
             outcome.notes.append(f"{files.label(file)} is still being written, and is left for later.")
-    outcome.notes += files.left_for_later()
+    outcome.notes += files.left_for_later() + files.note_missing(writer)
 
 
 def _mirror(connection: "Connection", marks: dict[str, TopicMark], outcome: Outcome) -> None:

@@ -84,6 +84,8 @@ def connect_logical_type(name: str | None, parameters: dict[str, str] | None) ->
         return None
     if kind == "Decimal":
         return Hint(scale=int((parameters or {})["scale"]))
+    if kind == "IsoTimestamp":
+        return Hint(local=True, plain=True)
     if kind == "Date":
         return Hint(days=True, local=True)
     return Hint(unit=_CONNECT_UNITS[kind], local=True) if kind in _CONNECT_UNITS else None

@@ -1,6 +1,5 @@
 """Merging extracts: history takes every row, and a key's current row is its latest, by batch day and then arrival."""
 
-import datetime as dt
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -59,13 +58,12 @@ class ExtractMerger(Merger):
     def prepare(self, new_records: pl.LazyFrame) -> Merged | None:
         if self.source.contract.mode != "full":
             return None
-        progress = self.progress
-        day, files = latest_files(new_records, progress.latest_day, progress.latest_files)
-        self._live = sorted(files.values())
+        was_live = self.progress.delivery.live
+        self.progress.delivery = self.progress.delivery.after(new_records)
+        self._live = self.progress.delivery.live
         in_live = self.quarantine.view.matching(pl.DataFrame({"_batch": self._live}, schema={"_batch": pl.Int64}))
         self._refused = in_live.select(pl.col("key").drop_nulls().unique()).collect().to_series()
-        if self._redoing or (day, files) != (progress.latest_day, progress.latest_files):
-            progress.latest_day, progress.latest_files = day, files
+        if self._redoing or self._live != was_live:
             self.touch(self.current.base)
             if len(self._refused):
                 self.touch(self.history.base, self.splitter.key_text.is_in(self._refused.implode()))
@@ -77,9 +75,7 @@ class ExtractMerger(Merger):
         if self.source.contract.mode == "full":
             is_live = pl.col("_batch").is_in(self._live)
             earlier = (
-                self.history.base.on_days({dt.date.fromisoformat(self.progress.latest_day)})
-                .matching(keys)
-                .filter(is_live)
+                self.history.base.between("_batch", min(self._live, default=0), None).matching(keys).filter(is_live)
             )
             delivered = self.keys_of(rows.filter(is_live), earlier.select(self.key).collect())
             keys = present(keys, delivered, self._refused, self.splitter.key_text)

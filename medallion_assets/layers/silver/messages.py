@@ -7,6 +7,7 @@ import polars as pl
 from medallion_assets.contract.source import SourceContract
 from medallion_assets.layers import json_text
 from medallion_assets.layers.framing import value_pointers
+from medallion_assets.layers.lookalikes import is_connect_envelope
 
 
 def groups(rows: pl.DataFrame, *names: str) -> dict[tuple[Any, ...], pl.DataFrame]:
@@ -88,12 +89,12 @@ def _without_connect_envelopes(messages: pl.DataFrame, contract: SourceContract)
 
 def _without_envelope(messages: pl.DataFrame, root: str, contract: SourceContract) -> pl.DataFrame:
     payload, schema = f"{root}/payload", f"{root}/schema"
-    shape = json_text.kinds(messages["_text"], [payload, schema, f"{schema}/type", f"{root}/op"])
-    has_schema = (shape[schema] == "NULL") | shape[f"{schema}/type"].is_not_null()
+    shape = json_text.kinds(messages["_text"], [payload, f"{root}/op"])
     # An event may well have a field named payload; a change event does not.
-    is_envelope = shape[payload].is_not_null() & (
-        shape[f"{root}/op"].is_null() if contract.format == "debezium" else has_schema
-    )
+    if contract.format == "debezium":
+        is_envelope = shape[payload].is_not_null() & shape[f"{root}/op"].is_null()
+    else:
+        is_envelope = is_connect_envelope(messages["_text"], root, contract)
     is_tombstone = is_envelope & (shape[payload] == "NULL")
     return messages.with_columns(
         _text=pl.when(is_tombstone).then(pl.lit("null")).otherwise("_text"),

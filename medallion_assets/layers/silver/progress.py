@@ -1,6 +1,7 @@
 """How far a source's Silver tables have read Bronze. Only the current table's progress counts."""
 
 from medallion_assets.lake.progress import Progress
+from medallion_assets.layers.bronze.deliveries import Delivery
 from medallion_assets.layers.silver.order import Floor
 
 
@@ -17,5 +18,4 @@ class SilverProgress(Progress):
     floor: Floor = Floor()
     has_moved_values: bool = False
     repeated_deletes: list[tuple[int, int]] = []  # deletes whose redelivery is their key's last record
-    latest_files: dict[str, int] = {}  # of a full extract: the batch of each file of the latest day
-    latest_day: str = ""
+    delivery: Delivery = Delivery()  # of a full extract

@@ -1,5 +1,6 @@
 """Countries, currencies and phone numbers in their standard forms. Each distinct value is looked up once."""
 
+import unicodedata
 from functools import cache, lru_cache
 
 import polars as pl
@@ -30,9 +31,17 @@ def standardise(values: pl.Series, column: SourceColumn, regions: pl.Series | No
         ]
     else:
         codes = _countries() if column.standardise == "country" else _currencies()
-        spelled = given.str.strip_chars().str.to_lowercase().str.replace_all(".", "", literal=True)
-        standard = spelled.replace_strict(codes, default=None, return_dtype=pl.String)
+        distinct = given.drop_nulls().unique()
+        found = pl.Series([codes.get(_plain(value)) for value in distinct], dtype=pl.String)
+        standard = given.replace_strict(distinct, found, default=None, return_dtype=pl.String)
     return Typed(standard).refusing(given.is_not_null() & standard.is_null(), "not_standardisable")
+
+
+def _plain(name: str) -> str:
+    """Without case, accents, full stops, extra spaces and an article; and with the zeros that a spreadsheet drops."""
+    letters = "".join(each for each in unicodedata.normalize("NFKD", name) if not unicodedata.combining(each))
+    text = " ".join(letters.lower().replace(".", "").replace("\u2019", "'").split()).removeprefix("the ")
+    return text.zfill(3) if name.strip().isdigit() else text
 
 
 @cache
@@ -41,7 +50,7 @@ def _countries() -> dict[str, str]:
 
     fields = ("name", "official_name", "common_name", "numeric", "alpha_3", "alpha_2")
     names = {getattr(country, field, ""): country.alpha_2 for field in fields for country in pycountry.countries}
-    return _COMMON_COUNTRY_NAMES | {name.lower().replace(".", ""): code for name, code in names.items() if name}
+    return _COMMON_COUNTRY_NAMES | {_plain(name): code for name, code in names.items() if name}
 
 
 @cache
@@ -52,7 +61,7 @@ def _currencies() -> dict[str, str]:
     names = {getattr(currency, field): currency.alpha_3 for field in fields for currency in pycountry.currencies}
     # Withdrawn from the standard, and still in recent books.
     withdrawn = {code.lower(): code for code in ("ANG", "BGN", "HRK", "LTL", "LVL", "SLL", "ZWL")}
-    return _CURRENCY_SYMBOLS | withdrawn | {name.lower().replace(".", ""): code for name, code in names.items()}
+    return _CURRENCY_SYMBOLS | withdrawn | {_plain(name): code for name, code in names.items()}
 
 
 @lru_cache(maxsize=1 << 16)

@@ -25,6 +25,7 @@ from medallion_assets.layers.bronze.readers.avro_blocks import Container
 from medallion_assets.layers.bronze.readers.csv_layout import Layout, Row
 from medallion_assets.layers.bronze.readers.csv_syntax import BROKEN
 from medallion_assets.layers.bronze.streams import CutShortError, unzipped
+from medallion_assets.layers.lookalikes import WRAPPER_FIELDS
 from medallion_assets.operations.infer import shapes
 from medallion_assets.operations.infer.shapes import Shape
 from medallion_resources.errors import RefusedFileError
@@ -110,12 +111,15 @@ def _unwrapped(record: Any) -> _Message:
     if not isinstance(record, dict):
         return message
     topic = record["topic"] if isinstance(record.get("topic"), str) else None
-    if topic and "offset" in record and "payload" in record:
+    # An event may have fields of these names too, but then it has others beside them.
+    fits = record.keys() <= WRAPPER_FIELDS or {"partition", "offset", "key"} <= record.keys()
+    if topic and fits and "offset" in record and "payload" in record:
         message = _Message(_loads(record["payload"]), _loads(record.get("key")), topic=topic)
     elif "value" in record and (topic or "key" in record):
         inner = _loads(record["value"])
-        is_change = isinstance(inner, dict) and ("op" in inner or "payload" in inner)
-        if is_change or (topic and not record.keys().isdisjoint(("key", "offset"))):
+        is_change = isinstance(inner, dict) and (_Message(inner).is_change or _is_envelope(inner))
+        is_message = isinstance(inner, dict) or record["value"] is None
+        if is_change or (topic and fits and is_message and not record.keys().isdisjoint(("key", "offset"))):
             message = _Message(inner, _loads(record.get("key")), topic=topic)
     if _is_envelope(message.value):
         message.value, message.schema = message.value["payload"], message.value.get("schema")
@@ -129,7 +133,7 @@ def _is_envelope(value: Any) -> bool:
         return False
     holds_change = isinstance(value["payload"], dict) and _Message(value["payload"]).is_change
     schema = value.get("schema", "")
-    return holds_change or schema is None or (isinstance(schema, dict) and "type" in schema)
+    return holds_change or (len(value) == 2 and (schema is None or (isinstance(schema, dict) and "type" in schema)))
 
 
 def _of_messages(messages: list[_Message], shape: Shape | None, *, is_stream: bool) -> Sample:

@@ -127,9 +127,10 @@ def test_only_a_file_that_says_there_are_no_rows_empties_a_full_extract(house):
     land(house, "day=2026-03-02/blank.csv", "\ufeff\r\n")
     land(house, "day=2026-03-02/nothing.jsonl.gz", gzip.compress(b""))
     land(house, "day=2026-03-02/error.csv", "<html>Service unavailable</html>\n")
+    land(house, "day=2026-03-02/error.json", '{"error": "rate limited"}\n')
     land(house, "day=2026-03-02/cut.csv", "id,v\n2,a\n3")
     outcome = house.run()["raw_app.t"]
-    assert (len(outcome.refused), house.rows("test_clean.t", "id")) == (1, [(1,)])
+    assert (len(outcome.refused), house.rows("test_clean.t", "id")) == (2, [(1,)])
     assert "cut.csv is still being written" in outcome.notes[0]
     settle(house.root / "landing/app/t/day=2026-03-02/cut.csv")
     land(house, "day=2026-03-03/rows.csv", "id,v\n")

@@ -1,12 +1,15 @@
 """Matching a file's column names to a contract's."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Sequence
 
+import polars as pl
+
 from medallion_assets.contract.columns import SourceColumn
 from medallion_assets.contract.source import SourceContract
-from medallion_assets.layers.json_text import path_names
+from medallion_assets.layers.json_text import field_names, path_names, screen
 from medallion_resources.errors import RefusedFileError
 
 
@@ -75,3 +78,15 @@ class Names:
             fields[n] = taken.get(n, field)
             used.add(fields[n])
         return fields
+
+
+def check_has_key(payloads: pl.Series, contract: SourceContract) -> None:
+    """For a full extract's first JSON records. An error message in place of the rows would delete every key."""
+    if payloads.is_empty():
+        return
+    shapes = field_names(screen(payloads)[0], "").drop_nulls().unique()
+    if key := Names(contract).missing_key(list({name for shape in shapes for name in json.loads(shape)})):
+        raise RefusedFileError(
+            f"does not have the key field {key!r} in its first records. Deliver it again, "
+            "or give the file's name for the field in `aliases`"
+        )
