@@ -1,4 +1,9 @@
+import contextlib
 import datetime as dt
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,15 +16,39 @@ from medallion_assets.cli.console import (
     open_workspace,
     print_json,
     print_table,
+    printable,
     say,
 )
 
 if TYPE_CHECKING:
+    from medallion_assets.layers.workspace import Workspace
     from medallion_assets.operations.replay.store import Dossier
 
 app = typer.Typer(no_args_is_help=True, help="Rebuild from Bronze, review, and approve.", rich_markup_mode=None)
 ReplayId = Annotated[str, typer.Argument(metavar="ID", help="As `replay start` and `replay list` print it.")]
 By = Annotated[str, typer.Option(metavar="NAME", help="Who decides. The name is recorded, not authenticated.")]
+_QUIET_SECONDS = 3  # between lines of progress, where they cannot overwrite each other
+
+
+@contextlib.contextmanager
+def _followed(project: Path | None) -> Iterator["Workspace"]:
+    """A workspace that tells of long work and waits on standard error."""
+    on_terminal, said_at = sys.stderr.isatty(), time.monotonic()
+
+    def tell(text: str) -> None:
+        nonlocal said_at
+        if on_terminal:
+            print(f"\r\x1b[K{printable(text)[:79]}", end="", file=sys.stderr, flush=True)
+        elif time.monotonic() - said_at > _QUIET_SECONDS or text.startswith("waiting"):
+            said_at = time.monotonic()
+            print(printable(text), file=sys.stderr, flush=True)
+
+    workspace = open_workspace(project)
+    try:
+        yield replace(workspace, lake=replace(workspace.lake, say=tell))
+    finally:
+        if on_terminal:
+            tell("")
 
 
 def _day(flag: str, text: str) -> Any:
@@ -63,9 +92,10 @@ def start(
         quarantined=quarantined,
         pending=pending,
     )
-    dossier = start_replay(
-        open_workspace(project), table, bounds, refresh_sources=refresh_sources, expect=expect, dry_run=dry_run
-    )
+    with _followed(project) as workspace:
+        dossier = start_replay(
+            workspace, table, bounds, refresh_sources=refresh_sources, expect=expect, dry_run=dry_run
+        )
     _print(dossier, output)
     raise typer.Exit(int(dossier.replay.status == "blocked"))
 
@@ -83,7 +113,9 @@ def approve(replay_id: ReplayId, by: By, output: FormatOption = Format.TABLE, pr
     """Switch every table to the candidate, with what has arrived since applied on top."""
     from medallion_assets.operations.replay.promote import approve_replay
 
-    _print_decision(approve_replay(open_workspace(project), replay_id, by), output)
+    with _followed(project) as workspace:
+        dossier = approve_replay(workspace, replay_id, by)
+    _print_decision(dossier, output)
 
 
 @app.command()
@@ -104,7 +136,9 @@ def rollback(replay_id: ReplayId, by: By, output: FormatOption = Format.TABLE, p
     """Undo an approved replay. Later data is kept."""
     from medallion_assets.operations.replay.promote import roll_back_replay
 
-    _print_decision(roll_back_replay(open_workspace(project), replay_id, by), output)
+    with _followed(project) as workspace:
+        dossier = roll_back_replay(workspace, replay_id, by)
+    _print_decision(dossier, output)
 
 
 @app.command("list")

@@ -1,7 +1,7 @@
 """A project's tables."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
@@ -35,6 +35,7 @@ class Overlay:
     branch: str
     tables: Collection[str]
     entries: list[Entry] = field(default_factory=list)  # what the ledger would take with the candidate
+    frozen: Mapping[str, Table] = field(default_factory=dict)  # other tables, read as they were then
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,8 @@ class Lake:
 
     def table(self, spec: TableSpec) -> Table:
         """For reading."""
+        if self.overlay and spec.name in self.overlay.frozen:
+            return self.overlay.frozen[spec.name]
         return self._table(spec, self.load(spec.name))
 
     @contextlib.contextmanager

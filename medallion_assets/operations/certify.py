@@ -12,6 +12,7 @@ from medallion_assets.layers.enriched.sync import EnrichedProgress
 from medallion_assets.layers.gold.sync import product_lock
 from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.freshness import lake_freshness
+from medallion_assets.operations.replay.decide import expire_abandoned
 from medallion_assets.operations.stale import model_is_stale
 
 _DAY = dt.timedelta(days=1)
@@ -24,6 +25,7 @@ def certify_complete_days(workspace: Workspace, product: Product, now: dt.dateti
     none of the rows that it was built from is provisional.
     """
     lake, now = workspace.lake, now or dt.datetime.now(dt.UTC)
+    expire_abandoned(lake)  # here, as this is what runs every day
     with lake.lock(product_lock(product)):
         release, before = releases.latest(lake).get(product.name), releases.certifications(lake).get(product.name)
         above = workspace.project.tables_above(model.name for model in product.tables)

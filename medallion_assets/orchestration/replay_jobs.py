@@ -57,7 +57,7 @@ def replay_jobs(project: Project) -> list[dg.JobDefinition]:
             )
             expect = root / config.expect if config.expect else None
             dossier = start_replay(
-                _workspace(root),
+                _workspace(root, context),
                 config.table,
                 bounds,
                 refresh_sources=config.refresh_sources,
@@ -89,13 +89,13 @@ def _decision_job(
     @dg.op(name=f"{verb}_replay")
     def decision(context: dg.OpExecutionContext, config: DecisionConfig) -> None:
         with _as_failure():
-            workspace = _workspace(root)
+            workspace = _workspace(root, context)
             dossier = decide(workspace, config.replay_id, config.by)
         context.log.info(headline(dossier))
         context.add_output_metadata(_metadata(dossier))
         for name, states in dossier.replay.tables.items():
             if states.new not in (None, states.old) and name in workspace.project.tables:
-                metadata = {
+                metadata: dict[str, str | int] = {
                     "replay": dossier.replay.id,
                     "iceberg_snapshot_id": str(states.new),
                     "dagster/row_count": workspace.table(name).rows,
@@ -109,9 +109,9 @@ def _decision_job(
     return job
 
 
-def _workspace(root: Path) -> Workspace:
+def _workspace(root: Path, context: dg.OpExecutionContext) -> Workspace:
     """A replay follows a mend, so it reads the contracts and code as they are now, not as they were loaded."""
-    return Workspace.of(load_project(root))
+    return Workspace.of(load_project(root), context.log.info)
 
 
 @contextlib.contextmanager

@@ -1,7 +1,8 @@
 """Bringing a data product up to date: build every table, audit them all, then publish one release."""
 
-from collections.abc import Callable, Collection, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from medallion_assets.contract.compatibility import is_major_bump
 from medallion_assets.contract.model_tables import ModelTable, Product
@@ -20,8 +21,10 @@ from medallion_assets.layers.gold.holds import hold_back
 from medallion_assets.layers.outcome import Outcome
 from medallion_assets.layers.release_guard import refuse_breaking_changes
 from medallion_assets.layers.workspace import Workspace
+from medallion_resources.errors import MedallionError
 
 RESTATEMENT = "restatement"
+_OUTDATED_LOCK = "gold-database"
 MayRestate = Callable[[str, Day], bool]
 
 
@@ -41,7 +44,14 @@ def sync_product(
     """
     lake = workspace.lake
     with lake.lock(product_lock(product)), ExitStack() as stack:
-        refuse_breaking_changes(lake, product, releases.latest(lake).get(product.name))
+        if not lake.overlay:  # a replay sees to this itself, since a rollback returns to an earlier promise
+            refuse_breaking_changes(lake, product, releases.latest(lake).get(product.name))
+            for model in product.tables:
+                if is_lost_while_certified(lake, product, lake.table(model.spec)):
+                    raise MedallionError(
+                        f"{model.name} is lost, and it had certified days, which only a replay may build again. "
+                        f"Restore it, or use `medallion replay start {model.name}`."
+                    )
         tables = {
             model.name: stack.enter_context(lake.writing(model.spec, anew=starts_anew(lake, product, model)))
             for model in product.tables
@@ -55,7 +65,31 @@ def sync_product(
 def refresh_gold_database(workspace: Workspace) -> None:
     project = workspace.project
     names = [product.name for product in project.products]
-    gold_database.refresh(workspace.lake, project.paths.gold_database, names, workspace.connect_duckdb)
+    with workspace.lake.lock(_OUTDATED_LOCK):
+        gold_database.refresh(workspace.lake, project.paths.gold_database, names, workspace.connect_duckdb)
+        _outdated_mark(workspace).unlink(missing_ok=True)
+
+
+@contextmanager
+def outdating_gold_database(workspace: Workspace) -> Iterator[None]:
+    """Around a commit that switches all layers: `medallion sql` reads the lake itself until the file has followed."""
+    with workspace.lake.lock(_OUTDATED_LOCK):
+        _outdated_mark(workspace).touch()
+        yield
+
+
+def _outdated_mark(workspace: Workspace) -> Path:
+    return workspace.project.paths.gold_database.with_suffix(".outdated")
+
+
+def certification_of(lake: Lake, product: Product, name: str) -> releases.Certification | None:
+    """None for a table that is new to the product, since nobody has signed off any row of it."""
+    release = releases.latest(lake).get(product.name)
+    return releases.certifications(lake).get(product.name) if release and name in release.tables else None
+
+
+def is_lost_while_certified(lake: Lake, product: Product, table: Table) -> bool:
+    return bool(table.spec.partition and not table.snapshot and certification_of(lake, product, table.spec.name))
 
 
 def starts_anew(lake: Lake, product: Product, model: ModelTable) -> bool:
@@ -85,7 +119,6 @@ class _ProductRun:
         self.workspace, self.lake, self.product = workspace, workspace.lake, product
         self.tables, self.rebuild, self.may_restate = tables, rebuild, may_restate
         self.previous = releases.latest(self.lake).get(product.name)
-        self.certification = releases.certifications(self.lake).get(product.name)
         self.reads = {model.name: tables_read(workspace.project, model) for model in product.tables}
         # One state of each input serves every model and check, however the input moves on meanwhile.
         read = {name for names in self.reads.values() for name in names} | tables.keys()
@@ -151,7 +184,8 @@ class _ProductRun:
                 run_declared_checks(audit, model.contract, states, model.short_names, self.rebuild.get(name, ()))
 
     def _to_publish(self, build: Build) -> State:
-        name, before, certification = build.model.name, build.before, self.certification
+        name, before = build.model.name, build.before
+        certification = certification_of(self.lake, self.product, name) if build.changed_days else None
         certified = {
             day
             for day in build.changed_days
@@ -167,7 +201,7 @@ class _ProductRun:
             }
             self.entries.append(Entry(kind=RESTATEMENT, subject=name, detail=detail))
         waiting = certified - allowed
-        held = hold_back(build.table, build.view, build.changed_days, waiting)
+        held = hold_back(build.table, build.view, {*build.changed_days, *map(parse_day, before.held)}, waiting)
         progress = build.progress.model_copy()
         progress.held = list(map(day_text, in_order(held.days)))
         same_model = before.model == progress.model

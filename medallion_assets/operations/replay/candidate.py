@@ -11,6 +11,7 @@ from medallion_assets.contract.spec import Day
 from medallion_assets.lake import refs
 from medallion_assets.lake.lake import Lake, Overlay
 from medallion_assets.lake.ledger_table import Entry
+from medallion_assets.lake.table import Table
 from medallion_assets.layers.declared_checks import State
 from medallion_assets.layers.enriched.pins import PIN, Repin
 from medallion_assets.layers.enriched.sync import batches_in, present_snapshots, sync_enriched
@@ -21,10 +22,7 @@ from medallion_assets.layers.silver.sync import sync_silver
 from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.replay.model import Manifest
 from medallion_assets.operations.replay.scope import Scope
-
-
-def on_branch(workspace: Workspace, branch: str, tables: Collection[str], entries: Iterable[Entry] = ()) -> Workspace:
-    return replace(workspace, lake=replace(workspace.lake, overlay=Overlay(branch, set(tables), list(entries))))
+from medallion_resources.errors import MedallionError
 
 
 def drop_branch(lake: Lake, branch: str, tables: Iterable[str]) -> None:
@@ -35,9 +33,20 @@ def drop_branch(lake: Lake, branch: str, tables: Iterable[str]) -> None:
 
 
 class Candidate:
-    def __init__(self, production: Workspace, scope: Scope, branch: str, proposals: Iterable[Entry] = ()) -> None:
+    def __init__(
+        self,
+        production: Workspace,
+        scope: Scope,
+        branch: str,
+        proposals: Iterable[Entry] = (),
+        planned_against: Mapping[str, Table] | None = None,
+    ) -> None:
+        """Inputs are read as in `planned_against`, or live data would show as changes outside the bounds."""
         self.production, self.scope, self.branch = production, scope, branch
-        self.workspace = on_branch(production, branch, scope.names, proposals)
+        names = scope.names
+        frozen = {name: table for name, table in (planned_against or {}).items() if name not in names}
+        overlay = Overlay(branch, names, list(proposals), frozen)
+        self.workspace = replace(production, lake=replace(production.lake, overlay=overlay))
         self.outcomes: list[Outcome] = []
 
     @property
@@ -54,6 +63,10 @@ class Candidate:
         drop_branch(lake, self.branch, self.scope.names)
         for spec in self.scope.specs:
             if snapshot_id := snapshots.get(spec.name):
+                if lake.table(spec).at(snapshot_id) is None:
+                    raise MedallionError(
+                        f"{spec.name} has moved on too far since the replay was planned. Start the replay again."
+                    )
                 lake.set_refs(spec.name, refs.branch(self.branch, snapshot_id))
             if spec.name in anew:
                 with self.workspace.lake.writing(spec, anew=True) as table:

@@ -59,7 +59,7 @@ class Manifest(BaseModel):
         return {impact.table: impact for impact in self.tables}
 
     def restates(self, table: str, day: Day) -> bool:
-        asked = self.by_table[table].asked
+        asked = self.by_table[table].asked if table in self.by_table else []
         return asked is None or day in asked
 
 

@@ -8,14 +8,16 @@ import polars as pl
 from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.contract.spec import Day, TableSpec
-from medallion_assets.lake import ledger, releases
+from medallion_assets.lake import ledger
 from medallion_assets.lake.evolution import RebuildNeededError
 from medallion_assets.lake.progress import in_order, parse_day
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.audit import key_texts
+from medallion_assets.layers.bronze.progress import BronzeProgress
 from medallion_assets.layers.declared_checks import State
 from medallion_assets.layers.derived.inputs import Inputs, shifted
 from medallion_assets.layers.enriched.sync import EnrichedProgress
+from medallion_assets.layers.gold.sync import certification_of, is_lost_while_certified
 from medallion_assets.layers.silver import resets
 from medallion_assets.layers.silver.progress import SilverProgress
 from medallion_assets.layers.silver.splitter import Splitter
@@ -77,7 +79,6 @@ class _Planner:
         self.workspace, self.project, self.root, self.bounds = workspace, workspace.project, root, bounds
         self.tables = open_in_order(workspace)
         self.key = find_key(self.project.paths.token_key)
-        self.certified = releases.certifications(workspace.lake)
         self.selection: Selection | None = None
         self.asked: dict[str, Days] = {}
         self.days: dict[str, Days] = {}
@@ -91,7 +92,7 @@ class _Planner:
             {s.name for s in project.sources if s.uses_tokens} if self._key_changed else set()
         )
         scope = Scope.below(project, [self.root, *(broken.keys() & needed)])
-        unusable = {model.name: why for model in scope.models if (why := why_unusable(self.tables[model.name]))}
+        unusable = {model.name: why for model in scope.models if (why := self._why_anew(model))}
         whole = {name: why for name, why in (broken | unusable).items() if name in scope.names}
         is_bounded = bounds != Bounds()
         if whole and is_bounded:
@@ -129,6 +130,11 @@ class _Planner:
         if recorded and self.key is None and any(source.uses_tokens for source in self.project.sources):
             raise UsageError(f"The lake has tokens, and no key is set. Set {KEY_VARIABLE} to its key, or to a new one.")
         return bool(recorded and self.key and recorded.detail["id"] != self.key.id)
+
+    def _why_anew(self, model: ModelTable) -> str | None:
+        table, product = self.tables[model.name], self.project.product_of.get(model.name)
+        is_lost = product and is_lost_while_certified(self.workspace.lake, product, table)
+        return "it is lost" if is_lost else why_unusable(table)
 
     def _why_whole(self, source: Source) -> str | None:
         tables = [self.tables[spec.name] for spec in source.silver_tables]
@@ -173,6 +179,7 @@ class _Planner:
         joined_on = {
             column for model in scope.models for read in model.contract.inputs.values() for column in read.join_columns
         }
+        self.workspace.lake.say(f"finding the records of {source.name}")
         picked = self.selection = Selector(source, views, splitter, manifest.through[source.name], joined_on).select(
             bounds
         )
@@ -181,6 +188,8 @@ class _Planner:
             if bounds.last and first and bounds.last < first:
                 raise below_bronze(source, views)
             mend = "None passes the contract as it is; mend it first" if bounds.quarantined else "Widen the bounds"
+            if bronze.progress_as(BronzeProgress).batch > manifest.through[source.name]:
+                mend += ". Records that Silver has not taken in yet need only `medallion run`"
             raise UsageError(f"{source.name} has no record to replay for {bounds}. {mend}.")
         records = bronze.view.matching(picked.records).select(origins.COLUMNS).collect()
         manifest.records, manifest.origins = (
@@ -245,7 +254,7 @@ class _Planner:
         )
         waiting = _union(waiting, set(map(parse_day, [*built.provisional, *built.held])))
         product = self.project.product_of.get(name)
-        if model.day_inputs and product and (certification := self.certified.get(product.name)):
+        if model.day_inputs and product and (certification := certification_of(self.workspace.lake, product, name)):
             every = {*inputs.all_days(), *self.tables[name].view.by_day()}
             allowed = product.contract.late_data == "allow" and same_code
             waiting = {

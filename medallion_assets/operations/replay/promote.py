@@ -1,29 +1,30 @@
 """Approving a replay, and rolling one back. Either switches every table at one ledger commit."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import polars as pl
 
-from medallion_assets.contract.spec import Day
 from medallion_assets.lake import audit_log, ledger, publication, refs, releases
 from medallion_assets.lake.evolution import RebuildNeededError
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.ledger_table import Entry
 from medallion_assets.layers.enriched.pins import PIN, UNPIN
-from medallion_assets.layers.gold.sync import MayRestate, refresh_gold_database
+from medallion_assets.layers.gold.sync import MayRestate, outdating_gold_database, refresh_gold_database
+from medallion_assets.layers.release_guard import refuse_breaking_changes
 from medallion_assets.layers.silver import tokens
 from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.preflight import check_code
 from medallion_assets.operations.replay import store
 from medallion_assets.operations.replay.candidate import Candidate
+from medallion_assets.operations.replay.certified import as_reviewed, keep_other_certified_days, restated_by_rollback
 from medallion_assets.operations.replay.decide import LOCK, decided, drop_branches, named
 from medallion_assets.operations.replay.model import Impact, Manifest, Replay, TableStates
 from medallion_assets.operations.replay.plan import TOKEN_KEY, open_in_order
 from medallion_assets.operations.replay.report import write_report
 from medallion_assets.operations.replay.scope import Scope
 from medallion_assets.operations.replay.store import Dossier
-from medallion_resources.errors import MedallionError
+from medallion_resources.errors import ContractError, MedallionError
 
 
 def approve_replay(workspace: Workspace, replay_id: str, actor: str) -> Dossier:
@@ -32,13 +33,14 @@ def approve_replay(workspace: Workspace, replay_id: str, actor: str) -> Dossier:
     store.find(lake, replay_id)
     with lake.lock(LOCK):
         dossier = store.find(lake, replay_id)
-        replay, manifest = dossier.replay, dossier.manifest
+        replay, manifest = dossier.replay, as_reviewed(dossier)
         if replay.status != "approved":
             scope = Scope.below(workspace.project, replay.tables)
             _refuse_unless_as_reviewed(lake, dossier, scope)
+            _keep_promises(lake, scope)
             rivals = _promoted_since(lake, replay, replay.started_after)
             for rival in rivals:
-                if overlap := _overlap(manifest, store.find(lake, rival.id).manifest):
+                if overlap := _overlap(manifest, as_reviewed(store.find(lake, rival.id))):
                     raise MedallionError(
                         f"Replay {rival.id} has changed the same days of {overlap} since {replay.id} was started. "
                         "Reject this one, and start it again if it is still needed."
@@ -54,12 +56,8 @@ def approve_replay(workspace: Workspace, replay_id: str, actor: str) -> Dossier:
                     candidate.recompute(manifest, pl.read_parquet(records.read_bytes()) if records.exists() else None)
                 else:
                     candidate.start_from({name: states.candidate for name, states in replay.tables.items()})
-                since = _certified_since(workspace, replay)
-                _switch(
-                    candidate,
-                    decided(replay, "approved", actor),
-                    lambda t, day: manifest.restates(t, day) or since(t, day),
-                )
+                    keep_other_certified_days(candidate, manifest.restates)
+                _switch(candidate, decided(replay, "approved", actor), manifest.restates)
         return _finish(workspace, replay)
 
 
@@ -68,7 +66,8 @@ def roll_back_replay(workspace: Workspace, replay_id: str, actor: str) -> Dossie
     lake, actor = workspace.lake, named(actor)
     store.find(lake, replay_id)
     with lake.lock(LOCK):
-        replay = store.find(lake, replay_id).replay
+        dossier = store.find(lake, replay_id)
+        replay, manifest = dossier.replay, as_reviewed(dossier)
         if replay.status not in ("approved", "rolled back"):
             raise MedallionError(f"Replay {replay.id} is {replay.status}, and only an approved one can be rolled back.")
         if replay.status == "approved":
@@ -79,12 +78,15 @@ def roll_back_replay(workspace: Workspace, replay_id: str, actor: str) -> Dossie
                     f"Replay {later[-1].id} was approved on top of {replay.id}. Roll that one back first."
                 )
             scope = Scope.below(workspace.project, replay.tables)
+            _keep_promises(lake, scope, replay.old_releases)
             candidate = Candidate(workspace, scope, replay.promotion_branch, _undoing(replay))
             if replay.old_token_key:
                 tokens.checked_key(candidate.workspace)
             with _production_held(lake, scope):
-                _start_from_before(candidate, replay)
-                _switch(candidate, decided(replay, "rolled back", actor), _certified_since(workspace, replay))
+                anew = _start_from_before(candidate, replay)
+                keep_other_certified_days(candidate, lambda table, day: table in anew or manifest.restates(table, day))
+                may_restate = restated_by_rollback(candidate, replay, manifest, anew)
+                _switch(candidate, decided(replay, "rolled back", actor), may_restate)
         return _finish(workspace, replay)
 
 
@@ -139,14 +141,14 @@ def _production_held(lake: Lake, scope: Scope) -> Iterator[None]:
         yield
 
 
-def _certified_since(workspace: Workspace, replay: Replay) -> MayRestate:
-    """Days that were certified after the branch left production must first catch up with what was certified."""
-
-    def was_open(table: str, day: Day) -> bool:
-        span = replay.certified.get(workspace.project.product_of[table].name)
-        return not (span and day and span[0] <= day <= span[1]) or table not in replay.tables
-
-    return was_open
+def _keep_promises(lake: Lake, scope: Scope, earlier: Collection[str] = ()) -> None:
+    """Each product's contract must keep what its last release promised, or else one of the `earlier` ones."""
+    fallback = {release.product: release for release in releases.history(lake) if release.id in earlier}
+    for product in scope.products:
+        try:
+            refuse_breaking_changes(lake, product, None)
+        except ContractError:
+            refuse_breaking_changes(lake, product, fallback.get(product.name))
 
 
 def _undoing(replay: Replay) -> list[Entry]:
@@ -159,7 +161,8 @@ def _undoing(replay: Replay) -> list[Entry]:
     return entries
 
 
-def _start_from_before(candidate: Candidate, replay: Replay) -> None:
+def _start_from_before(candidate: Candidate, replay: Replay) -> set[str]:
+    """Returns the tables that have no earlier state, and so start from nothing."""
     before = {}
     for spec in candidate.scope.specs:
         table, states = candidate.production.table(spec.name), replay.tables.get(spec.name, TableStates())
@@ -178,7 +181,9 @@ def _start_from_before(candidate: Candidate, replay: Replay) -> None:
                     "Put the old contract back first."
                 ) from None
             before[spec.name] = old
-    candidate.start_from(before, anew=candidate.scope.names - before.keys())
+    anew = candidate.scope.names - before.keys()
+    candidate.start_from(before, anew)
+    return anew
 
 
 def _switch(candidate: Candidate, replay: Replay, may_restate: MayRestate) -> None:
@@ -211,7 +216,7 @@ def _switch(candidate: Candidate, replay: Replay, may_restate: MayRestate) -> No
                 Entry(kind=releases.CERTIFICATION, subject=product.name, detail=detail, actor=replay.decided_by)
             )
         for name in release.tables:
-            tags[name].append(f"{refs.CERTIFIED}{release.id}")
+            tags[name] += [f"{refs.RELEASE}{release.id}", f"{refs.CERTIFIED}{release.id}"]
     replay.certified = {name: (each.first, each.last) for name, each in certified.items()}
 
     switched = []
@@ -223,7 +228,8 @@ def _switch(candidate: Candidate, replay: Replay, may_restate: MayRestate) -> No
             kept = [refs.tag(f"{refs.SUPERSEDED}{replay.id}-{replay.status.split()[0]}", old)] if old else []
             lake.set_refs(name, *kept, *(refs.tag(tag, table.snapshot_id) for tag in tags[name]))
             switched.append(name)
-    publication.publish(lake, pending, switched, [*entries, store.entry_of(replay, replay.decided_by)])
+    with outdating_gold_database(candidate.production):
+        publication.publish(lake, pending, switched, [*entries, store.entry_of(replay, replay.decided_by)])
     for name in tables:
         audit_log.write(lake, name, audit_log.read(candidate.workspace.lake, name))
 

@@ -12,6 +12,7 @@ from medallion_assets.lake import ledger, releases
 from medallion_assets.lake.ledger_table import LEDGER, Entry
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.outcome import TableOutcome
+from medallion_assets.layers.release_guard import refuse_breaking_changes
 from medallion_assets.layers.silver import tokens
 from medallion_assets.layers.silver.splitter import IDENTITY
 from medallion_assets.layers.workspace import Workspace
@@ -47,6 +48,8 @@ def start_replay(
     started_after = lake.table(LEDGER).rows
     plan = plan_replay(workspace, table, bounds, refresh_sources=refresh_sources)
     manifest, folder = plan.manifest, store.folder_of(lake, plan.manifest.id)
+    for product in plan.scope.products:
+        refuse_breaking_changes(lake, product, None)
     expected = known_good.read_known_good(expect, workspace.project.tables[manifest.table]) if expect else None
     write_atomically(folder / "manifest.json", manifest.model_dump_json(indent=1))
     for name, rows in (("records", plan.records), ("keys", plan.keys)):
@@ -68,14 +71,14 @@ def start_replay(
     replay.certified = {name: (each.first, each.last) for name, each in releases.certifications(lake).items()}
     # Recorded first, so that the branches of a killed start are known, and expire.
     ledger.record_all(lake, [store.entry_of(replay)])
-    candidate = Candidate(workspace, plan.scope, replay.branch, _new_token_key(workspace, plan, replay))
+    candidate = Candidate(workspace, plan.scope, replay.branch, _new_token_key(workspace, plan, replay), plan.base)
     try:
         candidate.start_from(
             {name: each.old for name, each in replay.tables.items()}, [t.table for t in manifest.tables if t.anew]
         )
         candidate.recompute(manifest, plan.records)
         evidence = _gather(candidate, plan, expect, expected)
-    except Exception:
+    except (Exception, KeyboardInterrupt):
         drop_branch(lake, replay.branch, replay.tables)
         ledger.record_all(lake, [store.entry_of(replay.model_copy(update={"status": "failed"}))])
         raise

@@ -27,7 +27,7 @@ from medallion_assets_tests.shop import (
     order,
     revenue,
 )
-from medallion_assets_tests.support import Killed, change, killed_at_commit
+from medallion_assets_tests.support import Killed, change, invoke, killed_at_commit
 from medallion_resources import duck
 from medallion_resources.errors import ContractError, MedallionError, UsageError
 
@@ -347,7 +347,85 @@ def test_a_kill_at_any_step_of_promotion_leaves_all_old_or_all_new(mended):
                 "test_mart.daily": "revenue",
             }
             (total,) = {workspace.table(name).view.read()[column].sum() for name, column in measures.items()}
+            assert str(total) in invoke(mended, "sql", "select sum(revenue) from test_mart.daily")
             seen.append(total)
     assert seen == sorted(seen, reverse=True)
     assert set(seen) == {Decimal(1500), Decimal(1410)}
     assert revenue(mended) == WRONG | money({1: 10})
+
+
+def test_late_data_for_a_day_that_was_certified_during_the_review_stays_pending(mended):
+    house, dossier = mended, start(mended, first=1, last=1)
+    house.land(order(10, 6, 4, 1))
+    house.run()
+    certify(house, through=4)
+    house.land(order(11, 7, 4, 2), order(12, 3, 5, 3, "u"))
+    house.run()
+    pending = pending_restatements(house.workspace())
+    approve(house, dossier)
+    assert revenue(house) == WRONG | money({1: 10, 4: 401, 5: 503})
+    assert pending_restatements(house.workspace()) == pending
+    assert pending["test_mart.daily"] == [day(3), day(4)]
+    assert house.rows("test_mart.fact", "id") == [(n,) for n in range(1, 7)]
+
+
+def test_a_rollback_leaves_days_that_were_certified_since_as_they_are(mended):
+    house = mended
+    replay = approve(house, start(house, first=1, last=1)).replay
+    house.land(order(10, 6, 4, 1))
+    house.run()
+    certify(house, through=4)
+    house.land(order(11, 7, 4, 2))
+    house.run()
+    roll_back_replay(house.workspace(), replay.id, "finance")
+    assert revenue(house) == WRONG | money({4: 401})
+    assert pending_restatements(house.workspace())["test_mart.daily"] == [day(4)]
+
+
+def test_data_that_arrives_while_the_candidate_is_built_is_not_outside_the_bounds(mended, monkeypatch):
+    recompute, workspace = Candidate.recompute, mended.workspace()
+
+    def beside_a_run(*arguments):
+        mended.land(order(10, 6, 6, 60))
+        mended.run()
+        recompute(*arguments)
+
+    monkeypatch.setattr(Candidate, "recompute", beside_a_run)
+    dossier = start_replay(workspace, "daily", Bounds(first=day(1), last=day(1)))
+    assert dossier.evidence.obstacles == []
+    approve(mended, dossier)
+    assert revenue(mended) == WRONG | money({6: 60})
+
+
+def test_a_type_change_reaches_certified_gold_under_a_major_version_and_can_be_undone(house):
+    open_shop(house, {"fact": FACT}).land(order(1, 1, 1, 10), order(2, "A2", 1, 5))
+    house.run()
+    certify(house, through=1)
+    columns = ORDERS | {"id": "string"}
+    house.source(columns, partition="day")
+    house.product({"fact": FACT | {"columns": columns}})
+    before = house.snapshots()
+    with pytest.raises(ContractError, match="no new major version"):
+        start(house)
+    assert house.snapshots() == before
+    house.product({"fact": FACT | {"columns": columns}}, version="2.0.0")
+    replay = approve(house, start(house)).replay
+    assert house.gold("select id from test_mart.fact order by id") == [("1",), ("A2",)]
+    assert ask(house, query.add_release_views, {"release_id": "marts-1"}, "select id from test_mart.fact") == [(1,)]
+
+    roll_back_replay(open_shop(house, {"fact": FACT}).workspace(), replay.id, "finance")
+    house.land(order(3, 3, 2, 1))
+    house.run()
+    assert house.gold("select id from test_mart.fact order by id") == house.rows("test_mart.fact", "id") == [(1,), (3,)]
+
+
+def test_a_new_table_of_a_certified_product_is_whole_and_a_lost_one_waits_for_a_replay(house):
+    open_shop(house, {"fact": FACT}).land(order(1, 1, 1, 10))
+    house.run()
+    certify(house, through=1)
+    open_shop(house, {"fact": FACT, "daily": DAILY}, version="1.1.0").run()
+    assert revenue(house) == money({1: 10})
+    house.catalog().drop_table("test_mart.daily")
+    with pytest.raises(MedallionError, match=r"is lost.*replay start test_mart\.daily"):
+        house.run()
+    assert house.gold("select revenue from test_mart.daily") == [(10,)]
