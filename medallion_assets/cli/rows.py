@@ -14,6 +14,9 @@ _NUMBERS = ("int", "decimal", "float", "double")
 
 
 def print_as_table(relation: duckdb.DuckDBPyRelation) -> None:
+    if relation.columns == ["explain_key", "explain_value"]:
+        say(*(line for _, plan in relation.fetchall() for line in plan.splitlines()))
+        return
     texts = ", ".join(f"coalesce({cell}::varchar, 'NULL')" for cell in _cells(relation))
     rows = relation.select(texts).limit(MAX_TABLE_ROWS + 1).fetchall()
     numeric = [

@@ -47,11 +47,7 @@ def sql(
         raise UsageError("--as-of, --release and --replay each name one state of the lake. Give only one.")
     with duck.connect() as connection:
         try:
-            statements = connection.extract_statements(query)
-            if len(statements) != 1 or statements[0].type not in (
-                duckdb.StatementType.SELECT,
-                duckdb.StatementType.EXPLAIN,
-            ):
+            if not _is_one_query(connection, query):
                 raise UsageError("The lake is read-only here. Give one query, such as a select.")
             if as_of:
                 from medallion_assets.operations.as_of import add_views_as_of
@@ -82,6 +78,20 @@ def sql(
             raise UsageError(f"The query failed: {duck.explain(error, quote_data=True)}{hint}") from None
 
 
+def _is_one_query(connection: "duckdb.DuckDBPyConnection", query: str) -> bool:
+    import duckdb
+
+    kinds = [statement.type for statement in connection.extract_statements(query)]
+    if kinds != [duckdb.StatementType.MULTI]:
+        return kinds in ([duckdb.StatementType.SELECT], [duckdb.StatementType.EXPLAIN])
+    # Any statement with a pivot that finds its own columns is of that kind. Only a query can be a subquery.
+    try:
+        connection.extract_statements(f"from ({query.rstrip().rstrip(';')}\n)")
+    except duckdb.ParserException:
+        return False
+    return True
+
+
 def _use_gold_database(connection: "duckdb.DuckDBPyConnection", file: Path) -> bool:
     """False if the file is missing, or an analyst has it open for writing. The lake itself answers then."""
     import duckdb
@@ -90,6 +100,8 @@ def _use_gold_database(connection: "duckdb.DuckDBPyConnection", file: Path) -> b
     from medallion_resources.lake_format import check_format
 
     check_format(file.parent)
+    if file.with_suffix(".outdated").exists():  # a replay has switched the tables, and the file is yet to follow
+        return False
     try:
         connection.execute(f"attach {duck.literal(str(file))} as gold (read_only); use gold").fetchall()
     except duckdb.Error:

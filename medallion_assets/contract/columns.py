@@ -21,8 +21,14 @@ TypeText = Annotated[
 ]
 
 
+def _full_column_name(name: str) -> str:
+    if name.count(".") != 2:
+        raise ValueError(f"{name!r} does not name a column in full; write it as namespace.table.column")
+    return name
+
+
 class Reference(Section):
-    to: str
+    to: Annotated[str, AfterValidator(_full_column_name)]
     """The parent column, as namespace.table.column."""
     severity: Severity = "warn"
 

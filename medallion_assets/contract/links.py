@@ -3,12 +3,13 @@
 import difflib
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from medallion_assets.contract.model_tables import ModelTable, Product
+from medallion_assets.contract.product import Input
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.contract.spec import TableSpec
 from medallion_assets.contract.table import TableContract
@@ -38,23 +39,58 @@ def join_anchors(model: ModelTable, tables: Tables) -> dict[str, list[str]]:
     waiting = {name: read for name, read in model.contract.inputs.items() if read.join_columns}
     while waiting:
         settled = [*model.day_inputs, *anchors]
-        found = {
-            name: [
-                a
-                for a in settled
-                if set(read.join_columns) <= set(tables[model.contract.inputs[a].table].model_columns)
-            ]
-            for name, read in waiting.items()
-        }
-        if not any(found.values()):
+        ready = {name: found for name in waiting if (found := _leading_to(name, settled, model, tables))}
+        if not ready:
             name, read = next(iter(waiting.items()))
             raise ValueError(
                 f"input {name} joins on {', '.join(read.join_columns)}, which no input read `by: partition` leads to. "
                 "Add such an input, or read this one whole"
             )
-        anchors |= {name: joined for name, joined in found.items() if joined}
+        # An input waits for the others that bring more values of its columns, unless they wait for it in turn.
+        complete = {
+            name: found
+            for name, found in ready.items()
+            if all(
+                set(waiting[name].join_columns) <= set(waiting[other].join_columns)
+                for other in _leading_to(name, waiting, model, tables)
+            )
+        }
+        anchors |= complete or dict([next(iter(ready.items()))])
         waiting = {name: read for name, read in waiting.items() if name not in anchors}
     return anchors
+
+
+def _leading_to(name: str, others: Iterable[str], model: ModelTable, tables: Tables) -> list[str]:
+    """Those of the other inputs that have the columns that this one joins on."""
+    inputs = model.contract.inputs
+    wanted = set(inputs[name].join_columns)
+    return [other for other in others if other != name and wanted <= set(tables[inputs[other].table].model_columns)]
+
+
+def with_reads_settled(model: ModelTable, tables: Tables) -> ModelTable:
+    """An input by key is read whole where no day narrows it: all of it may join what is itself read whole."""
+    inputs = model.contract.inputs
+    if any(read.table not in tables for read in inputs.values()):
+        return model  # check_links names the table
+
+    def joined_from(start: Iterable[str], among: Iterable[str]) -> set[str]:
+        found, rest = set(start), set(among)
+        while more := {name for name in rest - found if _leading_to(name, found, model, tables)}:
+            found |= more
+        return found & rest
+
+    keyed = {
+        name
+        for name, read in inputs.items()
+        if read.join_columns and set(read.join_columns) <= set(tables[read.table].model_columns)
+    }
+    whole = keyed - joined_from(model.day_inputs, keyed)
+    if model.day_inputs:
+        whole = joined_from((name for name, read in inputs.items() if read.by is None), whole)
+    if not whole:
+        return model
+    reads = {name: Input(table=read.table) if name in whole else read for name, read in inputs.items()}
+    return replace(model, contract=model.contract.model_copy(update={"inputs": reads}))
 
 
 def check_links(

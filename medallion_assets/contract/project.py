@@ -136,7 +136,7 @@ def load_project(folder: str | Path | None = None) -> Project:
         problems.append(f"{paths.contracts} holds no contract. Add contracts/sources/<source>/<table>.yaml.")
     if problems:
         raise ContractError("\n".join(problems))
-    project = Project(paths, settings, tuple(sources), tuple(products), tuple(enriched))
+    project = _with_reads_settled(Project(paths, settings, tuple(sources), tuple(products), tuple(enriched)))
     links.check_links(project.sources, project.enriched, project.products, project.tables, project.label)
     ordered = replace(
         project,
@@ -144,6 +144,14 @@ def load_project(folder: str | Path | None = None) -> Project:
         products=links.order_products(project.products, project.tables, project.label),
     )
     return _with_restrictions(ordered)
+
+
+def _with_reads_settled(project: Project) -> Project:
+    def settled(models: Iterable[ModelTable]) -> tuple[ModelTable, ...]:
+        return tuple(links.with_reads_settled(model, project.tables) for model in models)
+
+    products = tuple(replace(product, tables=settled(product.tables)) for product in project.products)
+    return replace(project, products=products, enriched=settled(project.enriched))
 
 
 def _with_restrictions(project: Project) -> Project:

@@ -64,15 +64,18 @@ _BRONZE = (
     *_ORIGIN,
     engine_column("_timestamp", "timestamptz", "The Kafka timestamp."),
     engine_column(
-        "_encoding", "string", "What the payload is: line, message, csv, avro, parquet or empty.", required=True
+        "_encoding",
+        "string",
+        "What the payload is: line, message, csv, avro or parquet; or a mark: empty, awaited, delivered.",
+        required=True,
     ),
     engine_column("_schema", "string", "What the payload needs to be read, such as its writer's schema.", bounds=False),
     engine_column("_key_schema", "string", "The writer's schema of the Kafka key.", bounds=False),
     engine_column("_kept_file", "string", "The unchanged copy of the file, relative to the warehouse.", bounds=False),
 )
 _QUARANTINE = (
-    engine_column("reason", "string", "Why the record was set aside: a stable code.", required=True),
-    engine_column("column", "string", "The column at fault, if one is."),
+    engine_column("reason", "string", "Why the record was set aside: a stable code.", required=True, for_models=True),
+    engine_column("column", "string", "The column at fault, if one is.", for_models=True),
     engine_column("key", "string", "The row's key as a JSON array, if it could be read.", bounds=False),
     *_IDENTITY,
     *_ORIGIN,

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import difflib
+import math
 import re
 import uuid
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ SIMPLE_TYPES = tuple(_SIMPLE)
 _OTHER_NAMES = {
     "bigint": "long", "integer": "int", "smallint": "int", "text": "string", "varchar": "string", "json": "string",
     "bool": "boolean", "datetime": "timestamp", "bytes": "binary",
+    "timestamp_ns": "timestamp", "timestamptz_ns": "timestamptz",
     "numeric": "decimal(12,2)", "decimal": "decimal(12,2)",
 }  # fmt: skip
 _MAX_DEPTH = 16
@@ -105,14 +107,14 @@ class ColumnType:
                 return {"true": True, "false": False}[text.lower()]
             case "int" | "long" if abs(int(text)) < 2 ** (31 if self.kind == "int" else 63):
                 return int(text)
-            case "float" | "double":
+            case "float" | "double" if not math.isnan(float(text)):
                 return float(text)
             case "decimal" if Decimal(text).is_finite():
                 exact = Context(prec=self.precision, traps=[Inexact, InvalidOperation])
                 return Decimal(text).quantize(Decimal(1).scaleb(-self.scale), context=exact)
             case "date":
                 return dt.date.fromisoformat(text)
-            case "time":
+            case "time" if dt.time.fromisoformat(text).tzinfo is None:
                 return dt.time.fromisoformat(text)
             case "timestamp" if dt.datetime.fromisoformat(text).tzinfo is None:
                 return dt.datetime.fromisoformat(text)
@@ -166,5 +168,7 @@ def _type_advice(text: str) -> str:
     if text.count("(") > text.count(")") or text.count("<") > text.count(">"):
         return 'inside braces, a type with a comma needs quotes, as in {type: "decimal(12,2)"}'
     lowered = text.lower()
+    if lowered.startswith(("map<", "fixed[")):
+        return "keep a map as a string, which holds its JSON, or as a struct; and fixed bytes as binary"
     close = [_OTHER_NAMES[lowered]] if lowered in _OTHER_NAMES else difflib.get_close_matches(lowered, _SIMPLE, 1)
     return f"did you mean {close[0]}?" if close else f"use {', '.join(_SIMPLE)}, decimal(P,S), list<…> or struct<…>"

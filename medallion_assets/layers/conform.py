@@ -29,6 +29,8 @@ def conform(frame: pl.DataFrame, types: Mapping[str, ColumnType]) -> tuple[pl.Da
         elif not _same_family(given.dtype, kind.polars):
             problems.append(Mismatch(name, f"{name} is {given.dtype}, and the contract says {kind}"))
         else:
+            if _family(given.dtype) == "instant":
+                given = given.dt.convert_time_zone("UTC")
             typed = given.cast(kind.polars, strict=False)
             columns.append(typed)
             if (changed := _changed(given, typed, kind)) is not None and changed.any():
@@ -57,7 +59,8 @@ def _same_family(given: pl.DataType, wanted: pl.DataType) -> bool:
             _same_family(_instance(one.dtype), _instance(other.dtype))
             for one, other in zip(given.fields, wanted.fields, strict=True)
         )
-    return _family(given) == _family(wanted) != "other"
+    # An instant that was cut to its day is midnight in UTC.
+    return _family(given) == _family(wanted) != "other" or (_family(given) == "instant" and wanted == pl.Date)
 
 
 def _instance(kind: pl.DataType | type[pl.DataType] | pl.datatypes.DataTypeClass) -> pl.DataType:

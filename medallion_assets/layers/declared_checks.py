@@ -117,7 +117,7 @@ def run_declared_checks(
             }
             audit.ran(name, days=scope)
             try:
-                offenders = query_check(name, declared, views, {audit.spec.short_name: audit.spec.name, **short_names})
+                offenders = query_check(name, declared, views, {**short_names, audit.spec.short_name: audit.spec.name})
             except duckdb.Error as error:
                 audit.fail(name, f"the query failed: {duck.explain(error)}")
             else:

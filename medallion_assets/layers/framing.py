@@ -4,6 +4,7 @@ import polars as pl
 
 from medallion_assets.contract.source import SourceContract
 from medallion_assets.layers import json_text
+from medallion_assets.layers.lookalikes import without_lookalikes
 
 _NOT_A_WRAPPER = ""
 
@@ -31,7 +32,8 @@ def value_pointers(lines: pl.Series, contract: SourceContract) -> pl.Series:
         .then(pl.lit("/payload"))
         .otherwise(pl.lit(_NOT_A_WRAPPER))
     )
-    return bare.scatter(rows, found.select(where).to_series())
+    pointers = found.select(where).to_series()
+    return bare.scatter(rows, pointers if is_cdc else without_lookalikes(lines[rows], pointers, contract))
 
 
 def kafka_coordinates(payloads: pl.Series, contract: SourceContract) -> pl.DataFrame | None:

@@ -62,3 +62,9 @@ def test_other_layers_and_earlier_releases_are_in_view_only_when_asked_for(shop)
 def test_a_wrong_query_is_a_sentence_and_exit_2(shop, query):
     assert invoke(shop, "sql", query, status=2).count("\n") == 1
     assert shop.gold("select count(*) from test_mart.daily") == [(1,)]
+
+
+def test_a_pivot_is_a_query_unless_it_is_written_somewhere(shop):
+    pivot = "pivot (select day, revenue from test_mart.daily) on day using sum(revenue)"
+    assert json.loads(invoke(shop, "sql", "--format", "json", pivot + ";")) == [{"2026-03-01": 0.5}]
+    assert "read-only" in invoke(shop, "sql", f"create table kept as {pivot}", status=2)

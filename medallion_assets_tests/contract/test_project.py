@@ -233,3 +233,18 @@ def test_the_json_schema_accepts_the_shipped_contracts_and_flags_a_misspelt_key(
         content = json.loads(json.dumps(yaml.safe_load(path.read_text()) or {}, default=str))
         assert [error.message for error in validator.iter_errors(content)] == [], path
         assert not validator.is_valid(content | {"colums": {}})
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        ('{type: time, min: "01:00Z", max: "02:00"}', "not a value of type time"),
+        ("{type: double, min: nan}", "not a value of type double"),
+        ("{type: long, references: id}", "write it as namespace.table.column"),
+        ('"map<string, int>"', "keep a map as a string"),
+    ],
+)
+def test_a_column_that_could_not_work_is_refused_with_its_mend(house, column, message):
+    house.write(SOURCE, GOOD[SOURCE].replace("  day: date\n", f"  day: date\n  x: {column}\n"))
+    with pytest.raises(ContractError, match=message):
+        load_project(house.root)

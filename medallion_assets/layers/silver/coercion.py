@@ -22,11 +22,14 @@ def coerce(raw: pl.Series, kind: ColumnType, column: SourceColumn, hint: Hint) -
     if kind.is_nested:
         return _nested(text, kind, column, hint)
     if kind.kind == "time" or kind.has_day:
+        # Debezium's `isostring` mode ends days and wall clocks with a Z that is no zone.
+        text = text.str.strip_suffix("Z") if hint.local and (kind.kind != "timestamptz" or column.timezone) else text
         return times.from_text(text, quoted, _time_reading(kind, column, hint))
     if kind.is_number:
         return _number(_number_text(text, quoted, kind, column, hint), kind)
     if kind.kind == "string":
-        return Typed(text) if hint.scale is None else _number_text(text, quoted, kind, column, hint)
+        is_decimal = hint.scale is not None or _is_variable_scale(hint)
+        return _number_text(text, quoted, kind, column, hint) if is_decimal else Typed(text)
     if kind.kind == "boolean":
         values = (
             text.str.strip_chars().str.to_lowercase().replace_strict(_BOOLEANS, default=None, return_dtype=pl.Boolean)
@@ -37,6 +40,11 @@ def coerce(raw: pl.Series, kind: ColumnType, column: SourceColumn, hint: Hint) -
     else:
         values = text.set(~quoted.fill_null(False), None).str.decode("base64", strict=False)
     return Typed(values).refusing(text.is_not_null() & values.is_null(), "wrong_type")
+
+
+def _is_variable_scale(hint: Hint) -> bool:
+    """Debezium's struct for a numeric column with no declared scale, whose `value` is bytes."""
+    return hint.fields == {"scale": NO_HINT, "value": NO_HINT}
 
 
 def _bare_integers(raw: pl.Series, kind: ColumnType, column: SourceColumn, hint: Hint) -> Typed | None:

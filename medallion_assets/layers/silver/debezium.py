@@ -17,6 +17,8 @@ from medallion_assets.layers.silver.typed import Typed
 
 _OPS = {f'"{op}"': op for op in "crudt"}
 _HEARTBEAT_FIELDS = {"ts_ms", "ts_us", "ts_ns"}
+# How Connect's string converter writes a key of one field.
+_STRUCT_OF_ONE = r"^Struct\{[^=]+=([^=]*)\}$"
 
 
 def read_changes(
@@ -148,8 +150,9 @@ def _deleted_keys(
             raw = in_key.raw(found, name)
             if len(columns) == 1:
                 # A plain key, as a string converter writes it, is used only where the event has no other.
+                bare = pl.col("_key").str.replace(_STRUCT_OF_ONE, "${1}")
                 as_string = group.select(
-                    pl.struct(k="_key").struct.json_encode().str.strip_prefix('{"k":').str.strip_suffix("}")
+                    pl.struct(k=bare).struct.json_encode().str.strip_prefix('{"k":').str.strip_suffix("}")
                 ).to_series()
                 plain = pl.when(group["_valid"]).then(group["_key"]).otherwise(as_string)
                 lacking = group["_scalar"] & before[name].values[group["_row"]].is_null()

@@ -8,7 +8,9 @@ from medallion_assets.layers.silver.typed import Typed
 NUMBER = r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,4})?$"
 _PARTS = r"^[+-]?(?<whole>\d*)\.?(?<fraction>\d*)(?:[eE](?<exponent>[+-]?\d+))?$"
 _NOT_FINITE = r"(?i)^[+-]?(nan|inf|infinity)$"
+_DEBEZIUM_INFINITIES = {"POSITIVE_INFINITY": "inf", "NEGATIVE_INFINITY": "-inf"}
 _MAX_SCALE = 1000
+_MAX_BYTES = 512
 
 
 def to_decimal(text: pl.Series, precision: int, scale: int) -> Typed:
@@ -32,6 +34,9 @@ def to_integer(text: pl.Series, kind: pl.DataType) -> Typed:
 
 def to_float(text: pl.Series, kind: pl.DataType) -> Typed:
     values = text.cast(kind, strict=False)
+    if values.null_count() > text.null_count():
+        text = text.replace(_DEBEZIUM_INFINITIES)
+        values = text.cast(kind, strict=False)
     typed = Typed(values).refusing(text.is_not_null() & values.is_null(), "wrong_type")
     if values.is_infinite().any():
         typed = typed.refusing(values.is_infinite() & ~text.str.contains(_NOT_FINITE), "out_of_range")
@@ -67,12 +72,14 @@ def from_connect_decimal(base64: pl.Series, scale: pl.Series) -> Typed:
     unscaled = pl.col("unscaled")
     spelled = unscaled.str.strip_prefix("-").str.pad_start(places + 1, "0")
     whole = spelled.str.len_bytes().cast(pl.Int64) - places
-    text = frame.with_columns(
-        unscaled=padded.str.head(32)
-        .str.decode("hex")
-        .bin.reinterpret(dtype=pl.Int128, endianness="big")
-        .cast(pl.String)
-    ).select(
+    integers = frame.select(
+        padded.str.head(32).str.decode("hex").bin.reinterpret(dtype=pl.Int128, endianness="big").cast(pl.String)
+    ).to_series()
+    size = frame["hex"].str.len_bytes() // 2
+    # Few values are beyond 128 bits, but a quotient's digits may be, and a double or a string can take them.
+    if len(wide := size.is_between(17, _MAX_BYTES).arg_true()):
+        integers.scatter(wide, [str(int.from_bytes(bytes.fromhex(each), signed=True)) for each in frame["hex"][wide]])
+    text = frame.with_columns(unscaled=integers).select(
         pl.concat_str(
             pl.when(unscaled.str.starts_with("-")).then(pl.lit("-")).otherwise(pl.lit("")),
             spelled.str.head(whole),
@@ -83,11 +90,10 @@ def from_connect_decimal(base64: pl.Series, scale: pl.Series) -> Typed:
             .otherwise(pl.lit("")),
         )
     )
-    size = frame["hex"].str.len_bytes()
     return (
         Typed(text.to_series())
         .refusing(base64.is_not_null() & ((size.fill_null(0) == 0) | scale.is_null()), "wrong_type")
-        .refusing((size > 32) | (scale.abs() > _MAX_SCALE), "out_of_range")
+        .refusing((size > _MAX_BYTES) | (scale.abs() > _MAX_SCALE), "out_of_range")
     )
 
 

@@ -101,6 +101,8 @@ def _usual(text: pl.Series, kind: ColumnType) -> pl.Series:
 def _spelled(text: pl.Series, reading: TimeReading) -> Typed:
     kind = reading.kind.kind
     pattern = f"^{_CLOCK}(?:Z|\\+00(?::?00)?)?$" if kind == "time" else _MOMENT
+    if kind == "date":
+        text = text.str.replace(f"^({_USUAL_DATE})Z$", "${1}")  # as Debezium's `isostring` mode writes a day
     iso = Typed(text).retrying(
         ~text.str.contains(pattern), lambda rows: spellings.iso_moment(text[rows], reading.date_order)
     )

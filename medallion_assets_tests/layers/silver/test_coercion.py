@@ -188,6 +188,12 @@ def test_connects_logical_types_need_no_option_in_the_contract(house):
         ("string", connect + "Decimal", connect_decimal(5), "0.05"),
         ({"type": "decimal(9,2)", "encoding": "base64"}, None, "1234", Decimal(1234)),
         ("decimal(9,2)", "io.debezium.data.VariableScaleDecimal", {"scale": 1, "value": "ew=="}, Decimal("12.3")),
+        ("date", time + "IsoDate", "2026-03-04Z", DAY),
+        ("timestamp", time + "IsoTimestamp", "2026-03-04T05:06:07Z", WALL),
+        ("timestamptz", time + "IsoTimestamp", "2026-03-04T05:06:07Z", MOMENT),
+        ({"type": "timestamptz", "timezone": "Europe/Berlin"}, time + "IsoTimestamp", "2026-03-04T06:06:07Z", MOMENT),
+        ("double", None, "NEGATIVE_INFINITY", float("-inf")),
+        ("string", connect + "Decimal", connect_decimal(-(10**44) - 1), f"-1{'0' * 42}.01"),
         ("uuid", "io.debezium.data.Uuid", UUID, UUID),
         ("string", "io.debezium.data.Json", '{"a": 1.0}', '{"a": 1.0}'),
         ("int", time + "Year", 2026, 2026),
@@ -203,3 +209,11 @@ def test_connects_logical_types_need_no_option_in_the_contract(house):
     result = split(house, {"id": "long"} | columns, [{"schema": schema, "payload": change("c", 1, after)}])
     assert result.quarantine.select("reason", "column").rows() == []
     assert fates(result, 1, *columns) == [(*(field[3] for field in fields), [DAY])]
+
+
+def test_a_numeric_with_no_declared_scale_keeps_every_digit_as_text(house):
+    parts = [{"field": "scale", "type": "int32"}, {"field": "value", "type": "bytes"}]
+    numeric = {"field": "v", "type": "struct", "name": "io.debezium.data.VariableScaleDecimal", "fields": parts}
+    schema = {"type": "struct", "fields": [{"field": "after", "type": "struct", "fields": [numeric]}]}
+    event = change("c", 1, {"id": 1, "v": {"scale": 50, "value": connect_decimal(10**50 // 3)}})
+    assert_fates(house, {"id": "long", "v": "string"}, [({"schema": schema, "payload": event}, "0." + "3" * 50)], "v")

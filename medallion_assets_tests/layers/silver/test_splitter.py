@@ -285,3 +285,8 @@ def test_every_reason_is_explained_and_is_given_somewhere():
     code = "".join(file.read_text() for file in files if file.name != "reasons.py")
     assert set(re.findall(r'\brefus(?:e|ing)\([^"]*, "([a-z_0-9]+)"', code)) <= REASONS.keys()
     assert [reason for reason in REASONS if f'"{reason}"' not in code] == []
+
+
+def test_a_tombstone_finds_its_key_as_connects_string_converter_writes_it(house):
+    tombstone = {"topic": "t", "key": "Struct{id=a-1}", "value": None}
+    assert_fates(house, {"id": "string"}, [(tombstone, ("a-1", "d"))], "id", "_op", tombstones="delete")
