@@ -26,6 +26,7 @@ from medallion_assets.layers.silver.merge_changes import ChangeMerger
 from medallion_assets.layers.silver.merge_events import EventMerger
 from medallion_assets.layers.silver.merge_extracts import ExtractMerger
 from medallion_assets.layers.silver.progress import SilverProgress
+from medallion_assets.layers.silver.split_store import SplitStore
 from medallion_assets.layers.silver.splitter import IDENTITY, Split, Splitter
 from medallion_assets.layers.silver.staging import KeyRange, Staging
 from medallion_assets.layers.workspace import Workspace
@@ -41,11 +42,13 @@ def sync_silver(
     *,
     redo: pl.DataFrame | None = None,
     through_batch: int | None = None,
+    already_split: SplitStore | None = None,
 ) -> Outcome:
     """Take in what is new in Bronze, up to `through_batch`, and fold the given days again from history.
 
     With `redo`, take in nothing new, and split these records (by `_batch` and `_ordinal`) again in place of what they
     gave before. That rewrites rows below the mark, which a rerun cannot undo, so it is for a replay's branches.
+    `already_split` has what the present splitter makes of all those records.
     """
     lake = workspace.lake
     with lake.lock(source.name), ExitStack() as stack:
@@ -55,7 +58,7 @@ def sync_silver(
         scratch.mkdir(parents=True)
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
         days: set[Day] = set(rebuild_days) if source.current.partition or not rebuild_days else {None}
-        return _Run(workspace, source, current, others, days, redo, through_batch).complete(scratch)
+        return _Run(workspace, source, current, others, days, redo, through_batch).complete(scratch, already_split)
 
 
 class _Run:
@@ -86,9 +89,9 @@ class _Run:
         self.outcome = Outcome([])
         self.counts: Counter[str] = Counter()
 
-    def complete(self, scratch: Path) -> Outcome:
+    def complete(self, scratch: Path, already_split: SplitStore | None) -> Outcome:
         if self.intake.has_records or self.rebuild_days:
-            self._build(Staging(scratch, self.source.contract.key))
+            self._build(Staging(scratch, self.source.contract.key), already_split)
         self.progress = self.progress.after_changing(self.current.changed_days)
         self._audit_tables()
         self._commit()
@@ -112,14 +115,14 @@ class _Run:
             )
         return mark.batch if mark else 0
 
-    def _build(self, staging: Staging) -> None:
+    def _build(self, staging: Staging, already_split: SplitStore | None) -> None:
         workspace, source = self.workspace, self.source
         key = tokens.key_for_writing(workspace) if source.uses_tokens else None
         self.splitter = Splitter(source, key, resets.epoch_ends(workspace.lake, source, self.bronze.uuid))
         workspace.lake.keep_recipe(source.splitter(key.id if key else None))
         merger = _MERGERS[source.contract.format](self.splitter, staging, self.progress, self.current, self.logs)
         withdrawn = None if self.intake.redo is None else merger.withdraw(self.intake.redo)
-        self._split(merger)
+        self._split(merger, already_split)
         if withdrawn is not None:
             self._uncount_rowless(self.counts["records"] - withdrawn)
         if self.rebuild_days:
@@ -146,20 +149,27 @@ class _Run:
         self.progress.control -= control
         self.progress.duplicates -= records - control
 
-    def _split(self, merger: Merger) -> None:
+    def _split(self, merger: Merger, already_split: SplitStore | None) -> None:
+        def take(part: tuple[int, Split]) -> tuple[int, Split]:
+            records, result = part
+            if records:
+                merger.take(result.rows)
+            result.rows = result.rows.clear()
+            return part
+
         def split(chunk: View) -> tuple[int, Split]:
             records = self.intake.read(chunk)
-            if records.is_empty():
-                return 0, Split(records, self.source.quarantine.empty(), 0, set())
-            result = self.splitter.split(records)
-            merger.take(result.rows)
-            result.rows = result.rows.clear()
-            return records.height, result
+            nothing = Split(records, self.source.quarantine.empty(), 0, set())
+            return take((records.height, self.splitter.split(records) if records.height else nothing))
 
+        if already_split and self.intake.redo is not None:
+            results = map_ordered(take, already_split.of(self.intake.redo))
+        else:
+            results = map_ordered(split, self.intake.chunks())
         unknown: set[str] = set()
         refused: list[pl.DataFrame] = []
         total = self.intake.files.rows if self.intake.redo is None else self.intake.redo.height
-        for records, result in map_ordered(split, self.intake.chunks()):
+        for records, result in results:
             self.counts.update(records=records, control=result.control)
             self.workspace.lake.say(f"read {self.counts['records']:,} of {total:,} records")
             unknown |= result.unknown_fields
