@@ -139,7 +139,8 @@ def _habits(cells: Cells, given: pl.DataFrame, columns: Mapping[str, SourceColum
     if cells.lines is None:
         return NO_HINT
     numbered = given.with_columns(cells.lines)
-    habits = Habits(SourceContract.model_construct(), columns, cells.separator, lambda: iter([numbered]))
+    unset = SourceContract.model_construct(key=[], columns={}, domain="", owner="", format="extract")
+    habits = Habits(unset, columns, cells.separator, lambda: iter([numbered]))
     return Hint.model_validate_json(habits.schema_for(numbered) or "{}")
 
 

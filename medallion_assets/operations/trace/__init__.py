@@ -2,7 +2,7 @@
 
 import datetime as dt
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import polars as pl
@@ -110,7 +110,7 @@ class _Tracer:
     def _finder(self, table: Table) -> tuple[InputFinder, list[str]]:
         state = (table.spec.name, table.snapshot_id)
         if state not in self._finders:
-            progress, notes = table.progress(), []
+            progress, notes = table.progress(), list[str]()
             model = self._model(table, (progress.model_extra or {})["model"], notes)
             tables = {}
             for short, name in model.short_names.items():
@@ -134,11 +134,12 @@ class _Tracer:
     def _release_of(self, table: Table) -> str | None:
         """The latest that published this state."""
         name = table.spec.name
-        for listed in (lambda: list(releases.latest(self.lake).values()), lambda: releases.history(self.lake)):
-            for release in reversed(listed()):
-                if name in release.tables and release.tables[name].snapshot_id == table.snapshot_id:
-                    return release.id
-        return None
+
+        def among(listed: Iterable[releases.Release]) -> str | None:
+            with_it = (each for each in listed if name in each.tables)
+            return next((each.id for each in with_it if each.tables[name].snapshot_id == table.snapshot_id), None)
+
+        return among(releases.latest(self.lake).values()) or among(reversed(releases.history(self.lake)))
 
     def _records_of(self, table: str) -> Records:
         source = self.project.source_of[table]

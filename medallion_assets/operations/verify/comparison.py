@@ -95,9 +95,8 @@ class Comparison:
         self._sums = pl.concat([self._sums, sums]).group_by("_bucket").sum()
 
     def _name(self, expected: pl.DataFrame, stored: pl.DataFrame) -> None:
-        wanted, found = _unmatched(
-            *(side.with_columns(fingerprint(side.columns)) for side in (expected, stored)), on=["_fingerprint"]
-        )
+        whole = fingerprint(expected.columns)
+        wanted, found = _unmatched(expected.with_columns(whole), stored.with_columns(whole), on=["_fingerprint"])
         missing, extra = _unmatched(wanted, found, on=self._key)
         pairs = _numbered(wanted, self._key).join(
             _numbered(found, self._key), on=[*self._key, "_nth"], nulls_equal=True, suffix=" stored"
