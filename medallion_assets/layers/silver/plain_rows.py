@@ -12,6 +12,11 @@ from medallion_assets.layers.silver.hints import Hint
 def read_rows(messages: pl.DataFrame, contract: SourceContract, root: str, hint: Hint) -> tuple[pl.DataFrame, set[str]]:
     """A row for each message, with `_control` set on tombstones; and the fields that the contract lacks."""
     messages = messages.with_columns(_control=(pl.col("_text").str.strip_chars() == "null").fill_null(False))
+    if contract.mode == "full":
+        # A CSV row that does not fit its header may come with its key, which its quarantine row then keeps alive.
+        misfit = (pl.col("_encoding") == "csv") & pl.col("_key").is_not_null()
+        text = pl.when(misfit).then("_key").otherwise("_text")
+        messages = messages.with_columns(refuse(misfit, "wrong_field_count"), _text=text)
     if not contract.versions:
         return _read(messages, Fields(contract.payload_fields, root, hint))
     version_path = json_text.path_names(contract.version_field)

@@ -31,9 +31,9 @@ def standardise(values: pl.Series, column: SourceColumn, regions: pl.Series | No
         ]
     else:
         codes = _countries() if column.standardise == "country" else _currencies()
-        distinct = given.drop_nulls().unique()
-        found = pl.Series([codes.get(_plain(value)) for value in distinct], dtype=pl.String)
-        standard = given.replace_strict(distinct, found, default=None, return_dtype=pl.String)
+        spellings = given.drop_nulls().unique()
+        found = pl.Series([codes.get(_plain(value)) for value in spellings], dtype=pl.String)
+        standard = given.replace_strict(spellings, found, default=None, return_dtype=pl.String)
     return Typed(standard).refusing(given.is_not_null() & standard.is_null(), "not_standardisable")
 
 

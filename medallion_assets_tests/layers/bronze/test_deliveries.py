@@ -87,3 +87,12 @@ def test_a_file_with_no_day_that_is_mended_later_still_belongs_to_its_delivery(h
     assert keys_after(house, {"a.csv": rows(1), "b.csv": REFUSED}, on=2) == {1, 2, 3, 4}
     assert keys_after(house, {"b.csv": rows(2, 3)}, on=3) == {1, 2, 3}
     assert keys_after(house, {"c.csv": rows(5)}, on=4) == {5}
+
+
+def test_a_row_with_the_wrong_number_of_cells_keeps_its_key(house):
+    house.source(COLUMNS, format="extract", mode="full")
+    broken = b'ID,v\n1,b\n2,Smith, Ann\n"3"\n4,"a"b,c\n9,\xc3\xa9\xc3\xa9,\xff\n'
+    deliver(house, {"day=2026-01-01/a.csv": rows(1, 2, 3, 4, 5), "day=2026-01-02/a.csv": broken})
+    house.run()
+    assert house.rows("test_clean.t", "id", "v") == [(1, "b"), (2, "a"), (3, "a"), (4, "a")]
+    assert house.reasons() == [*[("wrong_field_count", None)] * 3, ("not_utf8", None)]

@@ -86,8 +86,10 @@ def read(kind: Kind, path: Path, source: Source) -> Iterator[pl.DataFrame]:
             return read_json_document(path, source)
         case "csv":
             from medallion_assets.layers.bronze.readers.csv_file import read_csv
+            from medallion_assets.layers.bronze.readers.misfits import with_keys
 
-            return read_csv(path, source)
+            chunks = read_csv(path, source)
+            return with_keys(chunks, path, source.contract) if source.contract.mode == "full" else chunks
         case "avro":
             from medallion_assets.layers.bronze.readers.avro_file import read_avro
 

@@ -82,7 +82,7 @@ class Names:
 
 def check_has_key(payloads: pl.Series, contract: SourceContract) -> None:
     """For a full extract's first JSON records. An error message in place of the rows would delete every key."""
-    if payloads.is_empty():
+    if payloads.is_empty() or contract.framing in ("wrapper", "kcat"):
         return
     shapes = field_names(screen(payloads)[0], "").drop_nulls().unique()
     if key := Names(contract).missing_key(list({name for shape in shapes for name in json.loads(shape)})):
