@@ -29,6 +29,7 @@ class AuditLog(BaseModel):
     # The declared checks that last let the table through, and how far they have seen each table that they read.
     definition: str = ""
     seen: dict[str, Mark] = {}
+    same_days: list[str] = []  # of a stopped step: built again, and found to be as they are stored
     error: str | None = None  # why the last step stopped, if not for a check
 
 

@@ -22,6 +22,7 @@ class Audit:
         self.spec = spec
         self.before = audit_log.read(lake, spec.name)
         self.passed_basis = self.before  # its `definition` and `seen` are kept if nothing blocks
+        self.same_days: set[Day] = set()  # built again, and found to be as they are stored
         self._lake = lake
         self._blocking = {check.name: check.blocking for check in spec.checks}
         self._findings: dict[tuple[str, str | None, str], Finding] = {}
@@ -75,9 +76,9 @@ class Audit:
         findings = [*filter(self._stands, self.before.findings), *self._findings.values()]
         complete = complete and not self.blocked
         basis = self.passed_basis if complete else self.before
-        audit_log.write(
-            self._lake, self.spec.name, AuditLog(findings=findings, definition=basis.definition, seen=basis.seen)
-        )
+        same_days = [] if complete else sorted(map(day_text, self.same_days))
+        log = AuditLog(findings=findings, definition=basis.definition, seen=basis.seen, same_days=same_days)
+        audit_log.write(self._lake, self.spec.name, log)
         unchecked = set() if complete else self._blocking.keys() - self._ran.keys() - {f.check for f in findings}
         return TableOutcome(table, set(changed_days), findings, self._days, unchecked)
 

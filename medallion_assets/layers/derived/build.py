@@ -103,8 +103,6 @@ class Build:
     def _replace(self, days: set[Day], rows: pl.DataFrame) -> None:
         """Only a day whose rows differ is written, and a row that stays the same keeps its stamp."""
         output.check_rules(self.audit, self.model, rows)
-        if self.audit.blocked:
-            return
         spec, stamp, values = self.model.spec, self.model.stamp, fingerprint(rows.columns)
         old = self.view.on_days(days).scan().select(values, stamp, *filter(None, [spec.partition])).collect()
         new = rows.with_columns(values)
@@ -118,6 +116,9 @@ class Build:
             .filter(pl.col("_count") != 0)["_day"]
             .unique()
         )
+        self.audit.same_days |= days - changed
+        if self.audit.blocked:
+            return
         stamped = (
             new.filter(spec.day.is_in(pl.Series(list(changed), dtype=pl.Date).implode(), nulls_equal=True))
             .join(old.select("_fingerprint", stamp).unique("_fingerprint"), on="_fingerprint", how="left")
