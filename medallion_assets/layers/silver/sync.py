@@ -137,6 +137,7 @@ class _Run:
             workspace.lake.say(f"merging part {number} of {len(ranges)}")
             self._absorb(merged)
         self._absorb(merger.finish())
+        self.audit.same_days = self.rebuild_days - self.current.changed_days
         self.audit.ran("unique_key", "required_columns", days=self.current.changed_days | self.rebuild_days)
         if source.contract.format == "debezium":
             self.audit.ran("values_available", days=self.current.changed_days | self.rebuild_days)
