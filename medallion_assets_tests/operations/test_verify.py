@@ -149,6 +149,18 @@ def test_each_record_is_made_again_by_its_own_splitter(house, kind):
     assert failures(house)["test_clean.t"] == ["id=3 differs in amount"]
 
 
+def test_tombstones_and_full_extracts_are_no_difference(house):
+    house.source({"id": "long"}, tombstones="delete")
+    tombstone = {"topic": "t", "key": {"id": 1}, "value": None}
+    house.land(change("c", 1, {"id": 1}), change("c", 2, {"id": 2}), tombstone, tombstone)
+    house.source({"id": "long", "n": "long"}, "full", format="extract", mode="full")
+    house.write("landing/app/full/day=2026-03-01/a.csv", "id,n\n1,1\n2,2\n3,3\n")
+    house.write("landing/app/full/day=2026-03-02/a.csv", "id,n\n1,5\n2,bad\n")
+    house.run()
+    assert (house.rows("test_clean.t", "id"), house.rows("test_clean.full", "n")) == ([(2,)], [(2,), (5,)])
+    assert not failures(house)
+
+
 def test_the_demo_passes_and_a_tampered_copy_of_it_fails(tmp_path):
     Lakehouse(tmp_path).cli("demo", "--project", tmp_path / "demo")
     demo, tampered = Lakehouse(tmp_path / "demo"), Lakehouse(shutil.copytree(tmp_path / "demo", tmp_path / "copy"))
