@@ -8,7 +8,7 @@ import pytest
 
 from medallion_assets.operations.certify import certify_complete_days
 from medallion_assets.operations.trace import trace
-from medallion_assets.operations.verify import verify
+from medallion_assets.operations.verify import comparison, verify
 from medallion_assets_tests.layers.enriched.shop import ENRICHED, ORDERS, open_shop, order, publish_rates
 from medallion_assets_tests.support import Lakehouse, change
 
@@ -90,7 +90,10 @@ def test_a_file_rewritten_in_place_fails_by_key(copy, table):
     assert failures(copy, table)[table] == [named]
 
 
-def test_an_edited_payload_fails_bronze_and_the_rows_that_it_made(copy):
+def test_an_edited_payload_fails_bronze_and_the_rows_that_it_made(copy, monkeypatch):
+    # As in a large table: rows go through disk, and are read again in several parts.
+    monkeypatch.setattr(comparison, "_KEPT_BYTES", 0)
+    monkeypatch.setattr(comparison, "PART_ROWS", 1)
     edited = (
         pl.col("payload")
         .cast(pl.String)
