@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from medallion_assets.contract.code_imports import importing_from_text
+from medallion_assets.contract.code_imports import OwnModules
 from medallion_resources.errors import ContractError
 
 
@@ -58,8 +58,7 @@ class Code:
         module.__file__, module.__package__ = str(self.path), module_name.rpartition(".")[0]
         sys.modules[module.__name__] = module
         try:
-            with importing_from_text(self.helpers, self.root):
-                exec(compile(self.text, str(self.path), "exec"), module.__dict__)
+            OwnModules(self.helpers, self.root).run(self.text, module)
         except ContractError:
             raise
         except Exception as error:

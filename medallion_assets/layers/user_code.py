@@ -36,11 +36,25 @@ def check_arguments(code: Code, positional: int, names: Collection[str]) -> None
         raise ContractError(f"{code.reference} must take {wanted}: {error}. Mend its arguments.") from None
 
 
+def _as_annotated(
+    function: Callable[..., Any], positional: Sequence[Any], named: dict[str, Any]
+) -> inspect.BoundArguments:
+    """Frames are lazy, unless the function asks for a DataFrame."""
+    given = inspect.signature(function).bind(*positional, **named)
+    for name, value in given.arguments.items():
+        wanted = given.signature.parameters[name].annotation
+        is_eager = wanted is pl.DataFrame or (isinstance(wanted, str) and wanted.rpartition(".")[2] == "DataFrame")
+        if is_eager and isinstance(value, pl.LazyFrame):
+            given.arguments[name] = value.collect()
+    return given
+
+
 def call(code: Code, positional: Sequence[Any], named: dict[str, Any]) -> pl.DataFrame:
     function = _load(code)
     try:
         with guarded(code):
-            result = function(*positional, **named)
+            given = _as_annotated(function, positional, named)
+            result = function(*given.args, **given.kwargs)
             if isinstance(result, pl.LazyFrame):
                 result = result.collect()
     except MedallionError:

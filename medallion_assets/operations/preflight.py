@@ -150,10 +150,10 @@ def _try_checks(workspace: Workspace, owner: Source | ModelTable) -> None:
         read = {owner.name, *inputs.values(), *named_in(check.sql, tables)}
         views = {each: Table(tables[each], None, workspace.lake.warehouse.io).view for each in read}
         try:
-            query_check(name, check, views, {tables[owner.name].short_name: owner.name, **inputs})
+            query_check(name, check, views, {**inputs, tables[owner.name].short_name: owner.name})
         except duckdb.Error as error:
             raise ContractError(
-                f"the check {name} fails: {duck.explain(error, quote_data=True)}. Mend its SQL."
+                f"the check {name} fails: {duck.explain(error, quote_data=True).rstrip('.!?')}. Mend its SQL."
             ) from None
 
 

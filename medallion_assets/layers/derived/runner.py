@@ -1,5 +1,6 @@
 """Running a model on frames."""
 
+import re
 import threading
 from collections.abc import Mapping
 
@@ -33,7 +34,7 @@ def run_model(code: Code, inputs: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
             return sql.to_frame(connection.sql(code.text))
         except duckdb.Error as error:
             failure = ContractError if isinstance(error, _FAULTS_OF_THE_TEXT) else MedallionError
-            raise failure(f"{code.reference} failed: {duck.explain(error)}. Mend the model.") from None
+            raise failure(f"{code.reference} failed: {duck.explain(error).rstrip('.!?')}. Mend the model.") from None
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
             raise ContractError(
                 f"{code.reference} gives a column of a type that no table can store, such as an interval. "
@@ -46,7 +47,9 @@ def _check_once(connection: duckdb.DuckDBPyConnection, code: Code, inputs: Mappi
     case = (code.text, *((name, *frame.columns) for name, frame in inputs.items()))
     if case not in _passed:
         if problem := sql.not_one_select(connection, code.text):
-            raise ContractError(f"{code.reference} {problem}")
+            pivots = re.search(r"(?i)\bpivot\b", code.text)
+            hint = " A PIVOT must list its values, as in `on status in ('paid', 'placed')`." if pivots else ""
+            raise ContractError(f"{code.reference} {problem}{hint}")
         check_sql(connection, code, inputs)
         _passed.add(case)
 

@@ -52,6 +52,22 @@ _NEEDS_ARGUMENTS = {
     "datetime.datetime.fromtimestamp": (2, Impurity.ENVIRONMENT),
     "datetime.date.fromtimestamp": (2, Impurity.ENVIRONMENT),
 }
+# Polars runs SQL too, out of sight of Python's audit events.
+SQL_RUNNERS = {"sql", "execute", "polars.sql", "polars.sql_expr"}
+_IN_SQL = {
+    Impurity.CLOCK: r"(now|today)(?=\s*\()|current_(date|time|timestamp)|localtime(stamp)?",
+    Impurity.RANDOMNESS: r"(rand|random|uuid)(?=\s*\()",
+    Impurity.FILE: r"read_\w+(?=\s*\()",
+}
+_QUOTED_OR_COMMENT = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/""", re.DOTALL)
+
+
+def impurity_of_sql(text: str) -> tuple[Impurity, str] | None:
+    words = _QUOTED_OR_COMMENT.sub(" ", text)
+    for impurity, pattern in _IN_SQL.items():
+        if found := re.search(rf"(?i)(?<![\w.])({pattern})\b", words):
+            return impurity, found[0]
+    return None
 
 
 def impurity_of_name(name: str, call: ast.Call | None) -> Impurity | None:
@@ -78,8 +94,6 @@ def impurity_of_method(method: str, call: ast.Call) -> Impurity | None:
     if method == "astimezone" and not given:
         return Impurity.ENVIRONMENT
     if method in ("write_csv", "write_json", "write_ndjson", "write_ipc") and _texts(call.args[:1]):
-        return Impurity.FILE
-    if method in ("sql", "execute") and any(re.search(r"(?i)\b(from|join)\s+read_\w+\s*\(", t) for t in _texts(given)):
         return Impurity.FILE
     return next((kind for kind, methods in _METHODS.items() if re.fullmatch(methods, method)), None)
 

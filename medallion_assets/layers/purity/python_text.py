@@ -10,7 +10,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
 from medallion_assets.contract.code import Code
-from medallion_assets.layers.purity.python_names import GENERATORS, impurity_of_method, impurity_of_name
+from medallion_assets.layers.purity.python_names import (
+    GENERATORS,
+    SQL_RUNNERS,
+    impurity_of_method,
+    impurity_of_name,
+    impurity_of_sql,
+)
 from medallion_assets.layers.purity.refusal import ImpureCodeError, Impurity
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -78,6 +84,12 @@ class _Module:
                 arguments = dict.fromkeys(each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg))
                 yield from self._read([*getattr(node, "decorator_list", []), *_defaults(node.args)], names)
                 yield from self._read(body, names.new_child({**arguments, **self._bound_in(body)}))
+            elif isinstance(node, ast.ClassDef):
+                yield from self._read([*node.decorator_list, *node.bases, *node.keywords], names)
+                inner = names.new_child(self._bound_in(node.body))
+                for member in node.body:
+                    # A method does not see its class's names.
+                    yield from self._read([member], names if isinstance(member, _Function) else inner)
             elif isinstance(node, _Comprehension):
                 bound = self._bound_in(each.target for each in node.generators)
                 yield from self._read(ast.iter_child_nodes(node), names.new_child(bound))
@@ -100,6 +112,10 @@ class _Module:
         is_method = all(name.startswith("polars.") for name in meanings)
         if call and isinstance(used, ast.Attribute) and is_method and not self._is_generator(used.value, names):
             self._refuse(impurity_of_method(used.attr, call), f".{used.attr}()", node)
+        if call and SQL_RUNNERS & {getattr(used, "attr", ""), *meanings}:
+            for text in _texts_in([*call.args, *call.keywords], names):
+                if found := impurity_of_sql(text):
+                    self._refuse(found[0], f"SQL's {found[1]}", node)
         if not meanings:
             yield from self._read(ast.iter_child_nodes(node), names)
         elif call:
@@ -151,8 +167,13 @@ class _Module:
                     bound[node.name] = f"{self.name}.{node.name}" if node in self.body else None
                 case ast.Assign(targets=[ast.Name(id=name)], value=value):
                     bound[name] = bound.get(name) or value
+                case ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value):
+                    bound[name] = bound.get(name) or value
                 case ast.Name(ctx=ast.Store()):
                     bound.setdefault(node.id, None)
+                case ast.ExceptHandler(name=str() as name) | ast.MatchAs(name=str() as name):
+                    bound.setdefault(name, None)
+                    waiting += ast.iter_child_nodes(node)
                 case _ if not isinstance(node, ast.Lambda | _Comprehension):
                     waiting += ast.iter_child_nodes(node)
         return bound
@@ -178,6 +199,19 @@ def _attribute(node: ast.expr) -> tuple[ast.expr, str] | None:
 
 def _value(node: ast.expr, names: _Names) -> str | ast.expr | None:
     return names.get(node.id) if isinstance(node, ast.Name) else node
+
+
+def _texts_in(nodes: Iterable[ast.AST], names: _Names) -> Iterator[str]:
+    """The strings in these expressions, and in those assigned to the names that they use."""
+    waiting, seen = list(nodes), set()
+    while waiting:
+        for node in ast.walk(waiting.pop()):
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                yield node.value
+            elif isinstance(node, ast.Name) and node.id not in seen:
+                seen.add(node.id)
+                if isinstance(value := names.get(node.id), ast.expr):
+                    waiting.append(value)
 
 
 def _defaults(arguments: ast.arguments) -> list[ast.expr]:

@@ -178,3 +178,42 @@ def test_the_engine_may_use_files_while_user_code_runs_in_another_thread(tmp_pat
         (tmp_path / "engine").write_text("written")
         meeting.wait(10)
         assert running.result() is meeting
+
+
+@pytest.mark.parametrize(
+    ("top", "body", "impurity"),
+    [
+        ("", "rows.sql('select NOW() from self')", Impurity.CLOCK),
+        ("from polars import sql_expr as e", "rows.select(e('current_date'))", Impurity.CLOCK),
+        ("QUERY: str = 'select current_timestamp'", "pl.sql(query=QUERY)", Impurity.CLOCK),
+        ("", "query = f'select * from read_csv({rows})'\npl.SQLContext().execute(query)", Impurity.FILE),
+    ],
+)
+def test_sql_that_polars_runs_is_read_too(tmp_path, top, body, impurity):
+    with pytest.raises(ImpureCodeError, match=impurity):
+        check_python(code_of(tmp_path, body, top))
+
+
+@pytest.mark.parametrize(
+    ("top", "body"),
+    [
+        ("", "rows.sql(\"select 'now()' as now, n as read_count from self -- current_date\")"),
+        ("import enum\nclass Status(enum.Enum):\n    open = 1\n    id = open", "Status.open"),
+        ("", "match 1:\n    case id: str(id)"),
+    ],
+)
+def test_words_that_only_look_impure_pass(tmp_path, top, body):
+    assert user_code.call(code_of(tmp_path, body, top), [ROWS], {}).equals(ROWS)
+
+
+@pytest.mark.parametrize("line", ["from logic.rates import RATE", "from .rates import RATE"])
+def test_an_import_inside_a_function_meets_the_module_as_it_was_recorded(tmp_path, line):
+    codes = [code_of(tmp_path, f"{line}\nrows = rows * RATE", rates=f"RATE = {rate}") for rate in (2, 3)]
+    assert [user_code.call(code, [ROWS], {})["n"].sum() for code in codes * 2] == [12, 18, 12, 18]
+
+
+@pytest.mark.parametrize("top", ["", "from __future__ import annotations\n"])
+def test_a_function_that_asks_for_a_data_frame_gets_one(tmp_path, top):
+    text = "import polars as pl\ndef f(a: pl.DataFrame, b: pl.LazyFrame): return b.collect().head(a.height - 1)"
+    (tmp_path / "m.py").write_text(top + text)
+    assert user_code.call(load_code(tmp_path, "m:f"), [], {"a": ROWS.lazy(), "b": ROWS.lazy()}).height == 2
