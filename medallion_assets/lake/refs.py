@@ -13,6 +13,7 @@ from pyiceberg.table.update import (
     AssertTableUUID,
     RemoveSnapshotRefUpdate,
     SetSnapshotRefUpdate,
+    TableRequirement,
     TableUpdate,
 )
 
@@ -64,7 +65,7 @@ def make_main(metadata: TableMetadata, pending: str) -> list[TableUpdate]:
 
 def apply(before: IcebergTable, updates: Sequence[TableUpdate], heads: Mapping[str, int | None]) -> IcebergTable:
     """One catalog commit, which fails unless these refs are where the caller saw them."""
-    unchanged = (
+    unchanged: tuple[TableRequirement, ...] = (
         AssertTableUUID(uuid=before.metadata.table_uuid),
         *(AssertRefSnapshotId(ref=name, snapshot_id=snapshot_id) for name, snapshot_id in heads.items()),
     )

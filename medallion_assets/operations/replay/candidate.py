@@ -17,6 +17,7 @@ from medallion_assets.layers.enriched.pins import PIN, Repin
 from medallion_assets.layers.enriched.sync import batches_in, present_snapshots, sync_enriched
 from medallion_assets.layers.gold.sync import MayRestate, sync_product
 from medallion_assets.layers.outcome import Outcome
+from medallion_assets.layers.silver.split_store import SplitStore
 from medallion_assets.layers.silver.splitter import IDENTITY
 from medallion_assets.layers.silver.sync import sync_silver
 from medallion_assets.layers.workspace import Workspace
@@ -72,13 +73,13 @@ class Candidate:
                 with self.workspace.lake.writing(spec, anew=True) as table:
                     table.commit(table.view, table.progress())
 
-    def recompute(self, manifest: Manifest, records: pl.DataFrame | None) -> None:
+    def recompute(self, manifest: Manifest, records: pl.DataFrame | None, kept: SplitStore | None = None) -> None:
         """What the manifest bounds, with the present code. Nothing new is taken in."""
         workspace, impacts = self.workspace, manifest.by_table
         for source in self.scope.sources:
             redo = None if records is None else records.select(IDENTITY)
             through = manifest.through.get(source.name) if redo is None else None
-            self.outcomes.append(sync_silver(workspace, source, redo=redo, through_batch=through))
+            self.outcomes.append(sync_silver(workspace, source, redo=redo, through_batch=through, already_split=kept))
         for model in self.scope.enriched:
             if not self.blocked:
                 days = impacts[model.name].asked

@@ -1,6 +1,7 @@
 """The ends of a replay that change no table: rejection, and expiry."""
 
 import datetime as dt
+import shutil
 
 from medallion_assets.lake import ledger
 from medallion_assets.lake.lake import Lake
@@ -55,6 +56,8 @@ def expire_abandoned(lake: Lake, now: dt.datetime | None = None) -> list[str]:
 def drop_branches(lake: Lake, replay: Replay) -> None:
     for branch in (replay.branch, replay.promotion_branch):
         drop_branch(lake, branch, replay.tables)
+        for left_by_a_kill in lake.scratch("").glob(f"{branch}.*"):
+            shutil.rmtree(left_by_a_kill, ignore_errors=True)
 
 
 def _end(lake: Lake, replay: Replay, status: Status, actor: str | None) -> None:

@@ -187,7 +187,7 @@ def _note_totals(
         and not (spec.by_name[name].private or name.endswith("_id"))
     ]
     sums = []
-    for view, columns in zip(views, (old, spec.by_name), strict=True):
+    for view, columns in ((views[0], old), (views[1], dict(spec.by_name))):
         stored = [columns[name] for name in measures]
         totals = ["count(*)", *(f"sum({identifier(c.name)})" if c and c.type.is_number else "null" for c in stored)]
         day = f"{identifier(view.spec.partition)}::date" if view.spec.partition else "null::date"

@@ -20,9 +20,10 @@ from medallion_assets.layers.enriched.sync import EnrichedProgress
 from medallion_assets.layers.gold.sync import certification_of, is_lost_while_certified
 from medallion_assets.layers.silver import resets
 from medallion_assets.layers.silver.progress import SilverProgress
+from medallion_assets.layers.silver.split_store import SplitStore
 from medallion_assets.layers.silver.splitter import Splitter
 from medallion_assets.layers.workspace import Workspace
-from medallion_assets.operations.replay import origins, store
+from medallion_assets.operations.replay import origins
 from medallion_assets.operations.replay.bounds import Bounds
 from medallion_assets.operations.replay.model import Impact, Manifest
 from medallion_assets.operations.replay.scope import Scope
@@ -44,14 +45,16 @@ class Plan:
     keys: pl.DataFrame | None
 
 
-def plan_replay(workspace: Workspace, table: str, bounds: Bounds, *, refresh_sources: bool) -> Plan:
+def plan_replay(
+    workspace: Workspace, table: str, bounds: Bounds, replay_id: str, kept: SplitStore | None, *, refresh_sources: bool
+) -> Plan:
+    """`kept` takes what the picked records are split into."""
     bounds.check()
     project = workspace.project
     matches = [source for source in project.sources if table in (source.table, f"{source.source}/{source.table}")]
     name = matches[0].name if len(matches) == 1 else project.find_table(table).name
-    return _Planner(workspace, project.source_of[name].name if name in project.source_of else name, bounds).plan(
-        refresh_sources
-    )
+    root = project.source_of[name].name if name in project.source_of else name
+    return _Planner(workspace, root, bounds, kept).plan(replay_id, refresh_sources)
 
 
 def open_in_order(workspace: Workspace) -> dict[str, Table]:
@@ -75,7 +78,8 @@ def why_unusable(table: Table) -> str | None:
 
 
 class _Planner:
-    def __init__(self, workspace: Workspace, root: str, bounds: Bounds) -> None:
+    def __init__(self, workspace: Workspace, root: str, bounds: Bounds, kept: SplitStore | None) -> None:
+        self.kept = kept
         self.workspace, self.project, self.root, self.bounds = workspace, workspace.project, root, bounds
         self.tables = open_in_order(workspace)
         self.key = find_key(self.project.paths.token_key)
@@ -83,7 +87,7 @@ class _Planner:
         self.asked: dict[str, Days] = {}
         self.days: dict[str, Days] = {}
 
-    def plan(self, refresh_sources: bool) -> Plan:
+    def plan(self, replay_id: str, refresh_sources: bool) -> Plan:
         project, bounds = self.project, self.bounds
         # Sources that cannot go on as they are come along, since the tables below may join them.
         broken = {source.name: why for source in project.sources if (why := self._why_whole(source))}
@@ -103,7 +107,7 @@ class _Planner:
 
         anew = set(unusable)
         manifest = Manifest(
-            id=store.new_id(), table=self.root, bounds=bounds, refresh_sources=refresh_sources, tables=[],
+            id=replay_id, table=self.root, bounds=bounds, refresh_sources=refresh_sources, tables=[],
             reason=next(iter(whole.values()), None), fingerprint=scope.fingerprint,
         )  # fmt: skip
         records = None
@@ -180,9 +184,8 @@ class _Planner:
             column for model in scope.models for read in model.contract.inputs.values() for column in read.join_columns
         }
         self.workspace.lake.say(f"finding the records of {source.name}")
-        picked = self.selection = Selector(source, views, splitter, manifest.through[source.name], joined_on).select(
-            bounds
-        )
+        selector = Selector(source, views, splitter, manifest.through[source.name], joined_on, self.kept)
+        picked = self.selection = selector.select(bounds)
         if picked.records.is_empty():
             first = stored.scan().select(replay_day(source).min()).collect().item()
             if bounds.last and first and bounds.last < first:

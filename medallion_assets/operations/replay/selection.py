@@ -1,6 +1,7 @@
 """Which Bronze records of a source lie within a replay's bounds, and what splitting them again may change."""
 
 import datetime as dt
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import polars as pl
@@ -10,12 +11,14 @@ from medallion_assets.contract.spec import Day
 from medallion_assets.lake.view import View
 from medallion_assets.layers.parallel import map_ordered
 from medallion_assets.layers.silver.order import CHANGE_POINT, IS_MOVED_IN
+from medallion_assets.layers.silver.split_store import SplitStore
 from medallion_assets.layers.silver.splitter import IDENTITY, Splitter
 from medallion_assets.operations.replay.bounds import Bounds
 from medallion_resources.errors import UsageError
 
 REGION = "region"
 _CHUNK_ROWS, _CHUNK_STORED_BYTES = 150_000, 4 << 20
+_SPLIT_ROWS, _SPLIT_BYTES = 100_000, 30 << 20
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,16 @@ class SourceViews:
 
 
 class Selector:
-    def __init__(self, source: Source, views: SourceViews, splitter: Splitter, mark: int, joined_on: set[str]) -> None:
+    def __init__(
+        self,
+        source: Source,
+        views: SourceViews,
+        splitter: Splitter,
+        mark: int,
+        joined_on: set[str],
+        kept: SplitStore | None,
+    ) -> None:
+        self._kept = kept
         self.source, self.views, self.splitter = source, views, splitter
         self.key = list(source.contract.key)
         self._is_cdc = source.contract.format == "debezium"
@@ -124,17 +136,29 @@ class Selector:
         return within & (pl.col(REGION).cast(pl.String) == bounds.region) if bounds.region else within
 
     def _split(self, identities: pl.DataFrame, bounds: Bounds) -> pl.DataFrame:
-        def split(chunk: View) -> tuple[int, pl.DataFrame | None]:
-            records = chunk.matching(identities).collect()
-            rows = self.splitter.split(records).rows if records.height else None
-            return records.height, rows if rows is None else rows.select(*self._facts, _within=self._by_row(bounds))
+        def split(records: pl.DataFrame) -> tuple[int, pl.DataFrame]:
+            result = self.splitter.split(records)
+            if self._kept:
+                self._kept.add(records, result)
+            return records.height, result.rows.select(*self._facts, _within=self._by_row(bounds))
 
-        chunks = self.views.bronze.holding(identities).in_parts(_CHUNK_ROWS, _CHUNK_STORED_BYTES)
-        results = list(map_ordered(split, chunks))
+        results = list(map_ordered(split, self._gathered(identities)))
         if sum(count for count, _ in results) < identities.height:
             raise below_bronze(self.source, self.views)
         nothing = self.views.stored.spec.empty().select(*self._facts, _within=pl.lit(True))
-        return pl.concat([nothing, *(rows for _, rows in results if rows is not None)])
+        return pl.concat([nothing, *(rows for _, rows in results)])
+
+    def _gathered(self, identities: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        """Each call of the splitter has a fixed cost, and most files hold only a few of these records."""
+        parts: list[pl.DataFrame] = []
+        for chunk in self.views.bronze.holding(identities).in_parts(_CHUNK_ROWS, _CHUNK_STORED_BYTES):
+            if (records := chunk.matching(identities).drop("headers").collect()).height:
+                parts.append(records)
+            if sum(map(len, parts)) >= _SPLIT_ROWS or sum(part.estimated_size() for part in parts) >= _SPLIT_BYTES:
+                yield pl.concat(parts)
+                parts = []
+        if parts:
+            yield pl.concat(parts)
 
 
 def replay_day(source: Source) -> pl.Expr:

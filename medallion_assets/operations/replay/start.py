@@ -14,6 +14,7 @@ from medallion_assets.lake.table import Table
 from medallion_assets.layers.outcome import TableOutcome
 from medallion_assets.layers.release_guard import refuse_breaking_changes
 from medallion_assets.layers.silver import tokens
+from medallion_assets.layers.silver.split_store import SplitStore
 from medallion_assets.layers.silver.splitter import IDENTITY
 from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.preflight import check_code
@@ -43,10 +44,23 @@ def start_replay(
     expect: Path | None = None,
     dry_run: bool = False,
 ) -> Dossier:
-    lake = workspace.lake
+    lake, replay_id = workspace.lake, store.new_id()
     check_code(workspace)
-    started_after = lake.table(LEDGER).rows
-    plan = plan_replay(workspace, table, bounds, refresh_sources=refresh_sources)
+    started_after, scratch = lake.table(LEDGER).rows, lake.scratch(f"replay-{replay_id}.split")
+    kept = None if dry_run or not lake.warehouse.exists else SplitStore(scratch)
+    try:
+        if kept:
+            scratch.mkdir(parents=True)
+        plan = plan_replay(workspace, table, bounds, replay_id, kept, refresh_sources=refresh_sources)
+        return _carry_out(workspace, plan, kept, started_after, expect, dry_run=dry_run)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _carry_out(
+    workspace: Workspace, plan: Plan, kept: SplitStore | None, started_after: int, expect: Path | None, *, dry_run: bool
+) -> Dossier:
+    lake = workspace.lake
     manifest, folder = plan.manifest, store.folder_of(lake, plan.manifest.id)
     for product in plan.scope.products:
         refuse_breaking_changes(lake, product, None)
@@ -76,7 +90,7 @@ def start_replay(
         candidate.start_from(
             {name: each.old for name, each in replay.tables.items()}, [t.table for t in manifest.tables if t.anew]
         )
-        candidate.recompute(manifest, plan.records)
+        candidate.recompute(manifest, plan.records, kept)
         evidence = _gather(candidate, plan, expect, expected)
     except (Exception, KeyboardInterrupt):
         drop_branch(lake, replay.branch, replay.tables)

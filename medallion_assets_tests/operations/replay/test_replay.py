@@ -299,7 +299,7 @@ def test_a_candidate_that_differs_from_the_reviewed_one_is_refused(mended, what)
 def test_a_row_that_changes_outside_the_bounds_shows_and_blocks(mended, monkeypatch):
     recompute = Candidate.recompute
     every_record = pl.from_arrow(mended.iceberg("raw_app.t").scan(selected_fields=("_batch", "_ordinal")).to_arrow())
-    monkeypatch.setattr(Candidate, "recompute", lambda self, manifest, _: recompute(self, manifest, every_record))
+    monkeypatch.setattr(Candidate, "recompute", lambda self, manifest, *_: recompute(self, manifest, every_record))
     dossier = start(mended, first=1, last=1)
     assert [diff.outside_bounds for diff in dossier.evidence.tables] == [4, 4, 0, 4, 4]
     assert dossier.replay.status == "blocked"
