@@ -14,16 +14,18 @@ if TYPE_CHECKING:
     from medallion_assets.layers.outcome import Outcome, TableOutcome
     from medallion_assets.operations.steps import Step
 
-_QUIET_SECONDS = 3  # between lines of progress, where they cannot overwrite each other
+_QUIET_SECONDS = 5  # before and between lines of progress, where they cannot overwrite each other
 _SHOWN_KEYS = 5
+_NOUNS = {"duplicates": "duplicate", "control": "control message"}
 
 
 class RunWatcher:
     def __init__(self) -> None:
         self.results: dict[str, Outcome | MedallionError] = {}
-        self._said_at = time.monotonic()
+        self._said_at = 0.0
 
     def progressed(self, step: "Step", text: str) -> None:
+        self._said_at = self._said_at or time.monotonic()
         names_a_table = any(table.name in text for table in step.tables)
         line = printable(text if names_a_table else f"{step.tables[0].name}{': ' if text else ''}{text}")
         if sys.stderr.isatty():
@@ -96,10 +98,14 @@ def _change(outcome: "Outcome", table: "TableOutcome") -> str:
     counts = outcome.counts if table is outcome.tables[0] else {}
     if table.table.spec.layer == "bronze":
         return f"+{counted(counts.get('records', 0), 'record')}"
-    parts = [f"{count:,} {name}" for name, count in counts.items() if count and name != "records"]
+    parts = [
+        counted(count, _NOUNS[name]) if name in _NOUNS else f"{count:,} {name}"
+        for name, count in counts.items()
+        if count and name != "records"
+    ]
     if table.table.spec.partition:
         parts.append(f"{counted(len(table.changed_days), 'day')} changed")
-    return ", ".join(parts) or "rebuilt"
+    return ", ".join(parts) or "built"
 
 
 def _quarantine_lines(outcome: "Outcome") -> Iterator[str]:

@@ -5,9 +5,12 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from medallion_assets.contract.project import Project
+from medallion_assets.contract.spec import Day
 from medallion_assets.lake import audit_log
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.progress import parse_day
+from medallion_assets.layers.outcome import Outcome
+from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.steps import steps_of
 from medallion_resources.errors import UsageError
 
@@ -55,6 +58,19 @@ def blocked_days(lake: Lake, tables: Collection[str], span: Span) -> set[dt.date
     findings = (finding for table in tables for finding in audit_log.read(lake, table).findings)
     found = {parse_day(finding.day) for finding in findings if finding.blocking and finding.day}
     return {day for day in span.days if day in found}
+
+
+def sound_days(workspace: Workspace, outcome: Outcome) -> dict[str, set[Day]]:
+    """The days that a blocked step built again and has nothing to do for: the same as stored, and not objected to."""
+    sound: dict[str, set[Day]] = {}
+    for each in outcome.tables if outcome.blocked else ():
+        name, objected = each.table.spec.name, {finding.day for finding in each.findings if finding.blocking}
+        if (source := workspace.project.source_of.get(name)) and name != source.name:
+            sound[name] = sound.get(source.name, set())  # history and quarantine go with their current table
+        elif each.table.snapshot and None not in objected:
+            same = audit_log.read(workspace.lake, name).same_days
+            sound[name] = {parse_day(day) for day in same if day not in objected}
+    return sound
 
 
 def spans_of(days: Collection[dt.date]) -> list[Span]:

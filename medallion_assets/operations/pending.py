@@ -11,6 +11,7 @@ from functools import cached_property
 
 from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.contract.source_tables import Source
+from medallion_assets.lake import audit_log
 from medallion_assets.lake.progress import Mark
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.bronze.files import LandingFiles
@@ -21,6 +22,7 @@ from medallion_resources.errors import MedallionError
 from medallion_resources.landing import LandingFile
 from medallion_resources.local_files import write_atomically
 
+TOPIC_UNREADABLE, TOPIC_REFUSED = "topic unreadable", "topic refused"
 _EPOCH = dt.datetime.fromtimestamp(0, dt.UTC)
 _TOPIC_REST_SECONDS = 30
 
@@ -94,18 +96,28 @@ class Backlog:
             if file.name in landing.marks
         }
         items = [f"{file.name} {file.stamp}" for _, file in files]
+        removed = {f"{name} removed": self.now for name in landing.no_longer_awaited()}
+        items += removed
+        growing |= removed
         lag, messages, problem = self._lags.get(source.name), 0, None
         if isinstance(lag, MedallionError):
             problem = str(lag)
-            items.append("topic unreadable")
-            growing["topic unreadable"] = self.now
+            items.append(TOPIC_UNREADABLE)
+            growing[TOPIC_UNREADABLE] = self.now
         elif lag and lag.messages:
             messages = lag.messages
-            items.append(f"topic {sorted(lag.ends.items())} {messages}")
+            # More messages are no mend for a topic that was refused.
+            is_refused = self._topic_was_refused(source)
+            items.append(TOPIC_REFUSED if is_refused else f"topic {sorted(lag.ends.items())} {messages}")
             growing[f"topic {progress.batch}"] = lag.oldest_at or self.now
         since = _earliest([*(arrived for arrived, _ in files), *self._first_seen(source, growing)])
-        unit = "inputs" if files and messages else "messages" if messages else "files"
-        return Pending(len(files) + messages, unit, since, tuple(items), problem)
+        count = len(files) + len(removed)
+        unit = "inputs" if count and messages else "messages" if messages else "files"
+        return Pending(count + messages, unit, since, tuple(items), problem)
+
+    def _topic_was_refused(self, source: Source) -> bool:
+        findings = audit_log.read(self.workspace.lake, source.bronze.name).findings
+        return any(each.check == "input_readable" and not each.message.startswith("landing/") for each in findings)
 
     @cached_property
     def _lags(self) -> dict[str, Lag | MedallionError | None]:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from pydantic import BaseModel
 
 from medallion_assets.operations import pending_work
-from medallion_assets.operations.pending import Backlog
+from medallion_assets.operations.pending import TOPIC_REFUSED, TOPIC_UNREADABLE, Backlog
 from medallion_assets.operations.steps import Step, steps_of
 from medallion_assets.operations.timetable import next_tick
 from medallion_resources.errors import MedallionError
@@ -15,6 +15,8 @@ from medallion_resources.errors import MedallionError
 FIRST_WAIT = dt.timedelta(seconds=15)
 LONGEST_WAIT = dt.timedelta(hours=1)
 LONGEST_WAIT_WITH_NEW_INPUT = dt.timedelta(minutes=5)
+# A file that was left behind seldom reads better while it stays the same.
+FIRST_WAIT_FOR_A_FILE, LONGEST_WAIT_FOR_A_FILE = dt.timedelta(minutes=5), dt.timedelta(days=1)
 # How long after its time a scheduled step is left to its schedule.
 SCHEDULE_GRACE = dt.timedelta(minutes=1)
 _KEPT_REASONS = 100
@@ -44,9 +46,12 @@ class Setback(BaseModel):
     definition: str
 
     def retry_at(self, reasons: list[str]) -> dt.datetime:
-        wait = FIRST_WAIT * (1 << min(self.count - 1, 10))
+        doubled = 1 << min(self.count - 1, 10)
+        wait = FIRST_WAIT * doubled
         if self.work.covers(reasons):
-            return self.at + min(wait, LONGEST_WAIT)
+            if self.failed or not {TOPIC_UNREADABLE, TOPIC_REFUSED}.isdisjoint(reasons):
+                return self.at + min(wait, LONGEST_WAIT)
+            return self.at + min(FIRST_WAIT_FOR_A_FILE * doubled, LONGEST_WAIT_FOR_A_FILE)
         # New input may be the mend. Beside a refused file, it has no cause to wait at all.
         return self.at + min(wait / 4, LONGEST_WAIT_WITH_NEW_INPUT) if self.failed else self.at
 
@@ -82,12 +87,21 @@ class Planner:
             if left:
                 memory.setbacks[name] = Setback(
                     failed=name in failed,
-                    count=before.count + 1 if before else 1,
+                    count=before.count + 1 if before and before.failed == (name in failed) else 1,
                     at=self.now,
                     work=Work.of(left),
                     definition=memory.launched_definitions[name],
                 )
         memory.launch, memory.launched, memory.launched_definitions = None, {}, {}
+
+    def still_waiting(self) -> set[str]:
+        """The steps of the last launch that have some of that work left."""
+        launched = self.memory.launched
+        return {
+            name
+            for name in launched.keys() & self._reasons.keys()
+            if any(_short(reason) in launched[name].first for reason in self._work(name))
+        }
 
     def choose(self, busy: Collection[str] = ()) -> list[Step]:
         """The steps to launch now, which are noted as launched. `busy` are those that another run will do."""

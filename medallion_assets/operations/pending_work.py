@@ -8,6 +8,7 @@ from medallion_assets.contract.project import Project
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.contract.table import Schedule
 from medallion_assets.lake import audit_log, releases
+from medallion_assets.layers.declared_checks import checks_are_due
 from medallion_assets.layers.enriched.references import ReferenceFiles
 from medallion_assets.operations.pending import Backlog, is_at
 from medallion_assets.operations.stale import model_is_stale
@@ -27,7 +28,12 @@ def reasons_to_run(backlog: Backlog, step: Step) -> list[str]:
             mark = backlog.table(name).mark
             if is_stopped or (name in log.seen and not is_at(log.seen[name], mark)):
                 reasons.append(f"{name} {mark.uuid} {mark.version}")
-        if (model := backlog.project.models.get(spec.name)) and model_is_stale(workspace, model):
+        source = backlog.project.source_of.get(spec.name)
+        is_loaded = source and spec.name == source.name and backlog.table(spec.name).snapshot
+        if source and is_loaded and not is_stopped and checks_are_due(log, source.contract, {}):
+            reasons.append("checks")
+        model = backlog.project.models.get(spec.name)
+        if model and not _awaits_first_input(backlog, model) and model_is_stale(workspace, model):
             # With the stamps, a mended reference file counts as new input.
             stamps = [ReferenceFiles(workspace.lake, model, name).stamp for name in model.sources]
             reasons.append(f"model {spec.name} {stamps}")
@@ -73,6 +79,11 @@ def steps_below(steps: Sequence[Step], names: Collection[str]) -> set[str]:
         if step.name in below or step.name in names:
             tables |= {spec.name for spec in step.tables}
     return below
+
+
+def _awaits_first_input(backlog: Backlog, model: ModelTable) -> bool:
+    inputs = [read.table for read in model.contract.inputs.values()]
+    return bool(inputs) and not any(backlog.table(name).snapshot for name in (model.name, *inputs))
 
 
 def _owners(project: Project, step: Step) -> list[Source | ModelTable]:

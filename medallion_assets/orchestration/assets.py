@@ -7,11 +7,14 @@ from typing import Protocol
 import dagster as dg
 
 from medallion_assets.contract.project import Project
+from medallion_assets.lake import audit_log
+from medallion_assets.lake.progress import parse_day
 from medallion_assets.layers.outcome import Outcome
 from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations.backfill import sound_days
 from medallion_assets.operations.certify import certify_complete_days
 from medallion_assets.operations.preflight import check_fit
-from medallion_assets.operations.steps import Step
+from medallion_assets.operations.steps import Rebuild, Step
 from medallion_assets.orchestration import specs
 from medallion_assets.orchestration.events import Event, Reporter
 from medallion_assets.orchestration.resources import TABLES, WORKSPACE_KEYS, workspace_of
@@ -63,12 +66,15 @@ def step_assets(
             workspace = workspace_of(project, context.resources, say)
             if watcher is None:  # the command line has checked the whole project
                 check_fit(workspace, [table.name for table in step.tables])
-            outcome = step.run(workspace, {} if context.run.tags.get(CATCH_UP_TAG) else dict.fromkeys(selected, asked))
+            outcome = _run(
+                step, workspace, {} if context.run.tags.get(CATCH_UP_TAG) else dict.fromkeys(selected, asked)
+            )
             if watcher:
                 watcher.finished(step, outcome)
             for sentence in (*outcome.refused, *outcome.notes):
                 context.log.warning(sentence)
-            yield from Reporter(context, partitions.start.date(), asked, outcome).events()
+            sound = sound_days(workspace, outcome)
+            yield from Reporter(context, partitions.start.date(), asked, outcome, sound).events()
             if not outcome.blocked:
                 outcome.notes += _certify(context, workspace, step)
         except MedallionError as error:
@@ -81,12 +87,24 @@ def step_assets(
     return body
 
 
+def _run(step: Step, workspace: Workspace, rebuild: Rebuild) -> Outcome:
+    before = {table.name: audit_log.read(workspace.lake, table.name).findings for table in step.tables}
+    outcome = step.run(workspace, rebuild)
+    for each in outcome.tables:
+        # A finding may lapse though its day has not changed, and Dagster would show that day as failed for ever.
+        lapsed = {(f.check, f.day) for f in before[each.table.spec.name]} - {(f.check, f.day) for f in each.findings}
+        each.audited_days |= {parse_day(day) for _, day in lapsed if day}
+    return outcome
+
+
 def _asked_days(context: dg.AssetExecutionContext) -> list[dt.date]:
     if context.has_partition_key:
         return [dt.date.fromisoformat(context.partition_key)]
-    if not context.has_partition_key_range:
+    if context.has_partition_key_range:
+        return [dt.date.fromisoformat(key) for key in context.partition_keys]
+    if context.selected_asset_keys:
         raise dg.Failure("The run names no partition. Launch it for today's, which takes in all that is new.")
-    return [dt.date.fromisoformat(key) for key in context.partition_keys]
+    return []  # Dagster gives a run of checks alone no partition
 
 
 def _certify(context: dg.AssetExecutionContext, workspace: Workspace, step: Step) -> Iterator[str]:

@@ -2,12 +2,12 @@
 
 import datetime as dt
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import dagster as dg
 
-from medallion_assets.contract.spec import CheckSpec
+from medallion_assets.contract.spec import CheckSpec, Day
 from medallion_assets.lake.audit_log import Finding
 from medallion_assets.lake.progress import day_text
 from medallion_assets.layers.audit import SHOWN_KEYS
@@ -19,10 +19,15 @@ Event = dg.AssetMaterialization | dg.AssetCheckEvaluation | dg.MaterializeResult
 
 class Reporter:
     def __init__(
-        self, context: dg.AssetExecutionContext, first_day: dt.date, asked: Sequence[dt.date], outcome: Outcome
+        self,
+        context: dg.AssetExecutionContext,
+        first_day: dt.date,
+        asked: Sequence[dt.date],
+        outcome: Outcome,
+        sound: Mapping[str, Collection[Day]],
     ) -> None:
-        self.context, self.asked, self.outcome = context, asked, outcome
-        self._first, self._last = first_day, max(dt.datetime.now(dt.UTC).date(), *asked)
+        self.context, self.asked, self.outcome, self._sound = context, asked, outcome, sound
+        self._first, self._last = first_day, max([dt.datetime.now(dt.UTC).date(), *asked])
 
     def events(self) -> Iterator[Event]:
         # The UI shows a check's latest result, so the run's own come last.
@@ -41,8 +46,10 @@ class Reporter:
             shown |= set(self.asked[-1:])
         common = self._metadata(outcome)
 
-        for day in sorted(shown - (set(self.asked) if selected else set())):
-            if day in outcome.changed_days or (day in self.asked and outcome.changed_days):
+        # A blocked step has no result, and Dagster would then fail every day of its range.
+        sound = set(self.asked) & set(self._sound.get(spec.name, ())) if selected and len(self.asked) > 1 else set()
+        for day in sorted(shown - (set(self.asked) if selected else set()) | sound):
+            if day in outcome.changed_days or day in sound or (day in self.asked and outcome.changed_days):
                 metadata = common | {
                     "dagster/partition_row_count": by_day.get(day, 0) if spec.partition else outcome.table.rows
                 }
@@ -73,7 +80,7 @@ class Reporter:
                 results.append(dg.AssetCheckResult(asset_key=key, check_name=check.name, **verdict))
 
     def _concerns_the_run(self, finding: Finding) -> bool:
-        if finding.blocking or finding.day in (None, day_text(None)):
+        if finding.blocking or not self.asked or finding.day in (None, day_text(None)):
             return True
         day = dt.date.fromisoformat(str(finding.day))
         return day in self.asked or not self._first <= day <= self._last

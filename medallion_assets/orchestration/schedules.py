@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import dagster as dg
+from dagster._check import CheckError
 
 from medallion_assets.contract.project import Project
 from medallion_assets.contract.table import Schedule
@@ -27,7 +28,7 @@ def lakehouse_schedules(project: Project, jobs: Mapping[str, Any]) -> Iterator[d
         "rebuild_check",
         settings.rebuild_check or Schedule(cron="0 3 * * 0"),
         jobs[REBUILD_CHECK_JOB],
-        dg.RunRequest,
+        lambda _: dg.RunRequest(),
         "Compares every table with a full rebuild.",
     )
     steps, together = steps_of(project), defaultdict(list)
@@ -42,25 +43,36 @@ def lakehouse_schedules(project: Project, jobs: Mapping[str, Any]) -> Iterator[d
             f"scheduled__{names[0]}",
             schedule,
             jobs[RUN_JOB],
-            lambda keys=keys: _catch_up(keys, {CERTIFY_TAG: SCHEDULED}),
+            lambda day, keys=keys: _catch_up(day, keys, {CERTIFY_TAG: SCHEDULED}),
             f"Runs {', '.join(names)} and what follows, as the contract says.",
         )
 
 
-def _catch_up(keys: list[dg.AssetKey] | None = None, tags: Mapping[str, str] | None = None) -> dg.RunRequest:
-    return dg.RunRequest(partition_key=today(), asset_selection=keys, tags=tags)
+def _catch_up(day: str, keys: list[dg.AssetKey] | None = None, tags: Mapping[str, str] | None = None) -> dg.RunRequest:
+    return dg.RunRequest(partition_key=day, asset_selection=keys, tags=tags)
+
+
+def _day_of(context: dg.ScheduleEvaluationContext) -> str:
+    """A tick may be evaluated after midnight, and Dagster takes only a partition that there was at the tick's time."""
+    try:
+        return min(context.scheduled_execution_time.astimezone(dt.UTC).date().isoformat(), today())
+    except CheckError:  # evaluated by hand, with no time
+        return today()
 
 
 def _schedule(
     name: str, when: Schedule, job: Any, request: Callable[..., dg.RunRequest], description: str
 ) -> dg.ScheduleDefinition:
+    def evaluate(context: dg.ScheduleEvaluationContext) -> dg.RunRequest:
+        return request(_day_of(context)).with_replaced_attrs(run_config=quiet(context, job.name))
+
     try:
         return dg.ScheduleDefinition(
             name=name,
             job=job,
             cron_schedule=cron_fields(when),
             execution_timezone=when.timezone,
-            execution_fn=lambda context: request().with_replaced_attrs(run_config=quiet(context, job.name)),
+            execution_fn=evaluate,
             description=description,
             default_status=dg.DefaultScheduleStatus.RUNNING,
         )

@@ -45,7 +45,7 @@ def input_sensor(live: LiveProject, run_job: Any) -> dg.SensorDefinition:
 
         planner = Planner(Backlog(Workspace.of(project), topics=topics), memory)
         if memory.launch:
-            planner.settle(*_results(context.instance, memory))
+            planner.settle(*_results(context.instance, planner))
         chosen = planner.choose(_busy(planner.steps, running))
         memory.launch = uuid.uuid4().hex if chosen else None
         context.update_cursor(memory.model_dump_json(exclude_defaults=True))
@@ -74,14 +74,14 @@ def _graph(project: Project) -> dict[str, object]:
     return {step.name: (step.reads, [[c.name for c in t.checks] for t in step.tables]) for step in steps_of(project)}
 
 
-def _results(instance: dg.DagsterInstance, memory: Memory) -> tuple[set[str], set[str]]:
+def _results(instance: dg.DagsterInstance, planner: Planner) -> tuple[set[str], set[str]]:
     """The steps of the last launch that succeeded, and those that failed."""
-    runs = instance.get_runs(dg.RunsFilter(tags={_LAUNCH_TAG: memory.launch or ""}), limit=1)
+    runs = instance.get_runs(dg.RunsFilter(tags={_LAUNCH_TAG: planner.memory.launch or ""}), limit=1)
     stats = instance.get_run_step_stats(runs[0].run_id) if runs else []
     succeeded = {each.step_key for each in stats if each.status is StepEventStatus.SUCCESS}
     failed = {each.step_key for each in stats if each.status in (StepEventStatus.FAILURE, StepEventStatus.IN_PROGRESS)}
-    # A run that broke outside any step counts against all that it was launched for.
-    return succeeded, failed or (set() if runs and runs[0].is_success else memory.launched.keys() - succeeded)
+    # A run that broke outside any step, or never began, counts against the work that no other run has done since.
+    return succeeded, failed or (set() if runs and runs[0].is_success else planner.still_waiting() - succeeded)
 
 
 def _busy(steps: Sequence[Step], running: Sequence[dg.DagsterRun]) -> set[str]:

@@ -4,8 +4,10 @@ import datetime as dt
 
 import pytest
 
+from medallion_assets.operations.certify import certify_complete_days
 from medallion_assets.operations.pending import Backlog
 from medallion_assets.operations.pending_plan import Memory, Planner
+from medallion_assets_tests.layers.enriched import shop as exchange
 from medallion_assets_tests.orchestration import shop
 from medallion_assets_tests.orchestration.shop import BRONZE, DAILY, NOTES, ORDERS, note, order, totals
 from medallion_assets_tests.support import change
@@ -77,7 +79,7 @@ def test_a_transient_failure_is_retried(house, pilot):
 
 def test_a_refused_file_neither_floods_the_runs_nor_holds_up_new_files(house, pilot):
     house.write("landing/app/t/broken.jsonl.gz", b"\x1f\x8b\x08 not gzip at all")
-    assert sum(bool(pilot.tick(60)) for _ in range(20)) <= 7
+    assert sum(bool(pilot.tick(60)) for _ in range(20)) == 3
     house.land(order(2, 2, 5))
     assert pilot.tick(1) == [BRONZE, ORDERS, DAILY]
     assert totals(house) == {1: 10, 2: 5}
@@ -117,3 +119,55 @@ def test_a_scheduled_table_does_not_run_on_arrival_but_a_missed_time_is_made_up(
     assert [pilot.tick(), pilot.tick(3600)] == [[BRONZE, ORDERS], []]
     assert pilot.tick(86400) == [DAILY]
     assert totals(house) == {1: 10, 2: 5}
+
+
+def test_a_project_with_no_input_yet_launches_nothing(house):
+    shop.orders(house, checks=shop.SMALL_AMOUNTS)
+    shop.daily(house)
+    pilot = Autopilot(house)
+    assert pilot.tick() == []
+    house.land(order(1, 1, 10))
+    assert [pilot.tick(), pilot.tick()] == [[BRONZE, ORDERS, DAILY], []]
+
+
+def test_a_check_that_was_edited_while_dagsters_storage_was_gone_is_run(house, pilot):
+    shop.orders(house, checks={"tiny": {"sql": "select * from t where amount > 1"}})
+    pilot.memory = Memory()
+    assert ORDERS in pilot.tick()
+    assert pilot.failed == {"test_clean__t"}
+
+
+def test_a_changed_reference_file_runs_its_table_once_and_a_broken_one_waits_for_its_mend(house):
+    exchange.open_shop(house)
+    house.land(exchange.order(3, 3))
+    house.run()
+    pilot = Autopilot(house)
+    assert pilot.tick() == []
+
+    house.write("rates/usd.csv", "day,currency,rate\n2026-03-01,USD,many\n")
+    assert [pilot.tick(crash=True), pilot.tick()] == [[exchange.ENRICHED], []]
+    exchange.publish_rates(house, 2, 3, 4)
+    assert [pilot.tick(), pilot.tick(86400)] == [[exchange.ENRICHED], []]
+    assert house.rows(exchange.ENRICHED, "id", "euros") == [(1, 20), (2, 30), (3, 40)]
+
+
+def test_a_pending_restatement_or_a_cut_line_causes_no_further_run(house, pilot):
+    workspace = house.workspace()
+    assert certify_complete_days(workspace, workspace.project.products[0])
+    log = house.land(order(2, 1, 5))
+    log.write_bytes(log.read_bytes() + b'{"before": nu')
+    assert [pilot.tick(), pilot.tick(), pilot.tick(86400)] == [[BRONZE, ORDERS, DAILY], [], []]
+    assert (len(house.rows(ORDERS)), totals(house)) == (2, {1: 10})
+
+
+def test_removing_the_file_that_held_up_a_full_extract_runs_its_deletions(house):
+    house.source({"id": "long"}, format="extract", mode="full")
+    house.write("landing/app/t/day=2026-03-01/a.csv", "id\n1\n2\n")
+    house.write("landing/app/t/day=2026-03-02/a.csv", "id\n1\n")
+    broken = house.write("landing/app/t/day=2026-03-02/b.csv.gz", b"\x1f\x8b\x08 not gzip at all")
+    pilot = Autopilot(house)
+    assert [pilot.tick(), pilot.tick()] == [[BRONZE, ORDERS], []]
+    assert house.rows(ORDERS, "id") == [(1,), (2,)]
+    broken.unlink()
+    assert [pilot.tick(), pilot.tick()] == [[BRONZE, ORDERS], []]
+    assert house.rows(ORDERS, "id") == [(1,)]

@@ -68,6 +68,13 @@ def check_history(instance, table, check):
     return [event for event in events if isinstance(event, dg.AssetCheckEvaluation)]
 
 
+def scheduled(definitions, instance, name, due=None):
+    """The run that a schedule asks for. A context left open would upset Dagster's globals when it is collected."""
+    with dg.build_schedule_context(instance, due, repository_def=definitions.get_repository_def()) as context:
+        (request,) = definitions.resolve_schedule_def(name).evaluate_tick(context).run_requests
+    return request
+
+
 def launch(definitions, instance, request, job="medallion_run"):
     """Run what a sensor or schedule asked for, as the daemon would."""
     job = definitions.resolve_job_def(job)

@@ -7,6 +7,7 @@ import polars as pl
 import pyarrow.parquet as pq
 import pytest
 from confluent_kafka import Producer
+from dagster._core.workspace.autodiscovery import loadable_targets_from_python_module
 
 from medallion_assets import lakehouse_definitions
 from medallion_assets.operations.freshness import lake_freshness
@@ -26,8 +27,8 @@ def instance(house):
 
 
 def tick(definitions, instance, name="new_input", cursor=None):
-    context = dg.build_sensor_context(instance, cursor, definitions=definitions, sensor_name=name)
-    return definitions.resolve_sensor_def(name).evaluate_tick(context)
+    with dg.build_sensor_context(instance, cursor, definitions=definitions, sensor_name=name) as context:
+        return definitions.resolve_sensor_def(name).evaluate_tick(context)
 
 
 def test_the_sensor_learns_from_its_run_that_a_step_failed(house, instance):
@@ -90,8 +91,7 @@ def test_a_contracts_schedule_runs_its_table_and_what_follows(house, instance):
 
     schedule = definitions.resolve_schedule_def("scheduled__raw_app__t")
     assert (schedule.cron_schedule, schedule.execution_timezone) == ("0 0 1 1 *", "Europe/Lisbon")
-    context = dg.build_schedule_context(instance, repository_def=definitions.get_repository_def())
-    assert shop.launch(definitions, instance, schedule.evaluate_tick(context).run_requests[0]).success
+    assert shop.launch(definitions, instance, shop.scheduled(definitions, instance, schedule.name)).success
     assert totals(house) == {1: 15, 2: 20}
 
 
@@ -128,8 +128,7 @@ def test_stock_dagster_reads_the_event_log_that_we_write(house, instance):
 
 def test_the_weekly_check_passes_on_a_sound_lake_and_fails_when_a_file_was_altered(house, instance):
     definitions = shop.definitions_of(house)
-    context = dg.build_schedule_context(instance, repository_def=definitions.get_repository_def())
-    (request,) = definitions.resolve_schedule_def("rebuild_check").evaluate_tick(context).run_requests
+    request = shop.scheduled(definitions, instance, "rebuild_check")
     assert shop.launch(definitions, instance, request, "medallion_rebuild_check").success
 
     path = next(iter(house.iceberg(DAILY).scan().plan_files())).file.file_path.removeprefix("file://")
@@ -173,3 +172,31 @@ def test_kafka_lag_launches_a_run_that_clears_it(house):
         assert shop.launch(definitions, instance, first.run_requests[0]).success
         assert totals(house) == {1: 15}
         assert tick(definitions, instance, cursor=first.cursor).skip_message == "Nothing to do."
+
+
+def test_a_schedules_tick_that_is_evaluated_after_midnight_still_launches(house, instance):
+    definitions, due = shop.definitions_of(house), shop.later(days=-1)
+    request = shop.scheduled(definitions, instance, "daily_publish", due)
+    assert request.partition_key == due.date().isoformat()
+
+
+def test_work_that_another_run_did_is_no_failure_of_the_sensors(house, instance):
+    definitions = shop.definitions_of(house)
+    house.land(order(3, 1, 5))
+    first = tick(definitions, instance)
+    house.run()
+    house.land(order(4, 1, 5))
+    assert tick(definitions, instance, cursor=first.cursor).run_requests
+
+
+def test_the_code_location_is_plain_definitions_whose_checks_run_alone(house, instance, monkeypatch):
+    shop.orders(house, checks={"tiny": {"sql": "select * from t where amount > 10", "severity": "warn"}})
+    monkeypatch.setenv("MEDALLION_PROJECT", str(house.root))
+    (target,) = loadable_targets_from_python_module("medallion_assets.definitions", None)
+    job = target.target_definition.resolve_implicit_global_asset_job_def()
+
+    checks = job.get_subset(asset_selection=set(), asset_check_selection={dg.AssetCheckKey(key(ORDERS), "tiny")})
+    assert checks.execute_in_process(instance=instance).success
+
+    latest = shop.check_history(instance, ORDERS, "tiny")[0]
+    assert (latest.passed, latest.metadata["offending_keys"].value) == (False, "id=2")

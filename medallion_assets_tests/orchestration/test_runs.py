@@ -4,7 +4,6 @@ import http.server
 import json
 import threading
 
-import dagster as dg
 import pytest
 from typer.testing import CliRunner
 
@@ -129,9 +128,8 @@ def test_only_the_failed_days_are_retried(loaded):
 def test_the_daily_publish_certifies_and_a_backfill_then_holds_its_change(loaded):
     definitions = shop.definitions_of(loaded)
     with shop.instance_of(loaded) as instance:
-        context = dg.build_schedule_context(instance, repository_def=definitions.get_repository_def())
         schedule = definitions.resolve_schedule_def("daily_publish")
-        (request,) = schedule.evaluate_tick(context).run_requests
+        request = shop.scheduled(definitions, instance, schedule.name)
         assert schedule.cron_schedule == "5 6 * * *"
         assert shop.launch(definitions, instance, request, schedule.job_name).success
     shop.daily(loaded, total="2 * sum(amount)")
@@ -171,3 +169,31 @@ def test_the_webhook_is_retried_and_its_url_stays_out_of_errors(receiver):
 
 def test_complete_days_can_be_certified_with_no_daemon(loaded):
     assert "marts is certified through 2026-03-03" in medallion(loaded, "certify")
+
+
+def test_a_days_failed_check_passes_again_once_its_cause_is_gone(loaded):
+    loaded.land(order(41, 2, 5000))
+    medallion(loaded, "run", status=1)
+    loaded.land(order(41, 3, 5, lsn=99), order(41, 3, 5, lsn=99))
+    assert "2 applied, 1 duplicate, 1 day changed" in medallion(loaded, "run")
+    with shop.instance_of(loaded) as instance:
+        history = check_history(instance, ORDERS, "small_amounts")
+    assert [found.passed for found in history if found.partition == "2026-03-02"] == [True, False]
+
+
+@pytest.mark.parametrize("table", [ORDERS, DAILY])
+def test_a_blocked_range_fails_only_the_day_at_fault_and_the_day_whose_change_waits(loaded, table):
+    contract = loaded.root / "contracts/data-products/marts.yaml"
+    contract.write_text(contract.read_text().replace("total: long", "total: {type: long, max: 100}"))
+    loaded.run()
+    loaded.land(order(41, 2, 5000 if table == ORDERS else 500), order(42, 3, 1))
+    loaded.run(may_block=True)
+
+    medallion(loaded, "backfill", table, *days(1, 4), status=1)
+
+    with shop.instance_of(loaded) as instance:
+        assert instance.get_materialized_partitions(key(table)) == {"2026-03-01", "2026-03-04"}
+    loaded.land(order(41, 2, 5, lsn=99))
+    loaded.run()
+    assert ", 2026-03-02 to 2026-03-03:" in medallion(loaded, "backfill", table, *days(1, 4), "--only-failed")
+    assert totals(loaded) == {1: 10, 2: 25, 3: 31}
