@@ -37,6 +37,11 @@ class ReferenceSource(Section):
         column = self.columns.get(self.complete_through or "")
         if self.complete_through and (column is None or column.type != "date"):
             raise ValueError("complete_through must name one of the source's date columns")
+        if tokens := [name for name, each in self.columns.items() if each.pii == "token"]:
+            raise ValueError(
+                f"{tokens[0]} is `pii: token`, but a reference source is kept as it is; "
+                "load the file as a source with `format: extract`, and read that as an input"
+            )
         return self
 
 

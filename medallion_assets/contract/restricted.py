@@ -22,6 +22,7 @@ def with_restrictions(model: ModelTable, tables: Mapping[str, TableSpec]) -> Mod
     Raises ValueError if `derived_from` is wrong, or if a Gold contract asks for a restricted column.
     """
     check_derived_from(model, tables)
+    _check_tokens(model, tables)
     contract = model.contract
     if not model.is_enriched:
         _check_gold(model, tables)
@@ -67,6 +68,27 @@ def _restricted_inputs(model: ModelTable, tables: Mapping[str, TableSpec]) -> li
         for column in tables[read.table].columns
         if column.restricted
     ]
+
+
+def _check_tokens(model: ModelTable, tables: Mapping[str, TableSpec]) -> None:
+    """On a model's column, `pii: token` makes no token. It must not pass off a plain value as one."""
+    declared = [name for name, column in model.contract.columns.items() if column.pii == "token"]
+    if not declared:
+        return
+    possible = {
+        (name, column.name)
+        for name, read in model.contract.inputs.items()
+        for column in tables[read.table].columns
+        # In Silver, only a token is personal and yet may be shown. Another model may pass one on unmarked.
+        if tables[read.table].layer != "silver" or not (column.bounds or column.private or column.name[0] == "_")
+    }
+    lineage = model_lineage(model, tables)
+    for name in declared:
+        if possible.isdisjoint(lineage.get(name, possible)):
+            raise ValueError(
+                f"{name} is `pii: token`, but it is made from no token, and a model makes none. "
+                "Put `pii: token` on the source's column"
+            )
 
 
 def _check_gold(model: ModelTable, tables: Mapping[str, TableSpec]) -> None:

@@ -92,3 +92,24 @@ def test_gold_gets_the_rest_of_the_row_and_what_is_declared_safe(house):
     assert "41.149" not in whole
     assert house.rows(ENRICHED, "lat") == [(41.14961,)]
     assert house.iceberg(ENRICHED).properties["write.metadata.metrics.column.lat"] == "none"
+
+
+@pytest.mark.parametrize("text", ["select id, city from t", "t.select('id', 'city')"])
+def test_a_plain_value_cannot_be_passed_off_as_a_token(house, text):
+    token = {"type": "string", "pii": "token"}
+    gold(house, text, {"city": token})
+    with pytest.raises(ContractError, match="city is `pii: token`, but it is made from no token"):
+        house.workspace()
+    house.source({"id": "long", "city": token})
+    house.land(change("c", 1, {"id": 1, "city": "Oslo"}))
+    house.run()
+    assert len(house.rows("test_mart.g", "city")[0][0]) == 64
+
+
+def test_a_reference_source_cannot_promise_tokens(house):
+    people = {"files": "people.csv", "key": "email", "columns": {"email": {"type": "string", "pii": "token"}}}
+    contract = {"owner": "tests", "model": model(house, "e", "select id from t"), "inputs": {"t": "test_clean.t"}}
+    contract |= {"sources": {"people": people}, "key": ["id"], "columns": {"id": "long"}}
+    house.write("contracts/enriched/test/e.yaml", contract)
+    with pytest.raises(ContractError, match="a reference source is kept as it is"):
+        house.workspace()
