@@ -72,10 +72,13 @@ def timed(command: list, folder: Path) -> dict[str, float]:
 
 @contextmanager
 def generated(write: Callable[[Path, int], None], records: int) -> Iterator[Path]:
-    """A folder with a file for each step, and answers.json."""
+    """A folder with a file for each step, and answers.json. They are kept in BENCH_FEEDS, if that is set."""
     with tempfile.TemporaryDirectory() as folder:
-        apart(write, Path(folder), records)
-        yield Path(folder)
+        kept = Path(os.environ.get("BENCH_FEEDS", folder)) / f"{write.__name__}-{records}"
+        if not (kept / "answers.json").exists():
+            kept.mkdir(parents=True, exist_ok=True)
+            apart(write, kept, records)
+        yield kept
 
 
 def write_project(project: Path, source_format: str) -> Path:

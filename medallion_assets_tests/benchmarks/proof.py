@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import tempfile
 from pathlib import Path
 
 from medallion_assets_tests.benchmarks import _debezium_feed
@@ -11,8 +12,8 @@ from medallion_assets_tests.benchmarks._running import MEDALLION, generated, rec
 def measure(scale: float) -> dict[str, float]:
     # Four in ten of the feed's records are new orders, so half of it has a million.
     records = records_at(scale / 2)
-    with generated(_debezium_feed.write, records) as feeds:
-        project = feeds / "project"
+    with generated(_debezium_feed.write, records) as feeds, tempfile.TemporaryDirectory() as folder:
+        project = Path(folder)
         os.link(feeds / "first.jsonl", write_project(project, "debezium") / "first.jsonl")
         first_load = timed([MEDALLION, "run"], project)
         order_id = _a_live_order(project)
