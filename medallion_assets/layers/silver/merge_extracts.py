@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from medallion_assets.contract.spec import Day
+from medallion_assets.layers.bronze.deliveries import Delivery
 from medallion_assets.layers.silver import order
 from medallion_assets.layers.silver.draft import Merged
 from medallion_assets.layers.silver.merge import Merger
@@ -22,19 +23,10 @@ def latest_versions(versions: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
     )
 
 
-def latest_files(
-    records: pl.LazyFrame, day: str = "", files: dict[str, int] | None = None
-) -> tuple[str, dict[str, int]]:
-    """The latest batch day, and the batch of each of its files. A file that was overwritten counts as it is now."""
-    files = dict(files or {})
-    for batch, batch_day, file in (
-        records.select("_batch", "_batch_day", "_file").unique().sort("_batch").collect().iter_rows()
-    ):
-        if str(batch_day) > day:
-            day, files = str(batch_day), {}
-        if str(batch_day) == day:
-            files[file] = batch
-    return day, files
+def latest_files(records: pl.LazyFrame) -> tuple[str, dict[str, int]]:
+    """The latest batch day, and the batches whose keys exist."""
+    delivery = Delivery().after(records)
+    return str(delivery.day), {str(batch): batch for batch in delivery.live}
 
 
 def present(keys: pl.DataFrame, delivered: pl.DataFrame, refused: pl.Series, key_text: pl.Expr) -> pl.DataFrame:
