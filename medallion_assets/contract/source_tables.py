@@ -77,6 +77,7 @@ _QUARANTINE = (
     engine_column("reason", "string", "Why the record was set aside: a stable code.", required=True, for_models=True),
     engine_column("column", "string", "The column at fault, if one is.", for_models=True),
     engine_column("key", "string", "The row's key as a JSON array, if it could be read.", bounds=False),
+    engine_column("day", "date", "The day of the row's partition, if it could be read."),
     *_IDENTITY,
     *_ORIGIN,
     *_PROOF,

@@ -21,6 +21,7 @@ from medallion_resources import duck
 from medallion_resources.iceberg import readable
 
 _PRUNABLE = ("int", "long", "string", "decimal", "date", "timestamp", "timestamptz")
+_FEW_VALUES = 10_000
 
 
 def day_of(file: DataFile) -> Day:
@@ -116,7 +117,11 @@ class View:
             if not known:
                 continue
             values = wanted[name].drop_nulls()
-            values = (values.to_physical() if values.dtype.is_temporal() else values).sort()
+            values = values.to_physical() if values.dtype.is_temporal() else values
+            # With one file left, sorting the values would cost more than it could save.
+            if len(view.files) == 1 and len(values) > _FEW_VALUES:
+                break
+            values = values if values.is_sorted() else values.sort()
             lows, highs = (
                 pl.Series([found[side] for _, found in known], dtype=values.dtype, strict=False) for side in (0, 1)
             )

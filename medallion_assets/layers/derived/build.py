@@ -61,7 +61,7 @@ class Build:
             if not self.model.day_inputs:
                 self._build_whole()
             elif stale is None:
-                self._build_days({*self.inputs.all_days(), *self.view.by_day()})
+                self._build_days({*self.inputs.all_days(), *self.view.by_day(), *rebuild_days})
             else:
                 self._build_days({*stale, *rebuild_days})
         self.progress = self.before.after_changing({*self.changed_days, *map(parse_day, self.before.held)})

@@ -77,7 +77,12 @@ class Splitter:
         return Split(good, self.to_quarantine(refused), control, unknown, repeatable)
 
     def to_quarantine(self, rows: pl.DataFrame) -> pl.DataFrame:
-        named = {"reason": pl.col("_reason"), "column": pl.col("_column"), "key": self.key_text}
+        named = {
+            "reason": pl.col("_reason"),
+            "column": pl.col("_column"),
+            "key": self.key_text,
+            "day": self.source.current.day,
+        }
         return rows.select(named.get(name, pl.col(name)).alias(name) for name in self.source.quarantine.schema)
 
     @cached_property

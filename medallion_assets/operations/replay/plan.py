@@ -173,7 +173,11 @@ class _Planner:
             )
         stored = self.tables[(source.history or source.current).name].view
         views = SourceViews(
-            bronze.view, self.tables[source.name].view, stored, self.tables[source.quarantine.name].view
+            bronze.view,
+            self.tables[source.name].view,
+            stored,
+            self.tables[source.quarantine.name].view,
+            self.tables[source.name].progress_as(SilverProgress).has_moved_values,
         )
         splitter = Splitter(
             source,

@@ -17,6 +17,7 @@ from medallion_assets.operations.replay.bounds import Bounds
 from medallion_resources.errors import UsageError
 
 REGION = "region"
+_UNREADABLE = ["too_large", "too_deep", "not_utf8", "invalid_json"]
 _CHUNK_ROWS, _CHUNK_STORED_BYTES = 150_000, 4 << 20
 _SPLIT_ROWS, _SPLIT_BYTES = 100_000, 30 << 20
 
@@ -35,6 +36,7 @@ class SourceViews:
     current: View
     stored: View  # where applied records are: the history, or the events' table
     quarantine: View
+    has_moved_values: bool = False
 
 
 class Selector:
@@ -70,7 +72,9 @@ class Selector:
 
         chosen = self._by_record(stored, bounds).filter(self._by_row(bounds), not bounds.quarantined)
         old = chosen.select(self._facts).collect()
-        refused = self._by_record(quarantine.filter(~conflicts), bounds).select(IDENTITY).collect()
+        refused = (
+            self._by_record(quarantine.filter(~conflicts, _may_be_within(bounds)), bounds).select(IDENTITY).collect()
+        )
         new = self._split(pl.concat([old.select(IDENTITY), refused]).unique(), bounds)
         # A quarantined record has a day only once it can be read.
         redriven = new.filter("_within").join(refused, on=IDENTITY, how="semi")
@@ -78,11 +82,13 @@ class Selector:
 
         twins = old.clear()
         if self.source.contract.format != "extract":
-            same = self.views.stored.matching(pl.concat([old, new]).select(self._same).unique()).filter(self._audited)
+            same = self.views.stored.matching(pl.concat([old, new]).select(self._same)).filter(self._audited)
             twins = same.select(self._facts).join(old.lazy(), on=IDENTITY, how="anti").collect()
-        keys = pl.concat([old, new, twins]).select(self.key).drop_nulls().unique()
-        rivals = quarantine.filter(conflicts).join(keys.lazy().select(key=self.splitter.key_text), on="key", how="semi")
-        extra = pl.concat([twins.select(IDENTITY), rivals.select(IDENTITY).collect()]).unique()
+        extra = twins.select(IDENTITY).unique()
+        if self.source.contract.format == "events":
+            named = pl.concat([old, new, twins]).lazy().select(key=self.splitter.key_text)
+            rivals = quarantine.filter(conflicts).join(named, on="key", how="semi")
+            extra = pl.concat([extra, rivals.select(IDENTITY).collect()])
         new = pl.concat([new, self._split(extra, bounds).drop("_within")])
         old = pl.concat([old, twins])
         records = pl.concat([old.select(IDENTITY), new.select(IDENTITY), extra]).unique().sort(IDENTITY)
@@ -106,7 +112,7 @@ class Selector:
 
     def _with_moved_keys(self, keys: pl.DataFrame) -> pl.DataFrame:
         """A key change may carry a value over to the new key."""
-        if not self._is_cdc:
+        if not self.views.has_moved_values:
             return keys
         moved_in = self.views.stored.scan().filter(IS_MOVED_IN).select(*self.key, "_epoch", CHANGE_POINT).collect()
         added = keys
@@ -159,6 +165,14 @@ class Selector:
                 parts = []
         if parts:
             yield pl.concat(parts)
+
+
+def _may_be_within(bounds: Bounds) -> pl.Expr:
+    """Spares reading Bronze for the quarantined records that are of other days, or of none under any contract."""
+    if not bounds.has_days:
+        return pl.lit(True)
+    on_these_days = pl.col("day").is_between(bounds.first or dt.date.min, bounds.last or dt.date.max)
+    return on_these_days.fill_null(~pl.col("reason").is_in(_UNREADABLE))
 
 
 def replay_day(source: Source) -> pl.Expr:
