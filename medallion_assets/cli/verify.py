@@ -44,7 +44,8 @@ def verify(
                 f"{'ok' if verdict.ok else 'FAILED':<6}  {verdict.table:<{width}}  {verdict.headline}",
                 *(f"          {line}" for line in (*rows, *verdict.problems, *verdict.notes)),
             )
-        say("", f"{failed} of {counted(len(verdicts), 'table')} failed." if failed else "No row differs.")
+        passed = "No row differs." + " The notes above say what was left out." * any(each.notes for each in verdicts)
+        say("", f"{failed} of {counted(len(verdicts), 'table')} failed." if failed else passed)
     if failed:
         raise typer.Exit(1)
 

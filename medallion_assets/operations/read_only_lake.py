@@ -78,7 +78,11 @@ class ReadOnlyLake(Lake):
 
     def last_written(self, spec: TableSpec) -> Table | None:
         """As Medallion last left it, which is the head unless another tool has committed since."""
-        return next((self.as_stored(spec, snapshot) for snapshot, _ in self._own_snapshots(spec.name)), None)
+        return next(self.states(spec), None)
+
+    def states(self, spec: TableSpec) -> Iterator[Table]:
+        """Each that Medallion left it in and that is kept, newest first."""
+        return (self.as_stored(spec, snapshot) for snapshot, _ in self._own_snapshots(spec.name))
 
     def as_read_by(self, reader: Table, spec: TableSpec, mark: Mark) -> Table | None:
         """An input as it was when a model's table was built from it. None if that state is no longer kept."""

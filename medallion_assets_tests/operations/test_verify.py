@@ -123,16 +123,30 @@ def test_rows_whose_recorded_code_is_gone_do_not_pass(copy):
     assert failures(copy)["test_clean.t"] == ["id=1 is not verified", "id=2 is not verified"]
 
 
-def test_a_held_day_is_noted_and_another_tools_commit_fails(house):
+def test_a_held_day_is_verified_and_another_tools_commit_fails(house):
     workspace = build(house).workspace()
     assert certify_complete_days(workspace, workspace.project.products[0])
     house.land(order(4, 1))
     house.run()
     verdicts = verify(house.workspace())
     assert all(verdict.ok for verdict in verdicts)
-    assert verdicts[-1].summary == "1 row verified. Not verified, as held as a pending restatement: 2026-03-01."
+    assert [verdict.summary for verdict in verdicts[-2:]] == ["2 rows verified."] * 2
     house.iceberg("test_clean.t").delete("id = 2")
     assert failures(house) == {"test_clean.t": ["id=2 is missing"]}
+
+
+def test_a_held_day_is_traced_and_judged_by_the_input_that_it_was_certified_with(house):
+    workspace = build(house).workspace()
+    assert certify_complete_days(workspace, workspace.project.products[0])
+    for lsn in (10, 11):
+        house.land(order(1, 1, amount=lsn * 2, lsn=lsn), order(lsn, 2))
+        house.run()
+    assert not failures(house)
+    (row,) = trace(house.workspace(), FACT, ["id=1"]).rows
+    assert (row.values["euros"], row.inputs[0].rows[0].values["euros"]) == (20, 20)
+    (house.root / "lake/gold.duckdb").unlink()
+    rewrite(house, "gold/test_mart/fact", setting("euros", 21))
+    assert failures(house) == {FACT: ["id=1 differs in euros"]}
 
 
 @pytest.mark.parametrize("kind", ["debezium", "events", "extract"])

@@ -12,6 +12,7 @@ from medallion_assets.lake import releases
 from medallion_assets.lake.progress import day_text
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations.held_days import as_built
 from medallion_assets.operations.read_only_lake import read_only
 from medallion_assets.operations.recorded import recorded_model
 from medallion_assets.operations.trace.input_rows import Found, InputFinder, key_of
@@ -90,15 +91,18 @@ class _Tracer:
         return node
 
     def _add_inputs(self, node: Row, row: dict[str, Any], table: Table, samples: int) -> None:
-        finder, notes = self._finder(table)
-        node.notes += notes
         moment = row[table.spec.partition] if table.spec.partition else None
         day = moment.date() if isinstance(moment, dt.datetime) else moment
         if table.spec.layer == "gold":
-            progress = table.progress().model_extra or {}
-            node.model, node.release = progress["model"], self._release_of(table)
-            if day_text(day) in progress.get("held", ()):
-                node.notes.append("Its day is held as a pending restatement, so these inputs and model may be newer.")
+            node.release = self._release_of(table)
+            if day_text(day) in (table.progress().model_extra or {}).get("held", ()):
+                then = self._before_it_was_held(table, day)
+                which = "these are the inputs that it was built from" if then else "these inputs and model may be newer"
+                node.notes.append(f"Its day is held as a pending restatement; {which}.")
+                table = then or table
+            node.model = (table.progress().model_extra or {})["model"]
+        finder, notes = self._finder(table)
+        node.notes += notes
         for name, found in finder.behind(row, day).items():
             read, count = finder.tables[name], found.count
             first, last = (found.days[0], found.days[-1]) if found.days else (None, None)
@@ -106,6 +110,12 @@ class _Tracer:
             node.inputs.append(
                 InputRows(name, read.spec.name, read.snapshot_id, count, first, last, found.matched_on, rows)
             )
+
+    def _before_it_was_held(self, table: Table, day: dt.date | None) -> Table | None:
+        try:
+            return next((built.table for built in as_built(self.workspace, self.lake, table, [day])), None)
+        except MedallionError:
+            return None
 
     def _finder(self, table: Table) -> tuple[InputFinder, list[str]]:
         state = (table.spec.name, table.snapshot_id)

@@ -18,6 +18,7 @@ from medallion_assets.layers.derived.runner import run_model
 from medallion_assets.layers.enriched.enricher import Enricher
 from medallion_assets.layers.enriched.pins import Pins
 from medallion_assets.layers.enriched.sync import EnrichedProgress
+from medallion_assets.operations.held_days import as_built
 from medallion_assets.operations.recorded import recorded_model
 from medallion_assets.operations.verify.comparison import Comparison, parts_of
 from medallion_assets.operations.verify.inspection import Inspection
@@ -66,13 +67,34 @@ class _ModelCheck:
                 self.failed = dict.fromkeys([*view.by_day(), *self.held], str(error))
         if self.held:
             self.unheld[self.model.name] = unheld if self.held.isdisjoint({*self.failed, *self.waiting}) else None
+        remade = self._expect_held_days(comparison)
         asked = {day for day in view.by_day() if span.covers(self.spec, day)}
-        compared = view.on_days(asked - self.held - self.waiting - self.failed.keys())
+        compared = view.on_days((asked - self.held - self.waiting - self.failed.keys()) | remade)
         self.verdict.rows = comparison.against(parts_of(compared))
         comparison.leave_unverified(view.on_days((asked - self.held) & self.failed.keys()), pl.lit(True))
         self.verdict.problems += [f"It cannot be made again. {why}" for why in dict.fromkeys(self.failed.values())][:3]
-        self._note(self.held, "held as a pending restatement")
+        self._note(self.held - remade, "held as a pending restatement, and built from input that is no longer kept")
         self._note(self.waiting - self.held, "built from input that has changed and is no longer kept")
+
+    def _expect_held_days(self, comparison: Comparison) -> set[Day]:
+        """As they were certified. Returns those that could be made again."""
+        inspection, remade = self.inspection, set[Day]()
+        days = {day for day in self.held if inspection.span.covers(self.spec, day)}
+        for built in as_built(inspection.workspace, self.lake, self.found.table, days) if days else ():
+            model, audit = built.model, Audit(self.lake, built.model.spec)
+            states = {
+                name: State(table, (inspection.as_found(table.view), table.progress()))
+                for name, table in built.inputs.items()
+            }
+            inputs, rows_for = Inputs(model, states), self._runner(model, audit, states)
+            whole = inputs.whole()
+            if not model.day_inputs:
+                comparison.expect(_fitting(rows_for(whole)).filter(_on(self.spec.day, built.days)))
+            for group in inputs.groups(built.days) if model.day_inputs else ():
+                for day, frames in inputs.each_day(group):
+                    comparison.expect(output.rows_of_day(audit, model, _fitting(rows_for(whole | frames)), day))
+            remade |= built.days
+        return remade
 
     def _note(self, days: Collection[Day], why: str) -> None:
         if days := [day for day in in_order(days) if self.inspection.span.covers(self.spec, day)]:

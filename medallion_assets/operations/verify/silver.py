@@ -8,10 +8,10 @@ import polars as pl
 
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.lake.view import View
+from medallion_assets.layers.bronze.deliveries import live_batches
 from medallion_assets.layers.parallel import map_ordered
 from medallion_assets.layers.silver import tokens
 from medallion_assets.layers.silver.intake import Intake
-from medallion_assets.layers.silver.merge_extracts import latest_files
 from medallion_assets.layers.silver.progress import SilverProgress
 from medallion_assets.layers.silver.splitter import IDENTITY, Splitter
 from medallion_assets.layers.silver.staging import Staging
@@ -56,7 +56,8 @@ class _SourceCheck:
                 self.comparisons[name].expect(rows)
             elif rows.height:
                 reason = {"reason": pl.lit("conflicting_duplicate"), "column": pl.lit(None, pl.String)}
-                self.comparisons["quarantine"].expect(rows.with_columns(**reason, key=self._key_texts(rows)))
+                place = {"key": self._key_texts(rows), "day": self.current.view.spec.day}
+                self.comparisons["quarantine"].expect(rows.with_columns(**reason, **place))
         failed = self.resplitter.failed
         for name, each in self.tables.items():
             each.verdict.rows = self.comparisons[name].against(parts_of(each.view))
@@ -117,7 +118,7 @@ class _SourceCheck:
             names = {name: self.applied.table.names_of(name) for name in columns}
             return Changes(self.key, names, [name for name in contract.columns if contract.is_required(name)])
         records = self.bronze.view.scan().filter(pl.col("_batch") <= self.last_batch)
-        live = list(latest_files(records)[1].values()) if contract.mode == "full" else None
+        live = live_batches(records) if contract.mode == "full" else None
         return Extracts(self.key, live, self._key_texts)
 
     def _key_texts(self, rows: pl.DataFrame) -> pl.Series:
