@@ -6,7 +6,6 @@ from typing import Any
 import polars as pl
 
 from medallion_assets.contract.spec import Day
-from medallion_assets.layers.bronze.deliveries import Delivery
 from medallion_assets.layers.silver import order
 from medallion_assets.layers.silver.draft import Merged
 from medallion_assets.layers.silver.merge import Merger
@@ -21,12 +20,6 @@ def latest_versions(versions: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
         .with_columns(pl.col("_ingested_at").min().over(key))
         .filter(order.ends_key(key))
     )
-
-
-def latest_files(records: pl.LazyFrame) -> tuple[str, dict[str, int]]:
-    """The latest batch day, and the batches whose keys exist."""
-    delivery = Delivery().after(records)
-    return str(delivery.day), {str(batch): batch for batch in delivery.live}
 
 
 def present(keys: pl.DataFrame, delivered: pl.DataFrame, refused: pl.Series, key_text: pl.Expr) -> pl.DataFrame:
