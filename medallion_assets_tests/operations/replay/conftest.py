@@ -1,4 +1,3 @@
-
 import pytest
 
 from medallion_assets_tests.operations.replay.support import ship_splitter

@@ -1,5 +1,3 @@
-
-
 from medallion_assets.operations.replay.bounds import Bounds
 from medallion_assets.operations.replay.promote import approve_replay
 from medallion_assets.operations.replay.start import start_replay
