@@ -124,6 +124,11 @@ def field_names(text: pl.Series, at: str) -> pl.Series:
     return _query(text, f"to_json(try(json_keys({_UNCUT}, {duck.literal(at or '$')})))").cast(pl.String)
 
 
+def encoded(values: pl.Expr) -> pl.Expr:
+    """Each value as JSON text. Polars encodes only structs, so it is wrapped in one and cut out again."""
+    return pl.struct(v=values).struct.json_encode().str.strip_prefix('{"v":').str.strip_suffix("}")
+
+
 def unquote(values: pl.Series) -> pl.Series:
     """A JSON string's content, and any other value's JSON text. JSON's null becomes null."""
     quoted, nulls = values.str.starts_with('"'), values.eq_missing("null")

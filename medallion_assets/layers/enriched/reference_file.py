@@ -12,6 +12,7 @@ import polars as pl
 
 from medallion_assets.contract.columns import SourceColumn
 from medallion_assets.contract.source import SourceContract
+from medallion_assets.layers import json_text
 from medallion_assets.layers.bronze.readers.csv_habits import LINE, Habits
 from medallion_assets.layers.bronze.streams import as_utf8, unzipped
 from medallion_assets.layers.silver.coercion import coerce
@@ -69,7 +70,7 @@ def typed_cells(cells: Cells, columns: Mapping[str, SourceColumn]) -> pl.DataFra
     texts = {name: column for name, column in columns.items() if given.schema[name] == pl.String}
     hint = _habits(cells, given, texts)
     for name, column in texts.items():
-        as_json = given.select(v=name).to_struct().struct.json_encode().str.strip_prefix('{"v":').str.strip_suffix("}")
+        as_json = given.select(json_text.encoded(pl.col(name))).to_series()
         typed = coerce(as_json, column.parsed_type, column, hint.at(name))
         if column.standardise:
             typed = standardise(typed.values, column, None)

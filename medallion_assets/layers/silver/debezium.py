@@ -151,9 +151,7 @@ def _deleted_keys(
             if len(columns) == 1:
                 # A plain key, as a string converter writes it, is used only where the event has no other.
                 bare = pl.col("_key").str.replace(_STRUCT_OF_ONE, "${1}")
-                as_string = group.select(
-                    pl.struct(k=bare).struct.json_encode().str.strip_prefix('{"k":').str.strip_suffix("}")
-                ).to_series()
+                as_string = group.select(json_text.encoded(bare)).to_series()
                 plain = pl.when(group["_valid"]).then(group["_key"]).otherwise(as_string)
                 lacking = group["_scalar"] & before[name].values[group["_row"]].is_null()
                 raw = pl.select(pl.when(lacking).then(plain).otherwise(raw)).to_series()

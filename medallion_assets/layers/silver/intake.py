@@ -9,7 +9,7 @@ from medallion_assets.lake.view import View
 from medallion_assets.layers.silver.splitter import IDENTITY
 
 CHUNK_ROWS = 150_000
-_CHUNK_STORED_BYTES = 4 << 20
+CHUNK_STORED_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Intake:
         return self._new_files.scan().filter(self._is_new)
 
     def chunks(self) -> Iterator[View]:
-        return self.files.in_parts(CHUNK_ROWS, _CHUNK_STORED_BYTES)
+        return self.files.in_parts(CHUNK_ROWS, CHUNK_STORED_BYTES)
 
     def read(self, chunk: View) -> pl.DataFrame:
         records = chunk.scan().drop("headers")

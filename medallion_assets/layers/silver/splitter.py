@@ -12,7 +12,7 @@ from medallion_assets.contract.pandera_schema import breaches, breaks_a_rule, ro
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.contract.types import ColumnType
 from medallion_assets.lake.changes import same_rows
-from medallion_assets.layers import user_code
+from medallion_assets.layers import json_text, user_code
 from medallion_assets.layers.conform import conform
 from medallion_assets.layers.silver.debezium import read_changes
 from medallion_assets.layers.silver.fields import refuse
@@ -90,7 +90,7 @@ class Splitter:
         """A row's key as a JSON array of texts, or null if part of it is missing."""
         spec = self.source.current
         texts = pl.concat_list(canonical_text(pl.col(name), spec.by_name[name].type) for name in spec.key)
-        encoded = pl.struct(k=texts).struct.json_encode().str.strip_prefix('{"k":').str.strip_suffix("}")
+        encoded = json_text.encoded(texts)
         return pl.when(pl.all_horizontal(pl.col(spec.key).is_not_null())).then(encoded)
 
     def _typed(self, records: pl.DataFrame) -> tuple[pl.DataFrame, set[str]]:

@@ -9,7 +9,7 @@ from medallion_assets.layers.workspace import Workspace
 from medallion_resources.errors import UsageError
 from medallion_resources.token_key import KEY_VARIABLE, TokenKey, create_key, find_key
 
-_KIND, _SUBJECT = "token_key", "project"
+KIND, SUBJECT = "token_key", "project"
 
 
 def canonical_text(values: pl.Expr, kind: ColumnType) -> pl.Expr:
@@ -35,7 +35,7 @@ def token(values: pl.Expr, kind: ColumnType, key: TokenKey) -> pl.Expr:
 def checked_key(workspace: Workspace) -> TokenKey | None:
     """The key that the lake's tokens were made with. None if there is no key and no token yet."""
     file = workspace.project.paths.token_key
-    key, recorded = find_key(file), ledger.latest(workspace.lake, _KIND).get(_SUBJECT)
+    key, recorded = find_key(file), ledger.latest(workspace.lake, KIND).get(SUBJECT)
     if recorded and (key is None or key.id != recorded.detail["id"]):
         raise UsageError(
             f"The lake's tokens were made with the key {recorded.detail['id']}, and "
@@ -47,8 +47,8 @@ def checked_key(workspace: Workspace) -> TokenKey | None:
 
 def key_for_writing(workspace: Workspace) -> TokenKey:
     """Makes a key for a project that has none, and binds the lake to it."""
-    with workspace.lake.lock(_KIND):
+    with workspace.lake.lock(KIND):
         key = checked_key(workspace) or create_key(workspace.project.paths.token_key)
-        if _SUBJECT not in ledger.latest(workspace.lake, _KIND):
-            ledger.record(workspace.lake, _KIND, _SUBJECT, {"id": key.id})
+        if SUBJECT not in ledger.latest(workspace.lake, KIND):
+            ledger.record(workspace.lake, KIND, SUBJECT, {"id": key.id})
         return key

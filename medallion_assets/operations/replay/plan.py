@@ -18,7 +18,7 @@ from medallion_assets.layers.declared_checks import State
 from medallion_assets.layers.derived.inputs import Inputs, shifted
 from medallion_assets.layers.enriched.sync import EnrichedProgress
 from medallion_assets.layers.gold.sync import certification_of, is_lost_while_certified
-from medallion_assets.layers.silver import resets
+from medallion_assets.layers.silver import resets, tokens
 from medallion_assets.layers.silver.progress import SilverProgress
 from medallion_assets.layers.silver.split_store import SplitStore
 from medallion_assets.layers.silver.splitter import Splitter
@@ -31,7 +31,6 @@ from medallion_assets.operations.replay.selection import Selection, Selector, So
 from medallion_resources.errors import MedallionError, UsageError
 from medallion_resources.token_key import KEY_VARIABLE, find_key
 
-TOKEN_KEY = ("token_key", "project")
 _LISTED_KEYS = 1000
 Days = set[Day] | None  # None for all
 
@@ -130,7 +129,7 @@ class _Planner:
 
     @property
     def _key_changed(self) -> bool:
-        recorded = ledger.latest(self.workspace.lake, TOKEN_KEY[0]).get(TOKEN_KEY[1])
+        recorded = ledger.latest(self.workspace.lake, tokens.KIND).get(tokens.SUBJECT)
         if recorded and self.key is None and any(source.uses_tokens for source in self.project.sources):
             raise UsageError(f"The lake has tokens, and no key is set. Set {KEY_VARIABLE} to its key, or to a new one.")
         return bool(recorded and self.key and recorded.detail["id"] != self.key.id)

@@ -20,7 +20,7 @@ from medallion_assets.operations.replay.candidate import Candidate
 from medallion_assets.operations.replay.certified import as_reviewed, keep_other_certified_days, restated_by_rollback
 from medallion_assets.operations.replay.decide import LOCK, decided, drop_branches, named
 from medallion_assets.operations.replay.model import Impact, Manifest, Replay, TableStates
-from medallion_assets.operations.replay.plan import TOKEN_KEY, open_in_order
+from medallion_assets.operations.replay.plan import open_in_order
 from medallion_assets.operations.replay.report import write_report
 from medallion_assets.operations.replay.scope import Scope
 from medallion_assets.operations.replay.store import Dossier
@@ -157,7 +157,7 @@ def _undoing(replay: Replay) -> list[Entry]:
         Entry(kind=UNPIN, subject=each["subject"], detail=undo) for each in replay.proposals if each["kind"] == PIN
     ]
     if replay.old_token_key:
-        entries.append(Entry(kind=TOKEN_KEY[0], subject=TOKEN_KEY[1], detail=replay.old_token_key | undo))
+        entries.append(Entry(kind=tokens.KIND, subject=tokens.SUBJECT, detail=replay.old_token_key | undo))
     return entries
 
 

@@ -10,6 +10,7 @@ from medallion_assets.contract.source_tables import Source
 from medallion_assets.contract.spec import Day
 from medallion_assets.lake.view import View
 from medallion_assets.layers.parallel import map_ordered
+from medallion_assets.layers.silver.intake import CHUNK_ROWS, CHUNK_STORED_BYTES
 from medallion_assets.layers.silver.order import CHANGE_POINT, IS_MOVED_IN
 from medallion_assets.layers.silver.split_store import SplitStore
 from medallion_assets.layers.silver.splitter import IDENTITY, Splitter
@@ -18,7 +19,6 @@ from medallion_resources.errors import UsageError
 
 REGION = "region"
 _UNREADABLE = ["too_large", "too_deep", "not_utf8", "invalid_json"]
-_CHUNK_ROWS, _CHUNK_STORED_BYTES = 150_000, 4 << 20
 _SPLIT_ROWS, _SPLIT_BYTES = 100_000, 30 << 20
 
 
@@ -157,7 +157,7 @@ class Selector:
     def _gathered(self, identities: pl.DataFrame) -> Iterator[pl.DataFrame]:
         """Each call of the splitter has a fixed cost, and most files hold only a few of these records."""
         parts: list[pl.DataFrame] = []
-        for chunk in self.views.bronze.holding(identities).in_parts(_CHUNK_ROWS, _CHUNK_STORED_BYTES):
+        for chunk in self.views.bronze.holding(identities).in_parts(CHUNK_ROWS, CHUNK_STORED_BYTES):
             if (records := chunk.matching(identities).drop("headers").collect()).height:
                 parts.append(records)
             if sum(map(len, parts)) >= _SPLIT_ROWS or sum(part.estimated_size() for part in parts) >= _SPLIT_BYTES:

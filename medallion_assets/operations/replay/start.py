@@ -24,7 +24,7 @@ from medallion_assets.operations.replay.candidate import Candidate, drop_branch
 from medallion_assets.operations.replay.decide import expire_abandoned
 from medallion_assets.operations.replay.diff import diff_table
 from medallion_assets.operations.replay.model import CheckResult, Evidence, Replay, TableStates
-from medallion_assets.operations.replay.plan import TOKEN_KEY, Plan, plan_replay
+from medallion_assets.operations.replay.plan import Plan, plan_replay
 from medallion_assets.operations.replay.report import write_report
 from medallion_assets.operations.replay.store import Dossier
 from medallion_resources import duck
@@ -112,7 +112,7 @@ def _carry_out(
 
 
 def _new_token_key(workspace: Workspace, plan: Plan, replay: Replay) -> list[Entry]:
-    kind, subject = TOKEN_KEY
+    kind, subject = tokens.KIND, tokens.SUBJECT
     recorded, key = ledger.latest(workspace.lake, kind).get(subject), find_key(workspace.project.paths.token_key)
     if not any(source.uses_tokens for source in plan.scope.sources) or (
         recorded and key and recorded.detail["id"] == key.id

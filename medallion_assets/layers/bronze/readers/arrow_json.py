@@ -4,6 +4,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from medallion_assets.layers import json_text
 from medallion_assets.layers.silver.hints import NO_HINT, Hint
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -85,7 +86,7 @@ def _text(values: pa.Array) -> pl.Series:
 
 
 def _quoted(text: pl.Series) -> pl.Series:
-    return text.to_frame("v").to_struct().struct.json_encode().str.strip_prefix('{"v":').str.strip_suffix("}")
+    return text.to_frame("v").select(json_text.encoded(pl.col("v"))).to_series()
 
 
 def _joined(lists: pa.Array, elements: pl.Series) -> pl.Series:

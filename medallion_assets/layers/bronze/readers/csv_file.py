@@ -7,6 +7,7 @@ import polars as pl
 import pyarrow.compute as pc
 
 from medallion_assets.contract.source_tables import Source
+from medallion_assets.layers import json_text
 from medallion_assets.layers.bronze.batches import CHUNK_BYTES
 from medallion_assets.layers.bronze.charsets import charset_of
 from medallion_assets.layers.bronze.readers.csv_habits import LINE, Habits
@@ -79,8 +80,8 @@ def _fitted(records: pl.DataFrame, layout: Layout, fields: Sequence[str]) -> tup
 
 def _as_arrays(misfits: pl.DataFrame) -> pl.DataFrame:
     """Each as a JSON array that holds its text, which Silver quarantines."""
-    encoded = pl.struct(row=pl.concat_list("text")).struct.json_encode()
-    return misfits.select(encoded.str.strip_prefix('{"row":').str.strip_suffix("}").alias("payload"), "_line")
+    encoded = json_text.encoded(pl.concat_list("text"))
+    return misfits.select(encoded.alias("payload"), "_line")
 
 
 def _as_bytes(payloads: pl.Series) -> pl.Series:
