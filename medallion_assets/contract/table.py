@@ -24,6 +24,8 @@ class Storage(Section):
     """How long old snapshots stay readable."""
     fresh_within: Duration | None = None
     """How far the table may lag behind its input."""
+    retain_rows: Duration | None = None
+    """How long a day's rows are kept. `medallion maintain` removes older ones for good."""
 
 
 class Schedule(Section):
@@ -49,6 +51,8 @@ class TableContract(Storage):
     """The columns that identify a row."""
     partition: str | None = None
     """The date or time column that gives each row its day."""
+    on_erase: Literal["delete", "unlink"] = "delete"
+    """With unlink, an erased person's rows stay, with the subject and personal columns blanked."""
     columns: Mapping[str, Column]
     checks: dict[Name, Check] = Field({})
 

@@ -24,6 +24,7 @@ from medallion_resources.iceberg import Warehouse
 from medallion_resources.lake_format import check_format, record_format
 from medallion_resources.local_files import write_atomically
 from medallion_resources.locks import exclusive
+from medallion_resources.store import Store
 
 _PREFIX = {"quarantine": "silver"}
 
@@ -50,6 +51,10 @@ class Lake:
     @property
     def folder(self) -> Path:
         return self.warehouse.folder
+
+    @property
+    def store(self) -> Store:
+        return self.warehouse.store
 
     @property
     def state_folder(self) -> Path:

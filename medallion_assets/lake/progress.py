@@ -48,6 +48,7 @@ class Progress(BaseModel):
     days: dict[str, int] = {}  # the version at which each day last changed
     changed_at: dt.datetime | None = None
     inputs: dict[str, Mark] = {}
+    kept_from: dt.date | None = None  # the horizon: `retain_rows` has removed the days before it
 
     def after_changing(self, days: Iterable[Day]) -> Self:
         changed = {day_text(day): self.version + 1 for day in days}

@@ -11,6 +11,7 @@ from pyiceberg.io import FileIO
 from pyiceberg.io.pyarrow import PyArrowFileIO
 
 from medallion_resources.locks import exclusive
+from medallion_resources.store import LocalStore, Store
 
 CATALOG_NAME = "medallion"
 
@@ -27,9 +28,11 @@ class Warehouse:
 
     @property
     def location(self) -> str:
-        # pyiceberg neither escapes nor unescapes a file URI, so an unusual path goes as a plain one.
-        path = self.folder.as_posix()
-        return path if set(path) & set("#?%;") else f"file://{path}"
+        return self.store.location
+
+    @cached_property
+    def store(self) -> Store:
+        return LocalStore(self.folder)
 
     @cached_property
     def io(self) -> FileIO:
