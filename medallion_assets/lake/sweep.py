@@ -1,0 +1,168 @@
+"""Forgetting for real: expiring snapshots, and finding the files of a table that nothing refers to."""
+
+import contextlib
+import datetime as dt
+import itertools
+import json
+import posixpath
+from collections.abc import Collection, Iterable, Sequence
+
+import polars as pl
+from pyiceberg.io import FileIO
+from pyiceberg.manifest import DataFile, ManifestFile, read_manifest_list
+from pyiceberg.table import Table as IcebergTable
+from pyiceberg.table.update import RemoveSnapshotsUpdate
+
+from medallion_assets.contract.spec import TableSpec
+from medallion_assets.lake.lake import Lake
+from medallion_assets.lake.progress import FILE_KEY
+from medallion_assets.lake.table import Table
+from medallion_resources.errors import MedallionError
+from medallion_resources.store import StoredFile
+
+_KEPT_FILE = "_kept_file"
+_PROGRESS_TO_COMMIT = dt.timedelta(minutes=1)  # a snapshot's progress file is written just before it
+
+
+def expire(lake: Lake, name: str, snapshot_ids: Collection[int]) -> None:
+    """With the tags that name them. Their files stay until they are swept."""
+    if snapshot_ids:
+        lake.set_refs(name, RemoveSnapshotsUpdate(snapshot_ids=list(snapshot_ids)))
+
+
+def expire_unnamed(lake: Lake, name: str) -> int:
+    """Expire every snapshot that no branch or tag names. Returns how many."""
+    stored = lake.load(name)
+    named = {ref.snapshot_id for ref in stored.metadata.refs.values()} if stored else set()
+    unnamed = {snapshot.snapshot_id for snapshot in stored.snapshots()} - named if stored else set()
+    expire(lake, name, unnamed)
+    return len(unnamed)
+
+
+def delete_unreferenced(lake: Lake, name: str) -> list[StoredFile]:
+    """At once, whoever is reading. The caller keeps out the writers of all of the table's branches."""
+    stored = lake.load(name)
+    garbage = unreferenced(lake, name, files_of(lake, stored))[0] if stored else []
+    lake.store.delete(file.name for file in garbage)
+    return garbage
+
+
+def files_of(lake: Lake, stored: IcebergTable) -> list[StoredFile]:
+    lake.require_own(stored)
+    folder = lake.store.name_of(stored.location())
+    return [file for part in ("data", "metadata", "files") for file in lake.store.list(f"{folder}/{part}") if folder]
+
+
+def unreferenced(
+    lake: Lake,
+    name: str,
+    listed: Sequence[StoredFile],
+    read_since: dt.datetime | None = None,
+    expiring: Collection[int] = (),
+) -> tuple[list[StoredFile], list[StoredFile]]:
+    """Of these files: those that can go, and those that only a reader who began after `read_since` may still need.
+
+    Every writer that was at work when they were listed must have ended. `expiring` snapshots count as gone.
+    """
+    # A tag is set without the writer's lock, and its metadata file is there before the catalog names it.
+    with lake.lock(f"commit.{name}"):
+        pass
+    if (stored := lake.load(name)) is None:
+        return [], []
+    snapshots = [snapshot for snapshot in stored.snapshots() if snapshot.snapshot_id not in expiring]
+    used = _Used(stored.io)
+    used.add(
+        stored.metadata_location,
+        "version-hint.text",
+        *(entry.metadata_file for entry in stored.metadata.metadata_log),
+        *(each.statistics_path for each in (*stored.metadata.statistics, *stored.metadata.partition_statistics)),
+        *(each.summary.additional_properties.get(FILE_KEY, "") for each in snapshots if each.summary),
+    )
+    try:
+        for snapshot in snapshots:
+            used.add_snapshot(snapshot.manifest_list)
+        kept_files = _kept_files(stored, used.data.values(), listed)
+    except (OSError, EOFError, ValueError, pl.exceptions.PolarsError) as error:
+        raise MedallionError(
+            f"A file that {name} refers to cannot be read ({type(error).__name__}), so none of its files is deleted. "
+            "Restore it from a backup."
+        ) from None
+    unused = [file for file in listed if file.name not in kept_files and (_is_kept(file) or file not in used)]
+    _refuse_an_earlier_table(lake, stored, unused)
+    if read_since is None:
+        return unused, []
+
+    lists = sorted((file for file in listed if _base(file.name).startswith("snap-")), key=lambda file: file.modified)
+    recent = [file for file, following in itertools.pairwise(lists) if following.modified > read_since]
+    for file in recent:
+        # That of a killed commit may be cut short, and nobody reads it.
+        with contextlib.suppress(OSError, EOFError, ValueError):
+            used.add_snapshot(f"{lake.store.location}/{file.name}")
+
+    def may_be_read(file: StoredFile) -> bool:
+        is_progress = _base(file.name).startswith("progress-")
+        return file in used or bool(is_progress and recent and file.modified > recent[0].modified - _PROGRESS_TO_COMMIT)
+
+    waiting = {file for file in unused if not _is_kept(file) and may_be_read(file)}
+    return [file for file in unused if file not in waiting], sorted(waiting)
+
+
+class _Used:
+    """Goes by a file's own name, which is unique, so that a folder that is spelled otherwise cannot cost a file."""
+
+    def __init__(self, io: FileIO) -> None:
+        self._io = io
+        self._names: set[str] = set()
+        self.data: dict[str, DataFile] = {}
+
+    def __contains__(self, file: StoredFile) -> bool:
+        return _base(file.name) in self._names
+
+    def add(self, *locations: str) -> None:
+        self._names.update(map(_base, locations))
+
+    def add_snapshot(self, manifest_list: str) -> None:
+        if _base(manifest_list) not in self._names:
+            for manifest in read_manifest_list(self._io.new_input(manifest_list)):
+                self._add_manifest(manifest)
+            self.add(manifest_list)
+
+    def _add_manifest(self, manifest: ManifestFile) -> None:
+        if _base(manifest.manifest_path) not in self._names:
+            files = {entry.data_file.file_path: entry.data_file for entry in manifest.fetch_manifest_entry(self._io)}
+            self.data |= files
+            self.add(manifest.manifest_path, *files)
+
+
+def _base(location: str) -> str:
+    return posixpath.basename(location)
+
+
+def _is_kept(file: StoredFile) -> bool:
+    """Bronze's copy of a landing file: layer/namespace/table/files/..."""
+    return file.name.split("/")[3] == "files"
+
+
+def _kept_files(stored: IcebergTable, data: Iterable[DataFile], listed: Sequence[StoredFile]) -> set[str]:
+    if (
+        not (copies := {file.name for file in listed if _is_kept(file)})
+        or _KEPT_FILE not in stored.schema().column_names
+    ):
+        return copies
+    view = Table.as_stored(TableSpec(".".join(stored.name()), "bronze", (), ""), stored, None).view
+    return set(
+        view.of(data).scan().select(pl.col(_KEPT_FILE).drop_nulls().unique()).collect(engine="streaming")[_KEPT_FILE]
+    )
+
+
+def _refuse_an_earlier_table(lake: Lake, stored: IcebergTable, unused: Sequence[StoredFile]) -> None:
+    """Bronze and the ledger cannot be made again, so the files of one that the catalog has lost are no garbage."""
+    for file in unused:
+        if file.name.startswith(("bronze/", "ledger/")) and file.name.endswith(".metadata.json"):
+            with contextlib.suppress(ValueError):
+                other = json.loads(lake.store.read(file.name) or "{}")
+                if other.get("snapshots") and other.get("table-uuid") != str(stored.metadata.table_uuid):
+                    raise MedallionError(
+                        f"{file.name} belongs to an earlier {'.'.join(stored.name())} that the catalog no longer has, "
+                        "so none of its files is deleted. Recover that table, or delete that file if it is not needed."
+                    )
