@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-services lint bench
+.PHONY: install demo test test-services lint bench crash-test
 
 install: .venv/installed
 
@@ -19,6 +19,9 @@ test: install
 
 test-services: install
 	$(BIN)/pytest -m services
+
+crash-test: install
+	$(BIN)/python -m medallion_assets_tests.simulation $(CRASH)
 
 lint: install
 	$(BIN)/ruff check .

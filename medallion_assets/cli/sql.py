@@ -98,8 +98,9 @@ def _use_gold_database(connection: "duckdb.DuckDBPyConnection", file: Path) -> b
 
     from medallion_resources import duck
     from medallion_resources.lake_format import check_format
+    from medallion_resources.store import LocalStore
 
-    check_format(file.parent)
+    check_format(LocalStore(file.parent))
     if file.with_suffix(".outdated").exists():  # a replay has switched the tables, and the file is yet to follow
         return False
     try:

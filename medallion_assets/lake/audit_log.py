@@ -3,13 +3,10 @@
 Deleting it loses no data: the checks run again.
 """
 
-from pathlib import Path
-
 from pydantic import BaseModel, ValidationError
 
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.progress import Mark
-from medallion_resources.local_files import write_atomically
 
 
 class Finding(BaseModel):
@@ -35,15 +32,15 @@ class AuditLog(BaseModel):
 
 def read(lake: Lake, table: str) -> AuditLog:
     try:
-        return AuditLog.model_validate_json(_path(lake, table).read_bytes())
-    except (FileNotFoundError, ValidationError):
+        return AuditLog.model_validate_json(lake.store.read(_name(lake, table)) or "{}")
+    except ValidationError:
         return AuditLog()
 
 
 def write(lake: Lake, table: str, log: AuditLog) -> None:
     if log != read(lake, table):
-        write_atomically(_path(lake, table), log.model_dump_json(exclude_defaults=True))
+        lake.store.write(_name(lake, table), log.model_dump_json(exclude_defaults=True))
 
 
-def _path(lake: Lake, table: str) -> Path:
-    return lake.state_folder / f"{table}.checks.json"
+def _name(lake: Lake, table: str) -> str:
+    return f"{lake.state_folder}/{table}.checks.json"

@@ -1,8 +1,8 @@
 """gold.duckdb: a copy of the latest releases. A new file is swapped in, so an open one blocks nothing."""
 
 import json
-from collections.abc import Callable, Collection, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import duckdb
@@ -11,26 +11,41 @@ from medallion_assets.lake import releases
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.view import View
 from medallion_resources import duck
+from medallion_resources.lake_format import GOLD_DATABASE, GOLD_OUTDATED
 
 Connect = Callable[[], AbstractContextManager[duckdb.DuckDBPyConnection]]
 # The oldest file format, which every DuckDB since 1.0 opens.
 _STORAGE_VERSION = "v1.0.0"
 
 
-def refresh(lake: Lake, file: Path, products: Collection[str], connect: Connect = duck.connect) -> None:
+def bring_up_to_date(lake: Lake, products: Collection[str], connect: Connect = duck.connect) -> None:
     """Make the file hold these products' latest releases, unless it does."""
-    with lake.lock(file.name):
+    with lake.lock(GOLD_DATABASE):
         current = releases.current(lake, products)
         label = json.dumps({release.id: release.released_at.isoformat() for release in current})
-        if not current or _label_of(file) == label:
-            return
-        draft = file.with_name(f".{file.name}.draft")
-        draft.unlink(missing_ok=True)
-        with connect() as connection:
-            _write(connection, draft, releases.views(lake, current), label)
-        # The log of an analyst's own edits belongs to the old file, and would damage the new one.
-        file.with_name(f"{file.name}.wal").unlink(missing_ok=True)
-        draft.replace(file)
+        if current and not ((file := lake.store.mirrored(GOLD_DATABASE)) and _label_of(file) == label):
+            draft = lake.folder / f".{GOLD_DATABASE}.draft"
+            draft.parent.mkdir(parents=True, exist_ok=True)
+            draft.unlink(missing_ok=True)
+            with connect() as connection:
+                _write(connection, draft, releases.views(lake, current), label)
+            # The log of an analyst's own edits belongs to the old file, and would damage the new one.
+            draft.with_name(f"{GOLD_DATABASE}.wal").unlink(missing_ok=True)
+            lake.store.swap_in(GOLD_DATABASE, draft)
+        if lake.store.exists(GOLD_OUTDATED):
+            lake.store.delete([GOLD_OUTDATED])
+
+
+@contextmanager
+def outdating(lake: Lake) -> Iterator[None]:
+    """Around a commit that switches all layers: `medallion sql` reads the lake itself until the file has followed."""
+    with lake.lock(GOLD_DATABASE):
+        lake.store.write(GOLD_OUTDATED, "")
+        yield
+
+
+def refresh(lake: Lake, file: Path, products: Collection[str], connect: Connect = duck.connect) -> None:
+    bring_up_to_date(lake, products, connect)
 
 
 def _label_of(file: Path) -> str | None:

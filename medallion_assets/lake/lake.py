@@ -22,8 +22,6 @@ from medallion_assets.lake.table import Table
 from medallion_resources.errors import MedallionError
 from medallion_resources.iceberg import Warehouse
 from medallion_resources.lake_format import check_format, record_format
-from medallion_resources.local_files import write_atomically
-from medallion_resources.locks import exclusive
 from medallion_resources.store import Store
 
 _PREFIX = {"quarantine": "silver"}
@@ -46,10 +44,11 @@ class Lake:
     overlay: Overlay | None = None
 
     def __post_init__(self) -> None:
-        check_format(self.folder)
+        check_format(self.store)
 
     @property
     def folder(self) -> Path:
+        """On local disk, wherever the lake's files are kept."""
         return self.warehouse.folder
 
     @property
@@ -57,15 +56,15 @@ class Lake:
         return self.warehouse.store
 
     @property
-    def state_folder(self) -> Path:
-        """For notes that can be lost."""
-        return self.folder / "state" / (self.overlay.branch if self.overlay else "")
+    def state_folder(self) -> str:
+        """In the store, for notes that can be lost."""
+        return f"state/{self.overlay.branch}" if self.overlay else "state"
 
     def scratch(self, name: str) -> Path:
         return self.folder / "scratch" / self._apart(name)
 
     def lock(self, name: str) -> AbstractContextManager[None]:
-        return exclusive(self.folder / "locks", self._apart(name), self.say)
+        return self.warehouse.locks.hold(self._apart(name), self.say)
 
     def load(self, name: str) -> IcebergTable | None:
         stored = self._load(name)
@@ -117,13 +116,13 @@ class Lake:
             )
 
     def keep_recipe(self, recipe: Recipe) -> None:
-        if not (path := self._recipe_file(recipe.digest)).exists():
-            write_atomically(path, recipe.text)
+        if not self.store.exists(name := _recipe_file(recipe.digest)):
+            self.store.write(name, recipe.text)
 
     def recipe(self, digest: str) -> Recipe | None:
         """The text behind a digest, if it is there and unchanged."""
-        path = self._recipe_file(digest)
-        found = Recipe(path.read_bytes().decode(errors="replace")) if digest.isalnum() and path.exists() else None
+        content = self.store.read(_recipe_file(digest)) if digest.isalnum() else None
+        found = None if content is None else Recipe(content.decode(errors="replace"))
         return found if found and found.digest == digest else None
 
     def _apart(self, name: str) -> str:
@@ -131,7 +130,7 @@ class Lake:
 
     def _committing(self, name: str) -> AbstractContextManager[None]:
         """Held for a moment, by the writers of all of a table's branches."""
-        return exclusive(self.folder / "locks", f"commit.{name}")
+        return self.warehouse.locks.hold(f"commit.{name}")
 
     def _table(self, spec: TableSpec, stored: IcebergTable | None, *, anew: bool = False) -> Table:
         branch = self.overlay.branch if self.overlay and spec.name in self.overlay.tables else MAIN_BRANCH
@@ -152,14 +151,11 @@ class Lake:
                 "otherwise restore the lake from a backup."
             ) from None
 
-    def _recipe_file(self, digest: str) -> Path:
-        return self.folder / "code" / f"{digest}.json"
-
     def _create(self, spec: TableSpec) -> IcebergTable:
         catalog, schema = self.warehouse.catalog, iceberg_schema(spec)
         location = f"{self.warehouse.location}/{_PREFIX.get(spec.layer, spec.layer)}/{spec.namespace}/{spec.short_name}"
-        with exclusive(self.folder / "locks", "catalog"):
-            record_format(self.folder)
+        with self.warehouse.locks.hold("catalog"):
+            record_format(self.store)
             with contextlib.suppress(NamespaceAlreadyExistsError):
                 catalog.create_namespace(spec.namespace)
             try:
@@ -168,3 +164,7 @@ class Lake:
                 )
             except TableAlreadyExistsError:
                 return catalog.load_table(spec.name)
+
+
+def _recipe_file(digest: str) -> str:
+    return f"code/{digest}.json"

@@ -20,7 +20,6 @@ from medallion_assets.layers.bronze.topic import Lag, topic_lag
 from medallion_assets.layers.workspace import Workspace
 from medallion_resources.errors import MedallionError
 from medallion_resources.landing import LandingFile
-from medallion_resources.local_files import write_atomically
 
 TOPIC_UNREADABLE, TOPIC_REFUSED = "topic unreadable", "topic refused"
 _EPOCH = dt.datetime.fromtimestamp(0, dt.UTC)
@@ -132,14 +131,15 @@ class Backlog:
 
     def _first_seen(self, source: Source, waiting: dict[str, dt.datetime]) -> Iterable[dt.datetime]:
         """A log or topic that keeps growing always looks new, so the first sight of its unread part is noted."""
-        path = self.workspace.lake.folder / "state" / f"{source.bronze.name}.waiting.json"
+        store, name = self.workspace.lake.store, f"state/{source.bronze.name}.waiting.json"
         noted: dict[str, dt.datetime] = {}
         with contextlib.suppress(OSError, ValueError):
-            noted = {key: dt.datetime.fromisoformat(text) for key, text in json.loads(path.read_bytes()).items()}
+            texts = json.loads(store.read(name) or "{}")
+            noted = {key: dt.datetime.fromisoformat(text) for key, text in texts.items()}
         first = {key: min(noted.get(key, moment), moment) for key, moment in waiting.items()}
         if first != noted:
             with contextlib.suppress(OSError):  # a reader may have no right to write
-                write_atomically(path, json.dumps({key: moment.isoformat() for key, moment in first.items()}))
+                store.write(name, json.dumps({key: moment.isoformat() for key, moment in first.items()}))
         return first.values()
 
     def _of_silver(self, source: Source) -> Pending:

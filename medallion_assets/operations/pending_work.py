@@ -14,6 +14,7 @@ from medallion_assets.operations.pending import Backlog, is_at
 from medallion_assets.operations.stale import model_is_stale
 from medallion_assets.operations.steps import Step
 from medallion_assets.operations.timetable import schedule_of
+from medallion_resources.lake_format import GOLD_DATABASE
 
 
 def reasons_to_run(backlog: Backlog, step: Step) -> list[str]:
@@ -101,8 +102,8 @@ def _read_by_checks(project: Project, step: Step) -> set[str]:
 
 def _gold_database_lags(backlog: Backlog, step: Step) -> bool:
     """As after a crash between a release and its copy, or when the file was deleted."""
-    file = backlog.project.paths.gold_database
-    written = file.stat().st_mtime if file.exists() else 0
+    file = backlog.workspace.lake.store.stat(GOLD_DATABASE)
+    written = file.modified.timestamp() if file else 0
     return any(
         step.tables[0].name in release.tables and release.released_at.timestamp() > written + 1
         for release in releases.latest(backlog.workspace.lake).values()

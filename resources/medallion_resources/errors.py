@@ -17,6 +17,10 @@ class ContractError(UsageError):
     """A wrong contract or model."""
 
 
+class UnreachableError(MedallionError):
+    """An object store, catalog or cluster that does not answer."""
+
+
 class RefusedFileError(MedallionError):
     """A landing file that cannot be read. The message continues a sentence that starts with the file's name."""
 

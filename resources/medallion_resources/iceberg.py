@@ -10,7 +10,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.io import FileIO
 from pyiceberg.io.pyarrow import PyArrowFileIO
 
-from medallion_resources.locks import exclusive
+from medallion_resources.locks import FileLocks, Locks
 from medallion_resources.store import LocalStore, Store
 
 CATALOG_NAME = "medallion"
@@ -35,6 +35,10 @@ class Warehouse:
         return LocalStore(self.folder)
 
     @cached_property
+    def locks(self) -> Locks:
+        return FileLocks(self.folder / "locks")
+
+    @cached_property
     def io(self) -> FileIO:
         return PyArrowFileIO()
 
@@ -42,7 +46,7 @@ class Warehouse:
     def catalog(self) -> Catalog:
         uri = f"sqlite:///{quote(str(self.folder / 'catalog.db'))}?timeout=60"
         # Two first runs would both create the catalog's own tables.
-        with exclusive(self.folder / "locks", "catalog"):
+        with self.locks.hold("catalog"):
             return SqlCatalog(CATALOG_NAME, uri=uri, warehouse=self.location)
 
 

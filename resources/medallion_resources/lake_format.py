@@ -1,12 +1,13 @@
 """The version of the lake's layout. It is apart from the tables' code so that a plain query can check it quickly."""
 
 import json
-from pathlib import Path
 
 from medallion_resources.errors import MedallionError
-from medallion_resources.local_files import write_atomically
+from medallion_resources.store import Store
 
 FORMAT_VERSION = 1
+GOLD_DATABASE = "gold.duckdb"
+GOLD_OUTDATED = "gold.outdated"  # there while the tables have switched, and gold.duckdb is yet to follow
 _FILE = "format.json"
 
 
@@ -17,15 +18,15 @@ def refuse_newer_format(found: int, what: str) -> None:
         )
 
 
-def check_format(lake: Path) -> None:
-    if (file := lake / _FILE).exists():
+def check_format(store: Store) -> None:
+    if (content := store.read(_FILE)) is not None:
         try:
-            found = int(json.loads(file.read_bytes())["format"])
+            found = int(json.loads(content)["format"])
         except (ValueError, KeyError, TypeError):
-            raise MedallionError(f"{file} is damaged. Restore it from a backup.") from None
-        refuse_newer_format(found, f"The lake in {lake}")
+            raise MedallionError(f"{store.address(_FILE)} is damaged. Restore it from a backup.") from None
+        refuse_newer_format(found, f"The lake in {store.address('')}")
 
 
-def record_format(lake: Path) -> None:
-    if not (lake / _FILE).exists():
-        write_atomically(lake / _FILE, json.dumps({"format": FORMAT_VERSION}))
+def record_format(store: Store) -> None:
+    if not store.exists(_FILE):
+        store.write(_FILE, json.dumps({"format": FORMAT_VERSION}))

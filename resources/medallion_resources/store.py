@@ -3,13 +3,17 @@
 import contextlib
 import datetime as dt
 import os
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from stat import S_ISREG
 from typing import NamedTuple
 
-from medallion_resources.local_files import write_atomically
+from medallion_resources.local_files import replacing, write_atomically
+from medallion_resources.locks import confirm_locks
 
 
 class StoredFile(NamedTuple):
@@ -33,7 +37,30 @@ class Store(ABC):
         """A reader sees the old content or the new, never a part."""
 
     @abstractmethod
-    def exists(self, name: str) -> bool: ...
+    def put(self, name: str, file: Path) -> None:
+        """As `write`, from a local file of any size."""
+
+    @abstractmethod
+    def fetched(self, name: str) -> AbstractContextManager[Path]:
+        """The file on local disk, for reading within the block. Raises FileNotFoundError."""
+
+    @abstractmethod
+    def mirrored(self, name: str) -> Path | None:
+        """The file on local disk, to stay. It is downloaded only if it has changed. None if there is no such file."""
+
+    @abstractmethod
+    def swap_in(self, name: str, draft: Path) -> None:
+        """As `put`, but the draft, which lies in the lake's local folder, is moved to where `mirrored` gives it."""
+
+    @abstractmethod
+    def stat(self, name: str) -> StoredFile | None: ...
+
+    @abstractmethod
+    def address(self, name: str) -> str:
+        """Where a person finds the file."""
+
+    def exists(self, name: str) -> bool:
+        return self.stat(name) is not None
 
     @abstractmethod
     def delete(self, names: Iterable[str]) -> None:
@@ -42,6 +69,9 @@ class Store(ABC):
     @abstractmethod
     def list(self, folder: str = "") -> Iterator[StoredFile]:
         """Every file below a folder, at any depth. Links are neither listed nor followed."""
+
+    def clear(self, folder: str) -> None:
+        self.delete([file.name for file in self.list(folder)])
 
     def name_of(self, location: str) -> str | None:
         """The name of a file that Iceberg's metadata refers to, or None if it lies outside the lake."""
@@ -66,14 +96,45 @@ class LocalStore(Store):
             return None
 
     def write(self, name: str, content: str | bytes) -> None:
+        confirm_locks()
         write_atomically(self.folder / name, content)
 
-    def exists(self, name: str) -> bool:
-        return (self.folder / name).is_file()
+    def put(self, name: str, file: Path) -> None:
+        with replacing(self.folder / name) as draft:
+            shutil.copyfile(file, draft)
+            confirm_locks()
+
+    @contextlib.contextmanager
+    def fetched(self, name: str) -> Iterator[Path]:
+        (self.folder / name).stat()
+        yield self.folder / name
+
+    def mirrored(self, name: str) -> Path | None:
+        return self.folder / name if self.exists(name) else None
+
+    def swap_in(self, name: str, draft: Path) -> None:
+        confirm_locks()
+        draft.replace(self.folder / name)
+
+    def stat(self, name: str) -> StoredFile | None:
+        try:
+            found = (self.folder / name).stat()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return _described(name, found) if S_ISREG(found.st_mode) else None
+
+    def address(self, name: str) -> str:
+        return str(self.folder / name)
 
     def delete(self, names: Iterable[str]) -> None:
         for name in names:
+            confirm_locks()
             (self.folder / name).unlink(missing_ok=True)
+
+    def clear(self, folder: str) -> None:
+        super().clear(folder)
+        with contextlib.suppress(OSError):
+            (self.folder / folder).rmdir()
 
     def list(self, folder: str = "") -> Iterator[StoredFile]:
         top = self.folder / folder
@@ -88,5 +149,8 @@ class LocalStore(Store):
                         waiting.append(entry.path)
                     elif entry.is_file(follow_symlinks=False):
                         with contextlib.suppress(FileNotFoundError):
-                            found, name = entry.stat(), Path(entry.path).relative_to(self.folder).as_posix()
-                            yield StoredFile(name, found.st_size, dt.datetime.fromtimestamp(found.st_mtime, dt.UTC))
+                            yield _described(Path(entry.path).relative_to(self.folder).as_posix(), entry.stat())
+
+
+def _described(name: str, found: os.stat_result) -> StoredFile:
+    return StoredFile(name, found.st_size, dt.datetime.fromtimestamp(found.st_mtime, dt.UTC))

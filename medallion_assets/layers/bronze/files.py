@@ -5,7 +5,6 @@ import datetime as dt
 import hashlib
 import json
 import re
-import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,7 +24,7 @@ from medallion_assets.layers.framing import kafka_coordinates
 from medallion_assets.layers.workspace import Workspace
 from medallion_resources.errors import RefusedFileError
 from medallion_resources.landing import LandingFile
-from medallion_resources.local_files import write_atomically
+from medallion_resources.store import Store
 
 # How long a cut last line is left for its writer to finish.
 SETTLE_SECONDS = 300
@@ -50,9 +49,9 @@ class LandingFiles:
         self._listed = [file for file in listed if file.path.name != marker]
         self._files = [file for file in self._listed if file.size or file.problem]
         # A file that was touched but not changed is worth no commit, so its new stamp is noted beside the table.
-        self._stamps_file = workspace.lake.folder / "state" / f"{source.bronze.name}.stamps.json"
-        with contextlib.suppress(FileNotFoundError, ValueError):
-            for name, noted in json.loads(self._stamps_file.read_text(encoding="utf-8")).items():
+        self._stamps_file = f"state/{source.bronze.name}.stamps.json"
+        with contextlib.suppress(ValueError):
+            for name, noted in json.loads(self._lake.store.read(self._stamps_file) or "{}").items():
                 mark, committed = FileMark.model_validate(noted), self.marks.get(name)
                 if mark.has_read_as_much_as(committed):
                     self.marks[name] = mark
@@ -134,7 +133,7 @@ class LandingFiles:
         """Call when there is nothing to commit."""
         touched = {name: mark.model_dump() for name, mark in self.marks.items() if mark != self._committed.get(name)}
         if touched:
-            write_atomically(self._stamps_file, json.dumps(touched))
+            self._lake.store.write(self._stamps_file, json.dumps(touched))
 
     def _has_marker(self, file: LandingFile) -> bool:
         marker = self.source.contract.marker
@@ -210,7 +209,7 @@ class LandingFiles:
             if not rows:
                 # A full extract with no rows says that every key is gone.
                 yield pl.DataFrame({"_encoding": ["empty"]})
-            _keep(file, self._lake.folder / kept)
+            _keep(file, self._lake.store, kept)
 
         writer.add((chunk.with_columns(_file=pl.lit(file.name), _kept_file=pl.lit(kept)) for chunk in chunks()), day)
         self._read[file.name] = day
@@ -253,15 +252,15 @@ def _safe_name(path: Path) -> str:
     return re.sub(r"[^\w.+=-]", "_", path.name, flags=re.ASCII)[-100:]
 
 
-def _keep(file: LandingFile, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{target.name}")
+def _keep(file: LandingFile, store: Store, name: str) -> None:
+    # The name holds the content's hash, so a copy that is there is the same file, or that file after an erasure.
+    is_new = not store.exists(name)
     try:
-        shutil.copyfile(file.path, draft)
+        if is_new:
+            store.put(name, file.path)
     except FileNotFoundError:
         if not file.changed_since_listing():
             raise
     if file.changed_since_listing():
-        draft.unlink(missing_ok=True)
+        store.delete([name] * is_new)
         raise StillBeingWrittenError
-    draft.replace(target)

@@ -19,7 +19,6 @@ from medallion_assets.layers import user_code
 from medallion_assets.layers.conform import conform
 from medallion_assets.layers.enriched.reference_file import Cells, broken_rules, read_cells, typed_cells
 from medallion_resources.errors import MedallionError, RefusedFileError
-from medallion_resources.local_files import write_atomically
 
 
 class Snapshot(BaseModel):
@@ -42,7 +41,7 @@ class ReferenceFiles:
             each for pattern in self.source.files for each in glob.glob(pattern, root_dir=self._root, recursive=True)
         }
         self.files = sorted(each for each in found if _is_data(self._root / each))
-        self._note = lake.state_folder / f"{model.name}.{name}.reference.json"
+        self._note = f"{lake.state_folder}/{model.name}.{name}.reference.json"
 
     @property
     def stamp(self) -> str:
@@ -59,9 +58,9 @@ class ReferenceFiles:
 
     def noted(self) -> Snapshot | None:
         """The snapshot of these very files, if it has been taken."""
-        with contextlib.suppress(FileNotFoundError, ValueError, KeyError):
-            snapshot = Snapshot(**json.loads(self._note.read_bytes())[self.stamp])
-            return snapshot if _path(self.lake, snapshot.sha256).exists() else None
+        with contextlib.suppress(ValueError, KeyError):
+            snapshot = Snapshot(**json.loads(self.lake.store.read(self._note) or "{}")[self.stamp])
+            return snapshot if self.lake.store.exists(snapshot_name(snapshot.sha256)) else None
         return None
 
     def snapshot(self) -> Snapshot:
@@ -81,8 +80,8 @@ class ReferenceFiles:
             sha256=hashlib.sha256(content.getvalue()).hexdigest(),
             complete_through=(rows.select(pl.col(watermark).max()).item() or dt.date.min) if watermark else None,
         )
-        write_atomically(_path(self.lake, snapshot.sha256), content.getvalue())
-        write_atomically(self._note, json.dumps({stamp: snapshot.model_dump(mode="json")}))
+        self.lake.store.write(snapshot_name(snapshot.sha256), content.getvalue())
+        self.lake.store.write(self._note, json.dumps({stamp: snapshot.model_dump(mode="json")}))
         return snapshot
 
     def _rows_of(self, file: str) -> pl.DataFrame:
@@ -105,12 +104,12 @@ class ReferenceFiles:
 
 
 def read_snapshot(lake: Lake, sha256: str) -> pl.DataFrame:
-    path = _path(lake, sha256)
-    content = path.read_bytes() if sha256.isalnum() and path.exists() else b""
+    name = snapshot_name(sha256)
+    content = (lake.store.read(name) if sha256.isalnum() else None) or b""
     if hashlib.sha256(content).hexdigest() != sha256:
         raise MedallionError(
-            f"The reference snapshot {path} is gone or changed. Restore it from a backup, or replay the table "
-            "with --refresh-sources."
+            f"The reference snapshot {lake.store.address(name)} is gone or changed. Restore it from a backup, "
+            "or replay the table with --refresh-sources."
         )
     return pl.read_parquet(io.BytesIO(content))
 
@@ -120,5 +119,5 @@ def _is_data(path: Path) -> bool:
     return path.is_file() and not path.name.startswith("~$")
 
 
-def _path(lake: Lake, sha256: str) -> Path:
-    return lake.folder / "reference" / f"{sha256}.parquet"
+def snapshot_name(sha256: str) -> str:
+    return f"reference/{sha256}.parquet"

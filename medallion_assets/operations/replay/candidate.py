@@ -1,6 +1,5 @@
 """Building on branches with the usual steps, where no reader of production looks."""
 
-import shutil
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
@@ -30,7 +29,7 @@ def drop_branch(lake: Lake, branch: str, tables: Iterable[str]) -> None:
     for name in tables:
         if (stored := lake.load(name)) and branch in stored.metadata.refs:
             lake.set_refs(name, refs.drop(branch))
-    shutil.rmtree(lake.state_folder / branch, ignore_errors=True)
+    lake.store.clear(f"state/{branch}")
 
 
 class Candidate:

@@ -5,8 +5,7 @@ from html import escape
 
 from medallion_assets.operations.replay.model import TableDiff
 from medallion_assets.operations.replay.sections import Section, headline, sections
-from medallion_assets.operations.replay.store import Dossier
-from medallion_resources.local_files import write_atomically
+from medallion_assets.operations.replay.store import Dossier, name_of
 
 _PLOTTED_DAYS = 60
 _WIDTH, _HEIGHT, _LEFT, _BOTTOM = 900, 190, 80, 24
@@ -26,7 +25,7 @@ footer { margin-top: 2rem; font-size: 13px; color: #55606e; overflow-wrap: anywh
 
 def write_report(dossier: Dossier) -> Dossier:
     if dossier.evidence:
-        write_atomically(dossier.report, "\n".join(_page(dossier)))
+        dossier.store.write(name_of(dossier.manifest.id, "report.html"), "\n".join(_page(dossier)))
     return dossier
 
 

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import hashlib
+import io
 import shutil
 from pathlib import Path
 
@@ -28,7 +29,6 @@ from medallion_assets.operations.replay.plan import Plan, plan_replay
 from medallion_assets.operations.replay.report import write_report
 from medallion_assets.operations.replay.store import Dossier
 from medallion_resources import duck
-from medallion_resources.local_files import write_atomically
 from medallion_resources.token_key import find_key
 
 _LEDGER_ORIGINS = 200
@@ -61,17 +61,18 @@ def _carry_out(
     workspace: Workspace, plan: Plan, kept: SplitStore | None, started_after: int, expect: Path | None, *, dry_run: bool
 ) -> Dossier:
     lake = workspace.lake
-    manifest, folder = plan.manifest, store.folder_of(lake, plan.manifest.id)
+    manifest = plan.manifest
     for product in plan.scope.products:
         refuse_breaking_changes(lake, product, None)
     expected = known_good.read_known_good(expect, workspace.project.tables[manifest.table]) if expect else None
-    write_atomically(folder / "manifest.json", manifest.model_dump_json(indent=1))
+    lake.store.write(store.name_of(manifest.id, "manifest.json"), manifest.model_dump_json(indent=1))
     for name, rows in (("records", plan.records), ("keys", plan.keys)):
         if rows is not None:
-            rows.sort(rows.columns).write_parquet(folder / f"{name}.parquet")
+            rows.sort(rows.columns).write_parquet(content := io.BytesIO())
+            lake.store.write(store.name_of(manifest.id, f"{name}.parquet"), content.getvalue())
     replay = store.planned(manifest, dt.datetime.now(dt.UTC))
     if dry_run:
-        return Dossier(replay, manifest, None, folder)
+        return Dossier(replay, manifest, None, lake.store)
 
     expire_abandoned(lake)
     replay.status, replay.started_after = "building", started_after
@@ -98,7 +99,7 @@ def _carry_out(
         raise
 
     text = evidence.model_dump_json(indent=1)
-    write_atomically(folder / "evidence.json", text)
+    lake.store.write(store.name_of(manifest.id, "evidence.json"), text)
     replay.status = "blocked" if evidence.obstacles else "ready"
     replay.evidence_sha256 = hashlib.sha256(text.encode()).hexdigest()
     # The pins that ordinary work would record are left to production, which moves on meanwhile.
@@ -108,7 +109,7 @@ def _carry_out(
         states.candidate = candidate.workspace.table(name).snapshot_id
     replay.seal = store.seal(lake, replay)
     ledger.record_all(lake, [store.entry_of(replay)])
-    return write_report(Dossier(replay, manifest, evidence, folder))
+    return write_report(Dossier(replay, manifest, evidence, lake.store))
 
 
 def _new_token_key(workspace: Workspace, plan: Plan, replay: Replay) -> list[Entry]:

@@ -6,7 +6,6 @@ import hashlib
 import re
 import secrets
 from dataclasses import dataclass
-from pathlib import Path
 
 from pydantic import ValidationError
 
@@ -15,6 +14,7 @@ from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.ledger_table import Entry
 from medallion_assets.operations.replay.model import Evidence, Manifest, Replay
 from medallion_resources.errors import MedallionError, UsageError
+from medallion_resources.store import Store
 
 KIND = "replay"
 
@@ -26,19 +26,31 @@ class Dossier:
     replay: Replay
     manifest: Manifest
     evidence: Evidence | None
-    folder: Path
+    store: Store
 
     @property
-    def report(self) -> Path:
-        return self.folder / "report.html"
+    def report(self) -> str:
+        return self.address("report.html")
+
+    def address(self, file: str) -> str:
+        return self.store.address(name_of(self.manifest.id, file))
+
+    def read(self, file: str) -> bytes | None:
+        return self.store.read(name_of(self.manifest.id, file))
+
+    @property
+    def folder(self):
+        from pathlib import Path
+
+        return Path(self.address(""))
 
 
 def new_id() -> str:
     return f"{dt.datetime.now(dt.UTC):%Y%m%d}-{secrets.token_hex(3)}"
 
 
-def folder_of(lake: Lake, replay_id: str) -> Path:
-    return lake.folder / "replays" / replay_id
+def name_of(replay_id: str, file: str) -> str:
+    return f"replays/{replay_id}/{file}"
 
 
 def entry_of(replay: Replay, actor: str | None = None) -> Entry:
@@ -54,27 +66,29 @@ def planned(manifest: Manifest, at: dt.datetime) -> Replay:
 
 
 def find(lake: Lake, replay_id: str) -> Dossier:
-    folder, entry = folder_of(lake, replay_id), ledger.latest(lake, KIND).get(replay_id)
-    manifest_file, evidence_file = folder / "manifest.json", folder / "evidence.json"
-    if entry is None and not (re.fullmatch(r"[0-9a-f-]{1,40}", replay_id) and manifest_file.exists()):
+    store, entry = lake.store, ledger.latest(lake, KIND).get(replay_id)
+    manifest_file = name_of(replay_id, "manifest.json")
+    stored = store.stat(manifest_file) if re.fullmatch(r"[0-9a-f-]{1,40}", replay_id) else None
+    if entry is None and stored is None:
         raise UsageError(f"There is no replay {replay_id}. `medallion replay list` shows them.")
     try:
-        manifest = Manifest.model_validate_json(manifest_file.read_bytes())
-        evidence = Evidence.model_validate_json(evidence_file.read_bytes()) if evidence_file.exists() else None
+        manifest = Manifest.model_validate_json(store.read(manifest_file) or "")
+        text = store.read(name_of(replay_id, "evidence.json"))
+        evidence = None if text is None else Evidence.model_validate_json(text)
     except (OSError, ValidationError):
         raise MedallionError(
-            f"The files of replay {replay_id} in {folder} are gone or damaged. Start it again."
+            f"The files of replay {replay_id} in {store.address(name_of(replay_id, ''))} are gone or damaged. "
+            "Start it again."
         ) from None
-    written = dt.datetime.fromtimestamp(manifest_file.stat().st_mtime, dt.UTC)
-    return Dossier(Replay(**entry.detail) if entry else planned(manifest, written), manifest, evidence, folder)
+    written = stored.modified if stored else dt.datetime.now(dt.UTC)
+    return Dossier(Replay(**entry.detail) if entry else planned(manifest, written), manifest, evidence, store)
 
 
 def seal(lake: Lake, replay: Replay) -> str:
     """A digest of what the reviewer saw, and of the branches: their heads, and each data file that they brought."""
     digest = hashlib.sha256()
     for name in ("manifest.json", "evidence.json", "records.parquet"):
-        file = folder_of(lake, replay.id) / name
-        digest.update(file.read_bytes() if file.exists() else b"")
+        digest.update(lake.store.read(name_of(replay.id, name)) or b"")
     for name in sorted(replay.tables):
         stored = lake.load(name)
         head = stored.snapshot_by_name(replay.branch) if stored else None

@@ -66,7 +66,7 @@ def test_a_candidate_that_differs_from_the_reviewed_one_is_refused(mended, what)
     elif what == "branch":
         mended.iceberg("test_mart.daily").delete(branch=dossier.replay.branch)
     else:
-        file = dossier.folder / "evidence.json"
+        file = mended.root / dossier.address("evidence.json")
         file.write_text(json.dumps(json.loads(file.read_text()) | {"tables": []}))
     with pytest.raises(MedallionError, match="review"):
         approve(mended, dossier)
@@ -93,7 +93,7 @@ def test_wrong_requests_and_a_dry_run_change_nothing(mended):
         approve_replay(mended.workspace(), planned.replay.id, " ")
     with pytest.raises(MedallionError, match="is planned"):
         approve(mended, planned)
-    assert json.loads((planned.folder / "manifest.json").read_text())["keys"] == ["id=1"]
+    assert json.loads(planned.read("manifest.json"))["keys"] == ["id=1"]
     assert mended.snapshots() == before
 
 
