@@ -61,6 +61,8 @@ class Column(Section):
     """Stored as a keyed token; or stored as it is, but barred from Gold."""
     subject: Name | None = None
     """The kind of person that this column identifies."""
+    local_day_of: str | None = None
+    """Filled in with the day that this timestamptz column falls on in the row's region."""
     description: str | None = None
 
     @property

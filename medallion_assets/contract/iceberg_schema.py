@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pyiceberg import types as iceberg
 from pyiceberg.partitioning import PartitionField, PartitionSpec
 from pyiceberg.schema import Schema
-from pyiceberg.transforms import DayTransform
+from pyiceberg.transforms import DayTransform, IdentityTransform
 
 from medallion_assets.contract.spec import TableSpec
 from medallion_assets.contract.types import ColumnType
@@ -58,10 +58,19 @@ def iceberg_schema(spec: TableSpec) -> Schema:
     )
 
 
-def partition_spec(spec: TableSpec, schema: Schema) -> PartitionSpec:
-    if spec.partition is None:
-        return PartitionSpec()
-    return PartitionSpec(PartitionField(schema.find_field(spec.partition).field_id, 1000, DayTransform(), "_day"))
+def partition_spec(spec: TableSpec, schema: Schema, spec_id: int = 0, first_field_id: int = 1000) -> PartitionSpec:
+    """By day; then by region and hour, where the table has them."""
+    suffix = f"_{spec_id}" if spec_id else ""
+    fields = [
+        PartitionField(
+            schema.find_field(column).field_id,
+            first_field_id + place,
+            IdentityTransform() if place else DayTransform(),
+            ("_day", "_in_region", "_in_hour")[place] + suffix,
+        )
+        for place, column in enumerate(spec.partition_columns)
+    ]
+    return PartitionSpec(*fields, spec_id=spec_id)
 
 
 def table_properties(spec: TableSpec) -> dict[str, str]:

@@ -116,6 +116,11 @@ def check_links(
                 _check_inputs(owner, tables)
         except ValueError as error:
             problems.append(f"{label(owner.path)}: in {owner.name}, {error}.")
+    for product in products:
+        try:
+            _check_watermarks(product, tables)
+        except ValueError as error:
+            problems.append(f"{label(product.path)}: {error}.")
     if problems:
         raise ContractError("\n".join(problems))
 
@@ -148,10 +153,24 @@ def _check_table(contract: TableContract, spec: TableSpec, tables: Tables) -> No
                 )
 
 
+def _check_watermarks(product: Product, tables: Tables) -> None:
+    contract = product.contract
+    if (contract.watermarks or contract.due) and not any(model.spec.partition for model in product.tables):
+        raise ValueError("`watermarks` and `due` are about days, and no table has any. Add a `partition`")
+    for watermark in contract.watermarks:
+        table, _, name = watermark.rpartition(".")
+        spec = _known(table, tables)
+        column = spec.by_name.get(name)
+        if spec.layer not in ("silver", "enriched") or not column or column.type.kind != "timestamptz":
+            raise ValueError(f"the watermark {watermark} is no timestamptz of a Silver or enriched table. Name one")
+
+
 def _check_inputs(model: ModelTable, tables: Tables) -> None:
     inputs = model.contract.inputs
     if len({name.lower() for name in inputs}) < len(inputs):
         raise ValueError("two inputs differ only in case. Rename one")
+    if model.contract.per and not model.day_inputs:
+        raise ValueError("`per` needs an input that is read `by: partition`. Add one, or remove `per`")
     for name, read in inputs.items():
         spec = _known(read.table, tables)
         if spec.layer == "bronze":
@@ -165,6 +184,12 @@ def _check_inputs(model: ModelTable, tables: Tables) -> None:
             raise ValueError(
                 f"input {name} is read by partition, but {lacking} has none. Add `partition`, or read it whole"
             )
+        if absent := [column for column in read.columns if column not in spec.model_columns]:
+            raise ValueError(f"input {name} names the column {absent[0]!r}, which {spec.name} lacks. Mend the name")
+        for column in model.contract.per if read.by == "partition" else ():
+            stored = spec.by_name.get(column)
+            if not stored or stored.type != model.spec.by_name[column].type:
+                raise ValueError(f"per names {column!r}, so input {name} needs that column, with the same type")
         if absent := [column for column in read.join_columns if column not in spec.model_columns]:
             raise ValueError(f"input {name} joins on {absent[0]!r}, which {spec.name} lacks. Mend the name")
     for name, anchors in join_anchors(model, tables).items():

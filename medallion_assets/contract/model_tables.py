@@ -10,6 +10,7 @@ import polars as pl
 from medallion_assets.contract.code import Code, Recipe
 from medallion_assets.contract.enriched import EnrichedContract, ReferenceSource
 from medallion_assets.contract.product import Input, ModelContract, ProductContract
+from medallion_assets.contract.regions import REGIONS, regions_frame
 from medallion_assets.contract.spec import CheckSpec, TableSpec, contract_columns, declared_checks, engine_column
 from medallion_assets.contract.table import Owned
 
@@ -64,14 +65,27 @@ class ModelTable:
     def empty_inputs(self, tables: Mapping[str, TableSpec]) -> dict[str, pl.DataFrame]:
         """What the model is called with, without rows."""
         frames = {
-            name: tables[table].empty().select(self.visible_columns(tables[table]))
+            name: tables[table].empty().select(self.visible_columns(tables[table], name))
             for name, table in self.short_names.items()
         }
-        return frames | {name: pl.DataFrame(schema=source.frame_schema) for name, source in self.sources.items()}
+        frames |= {name: pl.DataFrame(schema=source.frame_schema) for name, source in self.sources.items()}
+        return frames | self.constants
 
-    def visible_columns(self, table: TableSpec) -> list[str]:
+    @cached_property
+    def constants(self) -> dict[str, pl.DataFrame]:
+        """`regions`, for a model that asks for it."""
+        taken = REGIONS in self.contract.inputs or REGIONS in self.sources
+        return {} if taken or not self.contract.zones else regions_frame(self.code, self.contract.zones)
+
+    def visible_columns(self, table: TableSpec, short_name: str | None = None) -> list[str]:
         """The columns of an input that the model sees. Gold cannot publish what it is never shown."""
-        return [name for name in table.model_columns if self.is_enriched or not table.by_name[name].restricted]
+        visible = [name for name in table.model_columns if self.is_enriched or not table.by_name[name].restricted]
+        reads = self.contract.inputs
+        if not (short_name and reads[short_name].columns):
+            return visible
+        joined = [column for read in reads.values() for column in read.join_columns]
+        wanted = {*reads[short_name].columns, *table.partition_columns, *joined, *self.contract.per}
+        return [name for name in visible if name in wanted]
 
     @property
     def day_inputs(self) -> dict[str, Input]:
@@ -88,7 +102,10 @@ class ModelTable:
     def recipe(self) -> Recipe:
         contract = self.contract.model_dump(
             mode="json",
-            include={"model": True, "inputs": True, "key": True, "partition": True, "columns": {"__all__": {"type"}}},
+            include={
+                **dict.fromkeys(("model", "inputs", "key", "partition", "region", "zones", "per"), True),
+                "columns": {"__all__": {"type", "local_day_of"}},
+            },
             exclude_defaults=True,
         )
         if self.sources:
@@ -118,6 +135,9 @@ class ModelTable:
             partition=contract.partition,
             storage=contract,
             checks=(*self._model_checks(), *declared_checks(contract)),
+            region=contract.region,
+            zones=contract.zones,
+            sort_by=contract.sort_by,
         )
 
     def _model_checks(self) -> list[CheckSpec]:
@@ -141,3 +161,10 @@ class Product:
     contract: ProductContract
     path: Path
     tables: tuple[ModelTable, ...]  # each after those that it reads
+
+    @property
+    def zones(self) -> dict[str | None, str]:
+        """Each region that is certified by itself. The days of tables that have no regions go by None."""
+        dated = [model.spec for model in self.tables if model.spec.partition]
+        zones: dict[str | None, str] = {name: zone for spec in dated for name, zone in spec.zones.items()}
+        return zones | ({} if zones and all(spec.region for spec in dated) else {None: "UTC"})

@@ -101,6 +101,8 @@ def _rules(contract: TableContract, name: str) -> dict[str, pl.Expr]:
     rules = {}
     if contract.is_required(name):
         rules["missing_value"] = value.is_not_null()
+    if name == contract.region:
+        rules["unknown_region"] = value.is_in(list(contract.zones))
     if column.values:
         rules["value_not_allowed"] = value.is_in(typed(*column.values).implode())
     if column.min is not None:

@@ -24,6 +24,10 @@ class Input(Section):
     """Read only the days being built, or only the rows that join on these columns."""
     lookback: int = Field(0, ge=0, le=3660)
     """With `by: partition`, read this many earlier days too."""
+    lookahead: int = Field(0, ge=0, le=3660)
+    """And this many later ones."""
+    columns: Names = Field([])
+    """Read only these, with the table's partition columns and those that inputs join on."""
 
     @property
     def join_columns(self) -> list[str]:
@@ -31,8 +35,8 @@ class Input(Section):
 
     @model_validator(mode="after")
     def _lookback_needs_days(self) -> Self:
-        if self.lookback and self.by != "partition":
-            raise ValueError("`lookback` needs `by: partition`")
+        if (self.lookback or self.lookahead) and self.by != "partition":
+            raise ValueError(f"`{'lookback' if self.lookback else 'lookahead'}` needs `by: partition`")
         if self.by == []:
             raise ValueError("`by` names no column; name the join columns, or remove it to read the whole table")
         return self
@@ -52,12 +56,20 @@ class ModelContract(TableContract):
     columns: dict[
         ColumnName, Annotated[ModelColumn, BeforeValidator(expand_type, json_schema_input_type=ModelColumn | TypeText)]
     ] = Field(min_length=1)
+    per: Names = Field([])
+    """Columns whose every value the model treats alone, so that a change reruns it for those values only."""
     max_row_change: Fraction | None = None
     """Block a release whose row count differs from the previous one's by more than this share."""
 
     def is_required(self, name: str) -> bool:
         # Silver keeps rows that have no day, so a total by day needs a row for them.
         return self.columns[name].required if name == self.partition else super().is_required(name)
+
+    @model_validator(mode="after")
+    def _per_names_columns(self) -> Self:
+        if unknown := set(self.per) - self.columns.keys():
+            raise ValueError(f"per names {min(unknown)!r}, which is not a column; mend the name")
+        return self
 
 
 class Consumer(Section):
@@ -78,12 +90,18 @@ class ProductContract(Owned):
     tables: dict[Name, ModelContract] = Field(min_length=1)
     consumers: dict[Name, Consumer] = Field({})
     certify_after: Duration = dt.timedelta(hours=6)
-    """How long after its end, in UTC, a day may be certified."""
+    """How long after its end a day may be certified. A day ends in its region's zone, or else in UTC."""
+    watermarks: Names = Field([])
+    """Time columns, as namespace.table.column. A day is certified as soon as each has passed that moment."""
+    due: dt.time | None = None
+    """The local time, such as "06:00", by which the day before must be certified."""
     late_data: Literal["hold", "allow"] = "hold"
     """Whether late data may change a certified day without approval. Either way it is recorded."""
 
     @model_validator(mode="after")
     def _consumers_read_its_tables(self) -> Self:
+        if self.due and self.due.tzinfo:
+            raise ValueError("`due` is in each region's own time; remove the offset")
         for name, consumer in self.consumers.items():
             if unknown := set(consumer.tables) - self.tables.keys():
                 raise ValueError(f"consumer {name} reads {min(unknown)!r}, which is not among `tables`; mend the name")

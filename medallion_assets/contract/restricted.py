@@ -39,9 +39,9 @@ def with_restrictions(model: ModelTable, tables: Mapping[str, TableSpec]) -> Mod
     for name, column in contract.columns.items():
         if column.safe_for_gold and column.pii == "restricted":
             raise ValueError(f"{name} is both `pii: restricted` and `safe_for_gold`. Remove one")
-        if not column.safe_for_gold and given & lineage.get(name, given):
+        if not column.safe_for_gold and given & lineage.get(column.local_day_of or name, given):
             # Days show in file paths and in Dagster.
-            if name == contract.partition:
+            if name in (contract.partition, contract.region):
                 raise ValueError(
                     f"the partition column {name} may be made from the restricted {'.'.join(min(given))}. "
                     "Say what it is made from with `derived_from`, or give it `safe_for_gold: true`"

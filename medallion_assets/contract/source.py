@@ -48,6 +48,11 @@ class VersionedField(Section):
     timezone: Zone | None = None
 
 
+class BronzeStorage(Storage):
+    event_time: str | None = None
+    """A timestamptz column. Bronze is then partitioned by region, local day and hour, not by the day of ingestion."""
+
+
 class SourceContract(Owned, TableContract):
     format: Literal["debezium", "events", "extract"]
     version: Version = "1.0.0"
@@ -91,13 +96,13 @@ class SourceContract(Owned, TableContract):
     """Block a run that quarantines more than this share of its records."""
     quiet_for: Duration | None = None
     """How long the source may send nothing before its freshness check fails."""
-    bronze: Storage = Storage()
+    bronze: BronzeStorage = BronzeStorage()
     """Storage settings of the Bronze table."""
 
     @property
     def payload_fields(self) -> dict[str, SourceColumn]:
         """With the contract's `date_order` and `decimal_mark` where a column has none of its own."""
-        fields = self.columns | self.split_fields
+        fields = {name: c for name, c in (self.columns | self.split_fields).items() if not c.local_day_of}
         if not (self.date_order or self.decimal_mark):
             return fields
         return {
@@ -131,6 +136,13 @@ class SourceContract(Owned, TableContract):
                 raise ValueError(
                     f"key column {name!r} has a default, so a keyless delete would hit a real row; remove it"
                 )
+        if time := self.bronze.event_time:
+            if self.format != "events" or not self.region:
+                raise ValueError("bronze.event_time is for format events with a `region`; add that, or remove it")
+            if time not in self.columns or self.columns[time].type != "timestamptz":
+                raise ValueError(f"bronze.event_time names {time!r}, which must be a timestamptz column")
+        if any(self.columns[name].local_day_of for name in self.key) and self.format == "debezium":
+            raise ValueError("a key column has `local_day_of`, which a delete cannot give; use the source's own key")
         for name, column in self.payload_fields.items():
             region = column.phone_region
             if region and region not in self.payload_fields and not (len(region) == 2 and region.isupper()):

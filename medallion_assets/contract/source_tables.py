@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from medallion_assets.contract.code import Code, Recipe
+from medallion_assets.contract.days import NO_REGION
 from medallion_assets.contract.source import SourceContract
 from medallion_assets.contract.spec import (
     CheckSpec,
@@ -19,7 +20,7 @@ from medallion_assets.contract.spec import (
 SPLITTER_ENGINE = 1
 _SPLITTER_KEYS = {
     "format", "key", "partition", "columns", "framing", "tombstones", "unavailable_value", "mode", "date_order",
-    "decimal_mark", "version_field", "versions", "split", "split_fields", "mappings",
+    "decimal_mark", "version_field", "versions", "split", "split_fields", "mappings", "region", "zones",
 }  # fmt: skip
 _NOT_IN_SPLITTER = {"description", "references", "subject"}
 
@@ -72,6 +73,11 @@ _BRONZE = (
     engine_column("_schema", "string", "What the payload needs to be read, such as its writer's schema.", bounds=False),
     engine_column("_key_schema", "string", "The writer's schema of the Kafka key.", bounds=False),
     engine_column("_kept_file", "string", "The unchanged copy of the file, relative to the warehouse.", bounds=False),
+)
+_EVENT_PLACE = (
+    engine_column("_region", "string", f"The event's region, or {NO_REGION}.", required=True),
+    engine_column("_event_day", "date", f"Its local day; under {NO_REGION}, the day of ingestion.", required=True),
+    engine_column("_event_hour", "int", "Its local hour."),
 )
 _QUARANTINE = (
     engine_column("reason", "string", "Why the record was set aside: a stable code.", required=True, for_models=True),
@@ -128,7 +134,7 @@ class Source:
 
     @cached_property
     def bronze(self) -> TableSpec:
-        return TableSpec(
+        by_ingestion = TableSpec(
             f"raw_{self.source}.{self.table}",
             "bronze",
             _BRONZE,
@@ -140,6 +146,16 @@ class Source:
                 CheckSpec("ingested_at_set", True, "Every new record has its _ingested_at."),
                 CheckSpec("input_readable", False, "No landing file or topic was refused."),
             ),
+        )
+        if not self.contract.bronze.event_time:
+            return by_ingestion
+        return replace(
+            by_ingestion,
+            columns=(*_BRONZE, *_EVENT_PLACE),
+            partition="_event_day",
+            region="_region",
+            zones=self.contract.zones,
+            hour="_event_hour",
         )
 
     @cached_property
@@ -158,6 +174,9 @@ class Source:
             storage=contract,
             checks=(*self._silver_checks(), *declared_checks(contract)),
             fixed={"format": contract.format, "mode": contract.mode, "key": contract.key, "tokens": tokens},
+            region=contract.region,
+            zones=contract.zones,
+            sort_by=contract.sort_by,
         )
 
     @cached_property

@@ -1,18 +1,19 @@
 """A stored table, as its contract describes it."""
 
 import datetime as dt
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 import polars as pl
 
+from medallion_assets.contract.days import Day as Day
+from medallion_assets.contract.days import RegionDay, date_of, day_in, region_of, split_by_day
 from medallion_assets.contract.table import Storage, TableContract
 from medallion_assets.contract.types import ColumnType, parse_type
 
 Layer = Literal["bronze", "silver", "quarantine", "enriched", "gold", "ledger"]
-Day = dt.date | None  # None holds the rows that have no day
 
 # Codec, days of snapshots, seconds of lag.
 _DEFAULTS: dict[Layer, tuple[str, int, int | None]] = {
@@ -79,6 +80,10 @@ class TableSpec:
     checks: tuple[CheckSpec, ...] = ()
     # Settings under which the stored rows were made, and which only a rebuild can change.
     fixed: Mapping[str, str | list[str]] = field(default_factory=dict)
+    region: str | None = None  # the column
+    zones: Mapping[str, str] = field(default_factory=dict)  # by region
+    hour: str | None = None  # a column that divides a day's files further
+    sort_by: Sequence[str] = ()
 
     @property
     def namespace(self) -> str:
@@ -120,9 +125,42 @@ class TableSpec:
 
     @property
     def day(self) -> pl.Expr:
-        """Each row's partition, as `_day`."""
+        """Each row's date, as `_day`."""
         return (pl.col(self.partition).dt.date() if self.partition else pl.repeat(None, pl.len(), dtype=pl.Date)).alias(
             "_day"
+        )
+
+    @property
+    def day_columns(self) -> list[pl.Expr]:
+        """What tells a row's partition: `_day`, and `_in_region` if the table has regions."""
+        return [self.day, *([pl.col(self.region).alias("_in_region")] if self.region else [])]
+
+    @property
+    def partition_columns(self) -> list[str]:
+        return [name for name in (self.partition, self.region, self.hour) if name]
+
+    def by_day(self, rows: pl.DataFrame) -> dict[Day, pl.DataFrame]:
+        return split_by_day(rows.with_columns(self.day_columns))
+
+    def days_in(self, rows: pl.DataFrame | pl.LazyFrame) -> set[Day]:
+        return {day_in(*each) for each in rows.lazy().select(self.day_columns).unique().collect().iter_rows()}
+
+    def own_days(self, days: Collection[Day]) -> set[Day]:
+        """This table's partitions that stand for these, which may be those of a table with or without regions."""
+        if not self.region:
+            return set(map(date_of, days))
+        dates = [day for day in days if not isinstance(day, RegionDay)]
+        return {*days, *(RegionDay(region, date) for date in dates for region in self.zones)} - {*dates}
+
+    def on_days(self, days: Collection[Day]) -> pl.Expr:
+        """Whether a row lies in one of these partitions."""
+        dates: dict[str | None, list[dt.date | None]] = {None: []}
+        for day in days:
+            dates.setdefault(region_of(day) if self.region else None, []).append(date_of(day))
+        return pl.any_horizontal(
+            self.day.is_in(pl.Series(wanted, dtype=pl.Date).implode(), nulls_equal=True)
+            & (pl.col(self.region).eq_missing(region) if self.region and region else True)
+            for region, wanted in dates.items()
         )
 
     def empty(self) -> pl.DataFrame:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from medallion_assets.contract.columns import Column
 from medallion_assets.contract.fields import Duration, Name, Names, Section, Severity, Zone
@@ -43,6 +44,8 @@ class Owned(Section):
     """Shown on the assets in Dagster."""
     schedule: Schedule | None = None
     """Run at these times, in place of running on arrival."""
+    job: Name | None = None
+    """The name of a Dagster job that brings these tables up to date. Contracts may share one."""
 
 
 class TableContract(Storage):
@@ -51,13 +54,18 @@ class TableContract(Storage):
     """The columns that identify a row."""
     partition: str | None = None
     """The date or time column that gives each row its day."""
+    region: str | None = None
+    """The column that names each row's region. Partitions are then region by local day."""
+    zones: SkipJsonSchema[dict[str, Zone]] = Field({})  # by region; filled in from contracts/regions.yaml
+    sort_by: Names = Field([])
+    """The order of the rows within each data file. By default, the key's."""
     on_erase: Literal["delete", "unlink"] = "delete"
     """With unlink, an erased person's rows stay, with the subject and personal columns blanked."""
     columns: Mapping[str, Column]
     checks: dict[Name, Check] = Field({})
 
     def is_required(self, name: str) -> bool:
-        return name in self.key or self.columns[name].required
+        return name in self.key or name == self.region or self.columns[name].required
 
     @model_validator(mode="after")
     def _names_are_columns(self) -> Self:
@@ -79,10 +87,33 @@ class TableContract(Storage):
                 raise ValueError(
                     f"partition column {self.partition!r} must be a date, timestamp or timestamptz without `pii`"
                 )
+        for name in self.sort_by:
+            if name not in self.columns or self.columns[name].parsed_type.is_nested:
+                raise ValueError(f"sort_by names {name!r}, which is not a column of single values; {known}")
         old_names = [column.renamed_from for column in self.columns.values() if column.renamed_from]
         for old in old_names:
             if old in self.columns or old_names.count(old) > 1:
                 raise ValueError(
                     f"renamed_from names {old!r}, which is still in use; give each old name to one column only"
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _local_days_can_be_told(self) -> Self:
+        types = {name: column.type for name, column in self.columns.items() if not column.pii}
+        if self.region is not None:
+            if types.get(self.region) != "string":
+                raise ValueError(f"region names {self.region!r}, which must be a string column without `pii`")
+            if types.get(self.partition or "") != "date":
+                raise ValueError(
+                    "with `region`, `partition` must name a date column; to work one out from a time, "
+                    "add business_day: {type: date, local_day_of: <the timestamptz column>}"
+                )
+        for name, column in self.columns.items():
+            if column.local_day_of is None:
+                continue
+            if self.region is None:
+                raise ValueError(f"{name} has `local_day_of`, so the table needs a `region`; name that column")
+            if column.type != "date" or types.get(column.local_day_of) != "timestamptz":
+                raise ValueError(f"{name} must be a date, and its `local_day_of` a timestamptz column without `pii`")
         return self

@@ -1,5 +1,6 @@
 """What differs between two states of a table."""
 
+import math
 from collections.abc import Sequence
 
 import polars as pl
@@ -23,10 +24,15 @@ def same_rows(one: pl.DataFrame, other: pl.DataFrame, columns: Sequence[str]) ->
     return one.select(fingerprint(columns).sort()).equals(other.select(fingerprint(columns).sort()))
 
 
-def changed_values(table: Table, now: View, since: Mark, columns: Sequence[str]) -> pl.DataFrame | None:
-    """These columns' old and new values in every row that changed. None if the old state is no longer kept."""
+def changed_values(
+    table: Table, now: View, since: Mark, columns: Sequence[str], max_rows: float = math.inf
+) -> pl.DataFrame | None:
+    """These columns' old and new values in every row that changed.
+
+    None if the old state is no longer kept, or if the new files hold more than `max_rows`.
+    """
     before = table.at_version(since.version) if since.uuid == table.uuid else None
-    if before is None:
+    if before is None or now.without(before.view).rows > max_rows:
         return None
     old, new = (
         one.without(other).scan().select(*columns, fingerprint(table.spec.model_columns))

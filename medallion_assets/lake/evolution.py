@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from pyiceberg.partitioning import PartitionField, PartitionSpec
+from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.schema import Schema
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Snapshot
@@ -23,10 +23,9 @@ from pyiceberg.table.update import (
     SetPropertiesUpdate,
     TableUpdate,
 )
-from pyiceberg.transforms import DayTransform
 from pyiceberg.types import NestedField
 
-from medallion_assets.contract.iceberg_schema import from_iceberg, table_properties, to_iceberg
+from medallion_assets.contract.iceberg_schema import from_iceberg, partition_spec, table_properties, to_iceberg
 from medallion_assets.contract.spec import StoredColumn, TableSpec
 from medallion_resources.errors import ContractError
 
@@ -56,8 +55,8 @@ class Shape:
         return cls(schema or metadata.schema(), partitioning, json.loads(summary.get(_FIXED_KEY, "{}")))
 
     @property
-    def partition(self) -> str | None:
-        return next((self.schema.find_column_name(field.source_id) for field in self.partitioning.fields), None)
+    def partition_columns(self) -> list[str]:
+        return [self.schema.find_column_name(field.source_id) or "" for field in self.partitioning.fields]
 
     @property
     def summary(self) -> dict[str, str]:
@@ -101,12 +100,11 @@ def registered(spec: TableSpec, schema: Schema, metadata: TableMetadata) -> tupl
     if known is None:
         known = Schema(*schema.fields, schema_id=max(each.schema_id for each in metadata.schemas) + 1)
         updates.append(AddSchemaUpdate(schema_=known))
-    sources = [schema.find_field(spec.partition).field_id] if spec.partition else []
+    sources = [schema.find_field(name).field_id for name in spec.partition_columns]
     partitioning = next((p for p in metadata.partition_specs if [f.source_id for f in p.fields] == sources), None)
     if partitioning is None:
         spec_id, field_id = max(metadata.specs()) + 1, (metadata.last_partition_id or 999) + 1
-        fields = [PartitionField(source, field_id, DayTransform(), f"_day_{spec_id}") for source in sources]
-        partitioning = PartitionSpec(*fields, spec_id=spec_id)
+        partitioning = partition_spec(spec, schema, spec_id, field_id)
         updates.append(AddPartitionSpecUpdate(spec=partitioning))
     return Shape(known, partitioning, dict(spec.fixed)), updates
 
@@ -136,10 +134,9 @@ def _evolved_field(
 
 
 def _check_fixed(spec: TableSpec, stored: Shape, renames: dict[str, str]) -> None:
-    partition = stored.partition
-    if (renames.get(partition, partition) if partition else None) != spec.partition:
-        change = f"its partition would go from {partition or 'none'} to {spec.partition or 'none'}"
-        raise RebuildNeededError(spec, change)
+    if [renames.get(name, name) for name in stored.partition_columns] != spec.partition_columns:
+        then, now = (", ".join(names) or "none" for names in (stored.partition_columns, spec.partition_columns))
+        raise RebuildNeededError(spec, f"its partition would go from {then} to {now}")
     for setting in sorted(stored.fixed.keys() & spec.fixed.keys()):
         old, new = stored.fixed[setting], spec.fixed[setting]
         if setting == "key":

@@ -4,6 +4,7 @@ import datetime as dt
 import uuid
 from dataclasses import dataclass
 from functools import cached_property
+from urllib.parse import quote
 
 import polars as pl
 import pyarrow as pa
@@ -20,9 +21,9 @@ from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.schema import Schema
 from pyiceberg.typedef import Record
 
+from medallion_assets.contract.days import Day, date_of, day_text, region_of
 from medallion_assets.contract.iceberg_schema import table_properties
-from medallion_assets.contract.spec import Day, TableSpec
-from medallion_assets.lake.progress import day_text
+from medallion_assets.contract.spec import TableSpec
 
 EPOCH = dt.date(1970, 1, 1)
 ROW_GROUP_ROWS = 65_536
@@ -38,7 +39,12 @@ class ParquetWriter:
     io: FileIO
 
     def write(self, rows: pl.DataFrame, day: Day) -> DataFile:
-        folder = f"day={day_text(day)}/" if self.spec.partition else ""
+        """The rows are of one partition: that day's, and one hour's if the table goes by hours."""
+        spec, date = self.spec, date_of(day)
+        place = (date and (date - EPOCH).days, region_of(day), rows[spec.hour][0] if spec.hour else None)
+        folder = f"region={quote(str(place[1]), safe='')}/" if spec.region else ""
+        folder += f"day={day_text(date)}/" if spec.partition else ""
+        folder += f"hour={place[2]:02}/" if place[2] is not None else ""
         path = f"{self.location}/data/{folder}{uuid.uuid4()}.parquet"
         table = self._to_arrow(rows)
         with self.io.new_output(path).create(overwrite=True) as stream:
@@ -62,7 +68,7 @@ class ParquetWriter:
             content=DataFileContent.DATA,
             file_path=path,
             file_format=FileFormat.PARQUET,
-            partition=Record(day and (day - EPOCH).days) if self.spec.partition else Record(),
+            partition=Record(*place[: len(spec.partition_columns)]),
             file_size_in_bytes=size,
             **statistics.to_serialized_dict(),
         )

@@ -9,26 +9,16 @@ from pydantic import BaseModel, ConfigDict
 from pyiceberg.io import FileIO
 from pyiceberg.table.snapshots import Snapshot
 
-from medallion_assets.contract.spec import Day
+from medallion_assets.contract.days import Day
+from medallion_assets.contract.days import day_text as day_text
+from medallion_assets.contract.days import in_order as in_order
+from medallion_assets.contract.days import parse_day as parse_day
 from medallion_resources.lake_format import FORMAT_VERSION, refuse_newer_format
 
 FORMAT_KEY = "medallion.format"
 INLINE_KEY = "medallion.progress"
 FILE_KEY = "medallion.progress-file"
 _MAX_INLINE = 2048
-_NO_DAY = "none"
-
-
-def day_text(day: Day) -> str:
-    return day.isoformat() if day else _NO_DAY
-
-
-def parse_day(text: str) -> Day:
-    return None if text == _NO_DAY else dt.date.fromisoformat(text)
-
-
-def in_order(days: Iterable[Day]) -> list[Day]:
-    return sorted(days, key=lambda day: day or dt.date.min)
 
 
 class Mark(BaseModel):

@@ -67,7 +67,10 @@ class Table:
         )
         key = tuple(shape.fixed.get("key", spec.key)) if spec.key else ()
         description = stored.properties.get("comment", "")
-        then = replace(spec, columns=columns, key=key, partition=shape.partition, description=description)
+        partition, region, hour = (*shape.partition_columns, None, None, None)[:3]
+        then = replace(
+            spec, columns=columns, key=key, description=description, partition=partition, region=region, hour=hour
+        )
         table = cls(then, stored, stored.io, snapshot)
         table.schema = shape.schema
         return table
@@ -80,6 +83,10 @@ class Table:
     def stored(self) -> IcebergTable:
         assert self._stored is not None, "only a table that was opened for writing, or exists, has metadata"
         return self._stored
+
+    @property
+    def starts_anew(self) -> bool:
+        return self._anew
 
     @property
     def uuid(self) -> str:
@@ -135,7 +142,8 @@ class Table:
             return kind.model_validate_json(self._progress_text)
         # Versions go on rising, so that the tables below see every old day as changed.
         old = Progress.model_validate_json(self._stored_progress or "{}")
-        return kind(version=old.version + 1, days=dict.fromkeys(old.days, old.version + 1), changed_at=old.changed_at)
+        days = dict.fromkeys(old.days, old.version + 1)
+        return kind(version=old.version + 1, days=days, changed_at=old.changed_at, kept_from=old.kept_from)
 
     def at(self, snapshot_id: int) -> "Table | None":
         snapshot = self.stored.snapshot_by_id(snapshot_id) if self.exists else None
@@ -152,14 +160,12 @@ class Table:
         return None
 
     def write(self, rows: pl.DataFrame) -> list[DataFile]:
-        """Write rows as data files, in their order. They belong to no snapshot until a commit names them."""
-        if rows.is_empty():
-            return []
-        days = rows.select(self.spec.day).to_series()
-        if days.n_unique() == 1:
-            return self._write_day(rows, days[0])
-        parts = rows.with_columns(days).partition_by("_day", as_dict=True)
-        return [file for (day,), part in parts.items() for file in self._write_day(part, day)]
+        """Write rows as data files, by `sort_by` or else in their order. A commit must still name the files."""
+        spec, files = self.spec, []
+        for day, of_day in spec.by_day(rows).items():
+            for part in of_day.partition_by(spec.hour) if spec.hour else [of_day]:
+                files += self._write_day(part.sort(spec.sort_by, maintain_order=True) if spec.sort_by else part, day)
+        return files
 
     def commit(self, view: View, progress: Progress, *, tags: Sequence[str] = ()) -> "Table":
         """Make the view the branch's head; or, with tags, a snapshot that main is moved to later."""

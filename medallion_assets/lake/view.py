@@ -15,7 +15,8 @@ from pyiceberg.manifest import DataFile
 from pyiceberg.schema import Schema
 from pyiceberg.types import PrimitiveType
 
-from medallion_assets.contract.spec import Day, StoredColumn, TableSpec
+from medallion_assets.contract.days import Day, day_in, is_among
+from medallion_assets.contract.spec import StoredColumn, TableSpec
 from medallion_assets.lake.parquet import EPOCH
 from medallion_resources import duck
 from medallion_resources.iceberg import readable
@@ -25,8 +26,9 @@ _FEW_VALUES = 10_000
 
 
 def day_of(file: DataFile) -> Day:
-    days = file.partition[0] if len(file.partition) else None
-    return None if days is None else EPOCH + dt.timedelta(days)
+    place = file.partition
+    days = place[0] if len(place) else None
+    return day_in(None if days is None else EPOCH + dt.timedelta(days), place[1] if len(place) > 1 else None)
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,8 @@ class View:
         return self.of(filter(keep, self.files))
 
     def on_days(self, days: Collection[Day]) -> "View":
-        return self.where(lambda file: day_of(file) in days)
+        wanted = days if self.spec.region else self.spec.own_days(days)
+        return self.where(lambda file: is_among(day_of(file), wanted))
 
     def at_paths(self, paths: Iterable[str]) -> "View":
         """The files that a scan `with_path` named."""

@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterable
 
 import polars as pl
 
-from medallion_assets.contract.spec import Day, TableSpec
+from medallion_assets.contract.days import Day, day_text, is_among, parse_day, split_by_day
+from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake import audit_log
 from medallion_assets.lake.audit_log import AuditLog, Finding
 from medallion_assets.lake.lake import Lake
-from medallion_assets.lake.progress import day_text
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.outcome import TableOutcome
 
@@ -26,7 +26,7 @@ class Audit:
         self._lake = lake
         self._blocking = {check.name: check.blocking for check in spec.checks}
         self._findings: dict[tuple[str, str | None, str], Finding] = {}
-        self._ran: dict[str, set[str] | None] = {}
+        self._ran: dict[str, set[Day] | None] = {}
         self._days: set[Day] = set()
 
     @property
@@ -38,7 +38,7 @@ class Audit:
         self._days |= set(days or ())
         for check in checks:
             earlier = self._ran.get(check, set())
-            self._ran[check] = None if days is None or earlier is None else earlier | {day_text(day) for day in days}
+            self._ran[check] = None if days is None or earlier is None else earlier | set(days)
 
     def fail(self, check: str, message: str, rows: int = 0, columns: Iterable[str] = ()) -> None:
         """A failure of the table as a whole."""
@@ -48,15 +48,12 @@ class Audit:
 
     def offend(self, check: str, message: str, rows: pl.DataFrame, columns: Iterable[str] = ()) -> None:
         """A failure on each day that has one of these rows. Only their keys are shown."""
-        partition = self.spec.partition
-        if (
-            "_day" not in rows.columns
-            and partition in rows.columns
-            and rows.schema[partition] in (pl.Date, pl.Datetime)
-        ):
-            rows = rows.with_columns(self.spec.day)
-        dated = partition is not None and "_day" in rows.columns
-        for (day,), part in (rows.partition_by("_day", as_dict=True) if dated else {(None,): rows}).items():
+        spec = self.spec
+        has_days = rows.schema.get(spec.partition or "") in (pl.Date, pl.Datetime)
+        if "_day" not in rows.columns and has_days:
+            rows = rows.with_columns(spec.day_columns if spec.region in rows.columns else spec.day)
+        dated = spec.partition is not None and "_day" in rows.columns
+        for day, part in (split_by_day(rows) if dated else {None: rows}).items():
             if part.height:
                 self._days.add(day)
                 self._add(
@@ -89,9 +86,10 @@ class Audit:
         if finding.check not in self._ran:
             return True
         days = self._ran[finding.check]
-        return (
-            days is not None and (finding.day or day_text(None)) not in days and (finding.day is not None or not days)
-        )
+        if days is None or (finding.day is None and days):
+            return False
+        day = parse_day(finding.day) if finding.day else None
+        return not is_among(day, days) and days.isdisjoint(self.spec.own_days([day]))
 
     def _add(self, finding: Finding) -> None:
         same = self._findings.setdefault((finding.check, finding.day, finding.message), finding)

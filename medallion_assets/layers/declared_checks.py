@@ -1,6 +1,7 @@
 """The checks that a contract declares: references, and its own SQL."""
 
 import hashlib
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
@@ -46,8 +47,8 @@ class State:
             return None
         return self.progress.days_changed_since(since.version)
 
-    def changed_values(self, since: Mark, columns: list[str]) -> pl.DataFrame | None:
-        return changed_values(self.table, self.view, since, columns)
+    def changed_values(self, since: Mark, columns: list[str], max_rows: float = math.inf) -> pl.DataFrame | None:
+        return changed_values(self.table, self.view, since, columns, max_rows)
 
 
 def checks_are_due(log: AuditLog, contract: TableContract, read: Mapping[str, State]) -> bool:
@@ -82,7 +83,7 @@ def run_declared_checks(
     seen = audit.before.seen if audit.before.definition == definition else {}
     own = states[audit.spec.name]
     own_days = own.days_changed(seen.get(audit.spec.name))
-    own_days = None if own_days is None else own_days | set(asked_days)
+    own_days = None if own_days is None else own_days | audit.spec.own_days(asked_days)
 
     for check, severity in (("references", "warn"), ("required_references", "block")):
         parents = {name: reference for name, reference in references.items() if reference.severity == severity}
@@ -107,7 +108,7 @@ def run_declared_checks(
         for other in read - {audit.spec.name}:
             more = states[other].days_changed(seen.get(other))
             whole = more is None or (bool(more) and not states[other].table.spec.partition)
-            days = None if days is None or whole else days | (more or set())
+            days = None if days is None or whole else days | audit.spec.own_days(more or ())
         if days != set():
             scope = days if declared.by and audit.spec.partition else None
             views = {
@@ -143,13 +144,13 @@ def _days_referring_to_changes(
     values = parent.changed_values(since, [parent_column]) if since else None
     if values is None:
         return None
-    return set(
-        child.matching(values.rename({parent_column: column})).select(child.spec.day.unique()).collect().to_series()
-    )
+    return child.spec.days_in(child.matching(values.rename({parent_column: column})))
 
 
 def _orphans(child: View, column: str, parent: View, parent_column: str) -> pl.DataFrame:
-    referring = child.scan().select(*child.spec.key, child.spec.day, _value=pl.col(column)).drop_nulls("_value")
+    referring = (
+        child.scan().select(*child.spec.key, *child.spec.day_columns, _value=pl.col(column)).drop_nulls("_value")
+    )
     values = referring.select(pl.col("_value").unique().alias(parent_column)).collect()
     known = parent.matching(values).select(_value=pl.col(parent_column).cast(child.spec.schema[column]))
     return referring.join(known, on="_value", how="anti").collect()

@@ -4,13 +4,13 @@ from collections.abc import Collection
 
 import polars as pl
 
+from medallion_assets.contract.days import Day, date_of, region_of, shifted
 from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.contract.pandera_schema import breaches, row_schema
-from medallion_assets.contract.spec import Day
+from medallion_assets.contract.regions import local_days
 from medallion_assets.lake.view import View
 from medallion_assets.layers.audit import Audit
 from medallion_assets.layers.conform import conform
-from medallion_assets.layers.derived.inputs import shifted
 
 # With no limit in the contract, losing half the rows or doubling them warns. Small tables grow too fast to tell.
 _WARNING_DROP, _WARNING_GROWTH, _WARNING_MIN_GROWTH_ROWS = 0.5, 1.0, 100
@@ -19,6 +19,7 @@ _RULES = {
     "value_not_allowed": "is not among its `values`",
     "below_min": "is below its `min`",
     "above_max": "is above its `max`",
+    "unknown_region": "is not in contracts/regions.yaml",
 }
 
 
@@ -27,7 +28,8 @@ def typed_rows(audit: Audit, model: ModelTable, made: pl.DataFrame) -> pl.DataFr
     columns = model.contract.columns
     # `select *` brings along the engine's own columns, which are not the model's doing.
     extra = [name for name in made.columns if name not in columns and not name.startswith("_")]
-    rows, mismatches = conform(made, {name: column.parsed_type for name, column in columns.items()})
+    given = {name: column.parsed_type for name, column in columns.items() if not column.local_day_of}
+    rows, mismatches = conform(made, given)
     if extra:
         audit.fail("schema", f"the model gives {', '.join(extra)}, which the contract lacks", columns=extra)
     for mismatch in mismatches:
@@ -35,19 +37,21 @@ def typed_rows(audit: Audit, model: ModelTable, made: pl.DataFrame) -> pl.DataFr
             audit.fail("schema", mismatch.message, columns=[mismatch.column])
         else:
             audit.offend("schema", mismatch.message, rows.filter(mismatch.rows), [mismatch.column])
-    return None if extra or mismatches else rows
+    return None if extra or mismatches else rows.with_columns(local_days(model.contract)).select(list(columns))
 
 
 def rows_of_day(audit: Audit, model: ModelTable, rows: pl.DataFrame, day: Day) -> pl.DataFrame:
-    """A model with a lookback also gives rows for neighbouring days, from part of their input. Those are dropped."""
-    lookback = max(read.lookback for read in model.day_inputs.values())
-    days = rows.select(model.spec.day).to_series()
-    near = pl.Series(list(shifted([day], -lookback, lookback)), dtype=pl.Date)
-    strays = rows.filter(~days.is_in(near.implode(), nulls_equal=True)).with_columns(_day=pl.lit(day, pl.Date))
-    audit.offend(
-        "schema", f"the model gives rows whose {model.contract.partition} is outside the day being built", strays
-    )
-    return rows.filter(days.eq_missing(pl.Series([day], dtype=pl.Date)))
+    """A model that sees other days or regions also gives rows for them, from part of their input. Those are dropped."""
+    spec, reach = model.spec, max(max(read.lookback, read.lookahead) for read in model.day_inputs.values())
+    own = rows.select(spec.on_days([day])).to_series()
+    if own.all():
+        return rows
+    near = spec.on_days(spec.own_days(shifted([date_of(day)], -reach, reach)))
+    place = {"_day": pl.lit(date_of(day), pl.Date), **({"_in_region": pl.lit(region_of(day))} if spec.region else {})}
+    outside = " or ".join(spec.partition_columns)
+    strays = rows.filter(~near).with_columns(**place)
+    audit.offend("schema", f"the model gives rows whose {outside} is outside the day being built", strays)
+    return rows.filter(own)
 
 
 def check_rules(audit: Audit, model: ModelTable, rows: pl.DataFrame) -> None:
@@ -62,8 +66,11 @@ def check_unique_key(audit: Audit, table: View, days: Collection[Day]) -> None:
     audit.ran("unique_key", days=days)
     for part in table.on_days(days).in_parts(2_000_000):
         # A key that holds the partition can repeat only within its day.
-        rivals = table.on_days(part.by_day()).scan() if spec.partition in key else table.matching(part.read(key))
-        stored = rivals.select(*key, spec.day).collect()
+        if spec.partition in key:
+            rivals = table.on_days({*part.by_day()} if spec.region in key else {*map(date_of, part.by_day())}).scan()
+        else:
+            rivals = table.matching(part.read(key))
+        stored = rivals.select(*key, *spec.day_columns).collect()
         if stored.n_unique(key) < stored.height:
             audit.offend("unique_key", "rows share a key", stored.filter(pl.len().over(key) > 1))
 

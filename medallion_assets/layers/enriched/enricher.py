@@ -8,7 +8,10 @@ from typing import Any
 import polars as pl
 
 from medallion_assets.contract.code import Code
+from medallion_assets.contract.days import day_in
 from medallion_assets.contract.model_tables import MODEL_ENGINE, ModelTable
+from medallion_assets.contract.regions import regions_frame
+from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.audit import Audit
 from medallion_assets.layers.derived import output
@@ -19,7 +22,7 @@ from medallion_assets.layers.enriched.references import read_snapshot
 from medallion_assets.layers.workspace import Workspace
 from medallion_resources.errors import ContractError, MedallionError
 
-_PLACE = ["_pin_origin", "_pin_batch", "_day"]
+_PLACE = ["_pin_origin", "_pin_batch", "_day", "_in_region"]
 _VERSION = pl.Schema({"_operator": pl.String(), "_sources": pl.String(), "_provisional": pl.Boolean()})
 
 
@@ -49,46 +52,51 @@ class Enricher:
         self._snapshots: dict[str, pl.DataFrame] = {}
 
     def rows_for(self, frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame | None:
-        if not any(frame.height for frame in frames.values()):
+        if not any(frames[name].height for name in self._specs):
             return self.model.spec.empty().drop(self.model.stamp)
         first = next(name for name in self._specs if frames[name].height)
         bronze = self._origins.sources[first].bronze.name
-        records = frames[first].select(self._specs[first].day, _pin_origin=pl.lit(bronze), _pin_batch="_batch")
-        if not self.model.contract.partition:
-            records = records.with_columns(_day=pl.lit(None, pl.Date))
+        records = frames[first].select(
+            *self._place(self._specs[first]), _pin_origin=pl.lit(bronze), _pin_batch="_batch"
+        )
         # A row that stems from no one record, as a sum does, goes by the newest.
         newest = (bronze, frames[first]["_batch"].max())
-        waiting, done, parts = self._versions_in(self._with_versions(records.unique())), set[Version](), []
+        waiting, done, parts = self._with_versions(records.unique())[1], set[Version](), []
         while waiting:
             version = waiting.pop()
             done.add(version)
             if (made := self._run(version, frames)) is None:
                 return None
             rows = self._origins.added_to(made, frames).with_columns(
-                self.model.spec.day,
+                *self._place(self.model.spec),
                 _pin_origin=pl.col("_origin").fill_null(pl.lit(newest[0])),
                 _pin_batch=pl.col("_batch").fill_null(newest[1]),
             )
-            rows = self._with_versions(rows)
-            waiting |= self._versions_in(rows) - done
+            rows, versions = self._with_versions(rows)
+            waiting |= versions - done
             own = rows.filter(_operator=version.operator, _sources=version.sources, _provisional=version.provisional)
             parts.append(own.with_columns(_missing=self._missing(version, frames)))
         return pl.concat(parts).select(name for name in self.model.spec.schema if name != self.model.stamp)
 
-    def _with_versions(self, rows: pl.DataFrame) -> pl.DataFrame:
-        places = rows.select(_PLACE).unique()
-        versions = pl.DataFrame(
-            [self.pins.version(*place) for place in places.iter_rows()], schema=_VERSION, orient="row"
-        )
-        return rows.join(places.hstack(versions), on=_PLACE, nulls_equal=True)
+    def _place(self, spec: TableSpec) -> list[pl.Expr]:
+        """The partition of the model's table that a row of this table stands for."""
+        own = self.model.spec
+        return [
+            spec.day if own.partition else pl.lit(None, pl.Date).alias("_day"),
+            (pl.col(spec.region) if spec.region and own.region else pl.lit(None, pl.String)).alias("_in_region"),
+        ]
 
-    @staticmethod
-    def _versions_in(rows: pl.DataFrame) -> set[Version]:
-        return {Version(*row) for row in rows.select(_VERSION.names()).unique().iter_rows()}
+    def _with_versions(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, set[Version]]:
+        places = rows.lazy().select(_PLACE).unique().collect()
+        found = [self.pins.version(origin, batch, day_in(*day)) for origin, batch, *day in places.iter_rows()]
+        if len(set(found)) == 1:
+            return rows.with_columns(**dict(zip(_VERSION, map(pl.lit, found[0]), strict=True))), set(found)
+        versions = pl.DataFrame(found, schema=_VERSION, orient="row")
+        return rows.join(places.hstack(versions), on=_PLACE, nulls_equal=True), set(found)
 
     def _missing(self, version: Version, frames: Mapping[str, pl.DataFrame]) -> pl.Expr:
         then = self._operator(version.operator).contract
-        given = {column for frame in frames.values() for column in frame.columns}
+        given = {column for name in self._specs for column in frames[name].columns}
         made_here = [name for name in then["columns"] if name not in given]
         fills = {name for source in then.get("sources", {}).values() for name in source["fills"] or made_here}
         names = [
@@ -100,10 +108,10 @@ class Enricher:
 
     def _run(self, version: Version, frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame | None:
         model = self.model
-        given = {name: frames[name].select(model.visible_columns(spec)) for name, spec in self._specs.items()}
+        given = {name: frames[name].select(model.visible_columns(spec, name)) for name, spec in self._specs.items()}
         sources = {name: self._snapshot(sha256) for name, sha256 in json.loads(version.sources).items()}
         if version.operator == model.recipe.digest:
-            return output.typed_rows(self.audit, model, run_model(model.code, given | sources))
+            return output.typed_rows(self.audit, model, run_model(model.code, given | sources | model.constants))
         try:
             made = self._run_earlier(self._operator(version.operator), given, sources)
         except MedallionError as error:
@@ -128,7 +136,8 @@ class Enricher:
             )
             for name in operator.contract["inputs"]
         }
-        made = run_model(operator.code, inputs | sources)
+        zones = operator.contract.get("zones")
+        made = run_model(operator.code, (regions_frame(operator.code, zones) if zones else {}) | inputs | sources)
         then = operator.contract["columns"]
         return made.select(
             next((pl.col(old) for old in _names(self._table, name) if old in then and old in made), pl.lit(None)).alias(

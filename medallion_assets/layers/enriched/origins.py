@@ -13,25 +13,30 @@ _LINEAGE = ["_origin", *PROOF]
 
 
 class Origins:
-    """A row stems from the first input whose key it has. Of a history, that is the key's newest record."""
+    """A row stems from the first input whose key, or else whose `per`, it has: from the newest such record."""
 
     def __init__(self, project: Project, model: ModelTable) -> None:
-        self._model = model
+        self._model, tables = model, model.short_names
         self.sources = {name: project.source_of[table] for name, table in model.short_names.items()}
         self._keys = {name: self._key_columns(project, name, s.contract.key) for name, s in self.sources.items()}
+        self._one_per_key = {name for name, key in self._keys.items() if key and project.tables[tables[name]].key}
+        for name in model.day_inputs:
+            self._keys[name] = self._keys[name] or {column: column for column in model.contract.per}
 
     def added_to(self, rows: pl.DataFrame, frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
         rows = rows.with_columns(pl.lit(None, self._model.spec.schema[name]).alias(name) for name in _LINEAGE)
         for name, source in self.sources.items():
             key, frame = self._keys[name], frames[name]
-            if not key or not rows["_origin"].has_nulls() or not {"_batch", *key.values()} <= set(frame.columns):
+            if not key or not rows["_origin"].has_nulls() or not {*PROOF, *key.values()} <= set(frame.columns):
                 continue
             records = frame.select(
                 *(pl.col(theirs).cast(rows.schema[ours], strict=False).alias(ours) for ours, theirs in key.items()),
                 *PROOF,
                 _origin=pl.lit(source.bronze.name),
             )
-            records = records.sort("_batch", "_ordinal").unique(list(key), keep="last")
+            if name not in self._one_per_key:
+                place = pl.col("_batch").cast(pl.Int128) * pl.lit(2**64, pl.Int128) + pl.col("_ordinal")
+                records = records.filter(place == place.max().over(list(key))).unique(list(key))
             joined = rows.join(records, on=list(key), how="left", suffix="_found")
             rows = joined.with_columns(pl.coalesce(c, f"{c}_found") for c in _LINEAGE).select(rows.columns)
         return rows

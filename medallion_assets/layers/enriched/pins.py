@@ -1,6 +1,5 @@
 """Which operator and reference snapshots enrich which Bronze batches. It is in the ledger, to outlive the table."""
 
-import datetime as dt
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from medallion_assets.contract.code import Recipe
-from medallion_assets.contract.spec import Day
+from medallion_assets.contract.days import Day, StoredDay, date_of, is_among
 from medallion_assets.lake import ledger
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.ledger_table import Entry
@@ -31,7 +30,7 @@ class Repin(Pin):
 
     replay: str
     through: dict[str, int]
-    days: list[dt.date | None] | None = None  # None for all
+    days: list[StoredDay] | None = None  # None for all
     refresh: bool = False  # whether `sources` replace the rows' own
 
 
@@ -82,7 +81,7 @@ class Pins:
             if (
                 isinstance(repin, Repin)
                 and batch <= repin.through.get(origin, 0)
-                and (repin.days is None or day in repin.days)
+                and (repin.days is None or is_among(day, repin.days))
             ):
                 operator = repin.operator
                 sources = {
@@ -90,12 +89,12 @@ class Pins:
                     for name, snapshot in repin.sources.items()
                 }
         # A row beyond its snapshot's watermark settles on the first later snapshot that reaches it.
-        settled = {}
+        settled, date = {}, date_of(day)
         for name, (since, snapshot) in sources.items():
             later = (pin.sources[name] for place, pin in forward if place > since and name in pin.sources)
-            settled[name] = snapshot if snapshot.covers(day) else next((s for s in later if s.covers(day)), snapshot)
+            settled[name] = snapshot if snapshot.covers(date) else next((s for s in later if s.covers(date)), snapshot)
         return Version(
             operator,
             json.dumps({name: snapshot.sha256 for name, snapshot in settled.items()}, sort_keys=True),
-            provisional=not all(snapshot.covers(day) for snapshot in settled.values()),
+            provisional=not all(snapshot.covers(date) for snapshot in settled.values()),
         )

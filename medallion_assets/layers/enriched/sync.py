@@ -4,10 +4,9 @@ from collections.abc import Collection, Mapping
 
 import polars as pl
 
+from medallion_assets.contract.days import Day, date_of, day_text, parse_day, split_by_day
 from medallion_assets.contract.model_tables import ModelTable
-from medallion_assets.contract.spec import Day
 from medallion_assets.lake import ledger
-from medallion_assets.lake.progress import day_text, parse_day
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.audit import Audit
 from medallion_assets.layers.declared_checks import State, run_declared_checks
@@ -70,6 +69,7 @@ def _build(
 ) -> tuple[State, Pins | None, set[Day]]:
     before = table.progress_as(EnrichedProgress)
     build = Build(workspace.lake, model, table, states, audit)
+    build.refuse_below_horizon(rebuild_days)
     # With nothing to enrich, a source that has no file yet is no fault.
     has_rows = any(states[read.table].table.rows for read in model.contract.inputs.values())
     sources = present_snapshots(workspace, model) if has_rows else {}
@@ -82,7 +82,9 @@ def _build(
 
     if has_rows:
         pins.advance(model.recipe.digest, sources, batches_in(states, model))
-    settling = {day for day in map(parse_day, before.provisional) if any(s.covers(day) for s in sources.values())}
+    settling = {
+        day for day in map(parse_day, before.provisional) if any(s.covers(date_of(day)) for s in sources.values())
+    }
     tables = {name: state.table for name, state in states.items()} | {model.name: table}
     build.rows_for = Enricher(workspace, model, pins, audit, tables).rows_for
     repinned = {day for repin in repins for day in repin.days or ()}
@@ -100,7 +102,7 @@ def _build(
 def _count_gaps(audit: Audit, build: Build, progress: EnrichedProgress) -> None:
     spec, days = build.model.spec, build.changed_days
     gaps = build.view.on_days(days).scan().filter(pl.col("_provisional") | pl.col("_missing").is_not_null())
-    rows = gaps.select(*spec.key, "_provisional", "_missing", spec.day).collect()
+    rows = gaps.select(*spec.key, "_provisional", "_missing", *spec.day_columns).collect()
     audit.ran("reference_values", days=days)
     for (names,), lacking in rows.drop_nulls("_missing").partition_by("_missing", as_dict=True).items():
         audit.offend("reference_values", f"the reference has no value for {names}", lacking, names.split(","))
@@ -111,4 +113,4 @@ def _count_gaps(audit: Audit, build: Build, progress: EnrichedProgress) -> None:
     ):
         for day in rebuilt & counts.keys():
             del counts[day]
-        counts |= {day_text(day): count for day, count in found["_day"].value_counts().iter_rows()}
+        counts |= {day_text(day): part.height for day, part in split_by_day(found).items()}

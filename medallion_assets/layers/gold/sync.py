@@ -170,6 +170,7 @@ class _ProductRun:
             name, audit = model.name, self.audits[model.name]
             if failed.isdisjoint(model.short_names.values()):
                 build = self.builds[name] = Build(self.lake, model, self.tables[name], self.states, audit)
+                build.refuse_below_horizon(self.rebuild.get(name, ()))
                 build.run({*self.rebuild.get(name, ()), *map(parse_day, build.before.held)})
                 self.states[name] = State(self.tables[name], (build.view, build.progress))
             if audit.blocked or name not in self.builds:

@@ -1,0 +1,95 @@
+"""The name of a partition: a day, or a region's local day."""
+
+import datetime as dt
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Annotated
+
+import polars as pl
+from pydantic import BeforeValidator, PlainSerializer
+
+NO_REGION = "_unreadable"  # where Bronze puts an event that does not say where and when it was
+_NO_DATE = "none"
+
+
+@dataclass(frozen=True)
+class RegionDay:
+    region: str
+    date: dt.date | None
+
+    def __str__(self) -> str:
+        return day_text(self)
+
+
+# None holds the rows that have no day. Asked of a table that has regions, a bare date means each region's.
+Day = dt.date | RegionDay | None
+
+
+def date_of(day: Day) -> dt.date | None:
+    return day.date if isinstance(day, RegionDay) else day
+
+
+def region_of(day: Day) -> str | None:
+    return day.region if isinstance(day, RegionDay) else None
+
+
+def day_in(date: dt.date | None, region: str | None = None) -> Day:
+    return date if region is None else RegionDay(region, date)
+
+
+def day_text(day: Day) -> str:
+    """As Dagster spells a partition's key."""
+    date, region = date_of(day), region_of(day)
+    return (date.isoformat() if date else _NO_DATE) + (f"|{region}" if region else "")
+
+
+def parse_day(text: str) -> Day:
+    date, _, region = text.partition("|")
+    return day_in(None if date == _NO_DATE else dt.date.fromisoformat(date), region or None)
+
+
+# For a field of a stored record.
+StoredDay = Annotated[
+    Day,
+    BeforeValidator(lambda value: parse_day(value) if isinstance(value, str) else value),
+    PlainSerializer(lambda day: day and day_text(day), when_used="json"),
+]
+
+
+def in_order(days: Iterable[Day]) -> list[Day]:
+    return sorted(days, key=lambda day: (date_of(day) or dt.date.min, region_of(day) or ""))
+
+
+def is_among(day: Day, days: Collection[Day]) -> bool:
+    return day in days or (isinstance(day, RegionDay) and day.date in days)
+
+
+def shifted(days: Iterable[Day], first: int, last: int) -> set[Day]:
+    """The days that lie from `first` to `last` days after one of these, in its region."""
+    found: set[Day] = set()
+    for day in days:
+        if date := date_of(day):
+            numbers = range(max(date.toordinal() + first, 1), min(date.toordinal() + last, dt.date.max.toordinal()) + 1)
+            found.update(day_in(dt.date.fromordinal(number), region_of(day)) for number in numbers)
+        else:
+            found.add(day)
+    return found
+
+
+def split_by_day(rows: pl.DataFrame) -> dict[Day, pl.DataFrame]:
+    """Rows that have a table's `day_columns`, by partition."""
+    names = ["_day", *["_in_region"] * ("_in_region" in rows.columns)]
+    if rows.height and all(rows[name].n_unique() == 1 for name in names):
+        return {day_in(*rows.select(names).row(0)): rows.drop(names)}
+    return {day_in(*key): part for key, part in rows.partition_by(names, as_dict=True, include_key=False).items()}
+
+
+def local_clock(time: pl.Expr, region: pl.Expr, zones: Mapping[str, str]) -> pl.Expr:
+    """What the clocks of each row's region showed at that instant. Null for an unknown region."""
+    return pl.coalesce(
+        pl.lit(None, pl.Datetime("us")),
+        *(
+            pl.when(region == name).then(time).dt.convert_time_zone(zone).dt.replace_time_zone(None)
+            for name, zone in zones.items()
+        ),
+    )
