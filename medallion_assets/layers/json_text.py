@@ -92,7 +92,13 @@ def extract(
     ones, their spelling too.
     """
     pointers = list(dict.fromkeys(pointers))
-    found = _extract(text, pointers)
+    return with_exact_fractions(_extract(text, pointers), text, exact, verbatim)
+
+
+def with_exact_fractions(
+    found: pl.DataFrame, text: pl.Series, exact: Collection[str], verbatim: Collection[str]
+) -> pl.DataFrame:
+    """The second half of `extract`."""
     if not (exact or verbatim):
         return found
     redo = found.select(_has_fraction(verbatim)).to_series()
@@ -102,10 +108,9 @@ def extract(
     rows = redo.arg_true()
     if rows.is_empty():
         return found
+    pointers = list({*exact, *verbatim})
     again = _extract(_with_fractions_quoted(text[rows]), pointers)
-    return found.with_columns(
-        found[name].clone().scatter(rows, _with_fractions_bare(again[name])) for name in {*exact, *verbatim}
-    )
+    return found.with_columns(found[name].clone().scatter(rows, _with_fractions_bare(again[name])) for name in pointers)
 
 
 def elements(text: pl.Series) -> pl.Series:

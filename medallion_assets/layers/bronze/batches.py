@@ -2,7 +2,7 @@
 
 import datetime as dt
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import polars as pl
 from pyiceberg.manifest import DataFile
@@ -16,7 +16,11 @@ CHUNK_BYTES = 30 << 20
 
 
 class BatchWriter:
-    def __init__(self, table: Table, last_batch: int) -> None:
+    def __init__(
+        self, table: Table, last_batch: int, placed: Callable[[pl.DataFrame], pl.DataFrame] = lambda rows: rows
+    ) -> None:
+        """`placed` fills in the columns that partition the table, where those come from the payload."""
+        self._placed = placed
         self.last_batch = last_batch
         self.records = 0
         self.ingested_at = dt.datetime.now(dt.UTC)
@@ -30,7 +34,7 @@ class BatchWriter:
         numbered = self._numbered(chunks, batch_day or self.ingested_at.date())
         first = list(itertools.islice(numbered, 2))
         if len(first) == 2:
-            files = list(itertools.chain(*map_ordered(self._table.write, itertools.chain(first, numbered), workers=1)))
+            files = list(itertools.chain(*map_ordered(self._write, itertools.chain(first, numbered))))
             self._files += files
         elif first:
             # Many small batches share a file.
@@ -47,9 +51,12 @@ class BatchWriter:
         self._flush()
         return self._files
 
+    def _write(self, rows: pl.DataFrame) -> list[DataFile]:
+        return self._table.write(self._placed(rows))
+
     def _flush(self) -> None:
         if self._small:
-            self._files += self._table.write(pl.concat(self._small))
+            self._files += self._write(pl.concat(self._small))
         self._small, self._small_bytes = [], 0
 
     def _numbered(self, chunks: Iterable[pl.DataFrame], batch_day: dt.date) -> Iterator[pl.DataFrame]:

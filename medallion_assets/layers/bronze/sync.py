@@ -1,6 +1,7 @@
 """Bringing a Bronze table up to date with its input, in one commit."""
 
 from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -9,6 +10,7 @@ from medallion_assets.contract.source_tables import Source
 from medallion_assets.lake.view import View
 from medallion_assets.layers.audit import Audit
 from medallion_assets.layers.bronze.batches import BatchWriter
+from medallion_assets.layers.bronze.event_place import placed
 from medallion_assets.layers.bronze.files import LandingFiles, StillBeingWrittenError
 from medallion_assets.layers.bronze.progress import BronzeProgress, TopicMark
 from medallion_assets.layers.bronze.topic import cluster_of, ingest_topic
@@ -25,7 +27,7 @@ def sync_bronze(workspace: Workspace, source: Source) -> Outcome:
     with lake.lock(spec.name), lake.writing(spec) as table, ExitStack() as stack:
         connection = stack.enter_context(cluster_of(workspace, source).connect()) if topic else None
         progress = table.progress_as(BronzeProgress)
-        writer = BatchWriter(table, progress.batch)
+        writer = BatchWriter(table, progress.batch, partial(placed, contract=source.contract))
         files = LandingFiles(workspace, source, progress)
         outcome = Outcome([])
         _ingest_files(workspace, files, writer, outcome)

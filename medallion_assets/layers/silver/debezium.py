@@ -33,14 +33,15 @@ def read_changes(
     after = Fields(columns, f"{root}/after", hint.at("after"))
     before = Fields(key_columns, f"{root}/before", hint.at("before"))
     text = messages["_text"]
-    found = fields.extract(text, [after, before], [f"{root}/op", *positions.likely_pointers(text, root)])
+    others = [f"{root}/op", *positions.likely_pointers(text, root)]
+    found = fields.extract(text, [after, before], others, inspected=[after])
     places = positions.read_places(text, found, root)
 
     rows = messages.with_columns(refuse(~found[json_text.VALID], "invalid_json"))
     rows = _with_operation(rows, found[f"{root}/op"], places["_in_snapshot"], root, contract)
     rows = rows.hstack(places.drop("_in_snapshot"))
     rows = rows.with_columns(refuse(pl.col("_position").is_null() & ~pl.col("_control"), "bad_position"))
-    rows, unknown = fields.inspect_names(rows, after)
+    rows, unknown = fields.inspect_names(rows, found, after)
     has_row = rows["_op"].is_in(["c", "r", "u"]).fill_null(False)
     is_delete = (rows["_op"] == "d").fill_null(False)
     rows = rows.with_columns(refuse(has_row & ~pl.col("_has_fields"), "not_a_change"))
@@ -109,7 +110,7 @@ def _with_operation(
         signals = [shape for shape in shapes.drop_nulls().unique() if _is_signal(set(json.loads(shape)))]
         control.scatter(others, (tombstones | shapes.is_in(signals) | (op[others] == '"m"')).fill_null(False))
         if contract.tombstones == "delete":
-            is_tombstone.scatter(others, tombstones)
+            is_tombstone.scatter(others, tombstones & (rows["_encoding"][others] != "erased"))
     rows = rows.with_columns(
         _op=known.set(is_tombstone, "d"), _control=control & ~is_tombstone, _tombstone=is_tombstone
     )

@@ -92,12 +92,7 @@ class CurrentRows:
             gone = old.join(same, on="_fingerprint", how="anti")
             hit, leaving = found.at_paths(gone["_path"].unique()), gone.select(self._key)
 
-        arriving = {
-            day: part
-            for (day,), part in rows.with_columns(spec.day)
-            .partition_by("_day", as_dict=True, include_key=False)
-            .items()
-        }
+        arriving = spec.by_day(rows)
         days = {*arriving, *hit.by_day()}
         rewritten = hit.plus(self._small_files(self.view.without(hit).on_days(days), arriving))
         by_day = rewritten.by_day()

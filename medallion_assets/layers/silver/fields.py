@@ -14,6 +14,8 @@ from medallion_assets.layers.silver.hints import Hint
 from medallion_assets.layers.silver.standardise import standardise
 from medallion_assets.layers.silver.typed import Typed
 
+_SIZE = "bytes at "
+
 
 def refuse(where: pl.Expr | pl.Series, reason: str | pl.Expr | pl.Series, column: str | None = None) -> list[pl.Expr]:
     """Set `_reason` and `_column` on rows that have no reason yet."""
@@ -34,6 +36,7 @@ class Fields:
     columns: Mapping[str, SourceColumn]
     root: str
     hint: Hint
+    beside: tuple[str, ...] = ()  # other names that the object is known to have
 
     @cached_property
     def places(self) -> dict[str, list[tuple[str, ...]]]:
@@ -57,8 +60,21 @@ class Fields:
             if kinds is None or self.columns[name].parsed_type.kind in kinds
         ]
 
-    def unknown(self, names: Collection[str]) -> set[str]:
-        return set(names) - {path[0] for paths in self.places.values() for path in paths}
+    @cached_property
+    def members(self) -> dict[str, str]:
+        """The object's known names, each with its pointer."""
+        names = [*self.beside, *(path[0] for paths in self.places.values() for path in paths)]
+        return {name: self.root + json_text.pointer(name) for name in names}
+
+    @property
+    def has_no_other_member(self) -> pl.Expr:
+        """Over what `extract` found. The object is as long as its known members make it, so it has nothing else."""
+        # A member takes its name, its value, a colon, and a comma or the closing brace.
+        lengths = (
+            pl.col(_SIZE + at) + len(json.dumps(name, ensure_ascii=False).encode()) + 2
+            for name, at in self.members.items()
+        )
+        return pl.col(_SIZE + self.root) == pl.sum_horizontal(1, *lengths)
 
     def raw(self, found: pl.DataFrame, name: str) -> pl.Series:
         """The JSON of a column: the first of its fields with a value, or else an explicit null."""
@@ -80,15 +96,26 @@ class Fields:
         return Typed(pl.select(pl.when(raw.is_null()).then(default).otherwise(typed.values)).to_series(), typed.reasons)
 
 
-def extract(text: pl.Series, fields: Sequence[Fields], others: Sequence[str] = ()) -> pl.DataFrame:
+def extract(
+    text: pl.Series,
+    fields: Sequence[Fields],
+    others: Sequence[str] = (),
+    *,
+    verbatim: Sequence[str] = (),
+    inspected: Sequence[Fields] = (),
+) -> pl.DataFrame:
+    """In one parse: the fields' JSON, that at other pointers, and what `inspect_names` needs of some objects."""
+
     def pointers(kinds: Collection[str] | None = None) -> list[str]:
         return [pointer for each in fields for pointer in each.pointers(kinds)]
 
-    return json_text.extract(
+    sized = dict.fromkeys(at for each in inspected for at in (each.root, *each.members.values()))
+    found = json_text.extract(text, [*pointers(), *others, *verbatim, *sized])
+    return json_text.with_exact_fractions(
+        found.with_columns(pl.col(at).str.len_bytes().alias(_SIZE + at) for at in sized),
         text,
-        [*pointers(), *others],
         exact=pointers(("decimal", "int", "long", "timestamp", "timestamptz", "time", "date")),
-        verbatim=pointers(("string", "list", "struct")),
+        verbatim=[*pointers(("string", "list", "struct")), *verbatim],
     )
 
 
@@ -112,12 +139,17 @@ def with_columns(rows: pl.DataFrame, columns: Mapping[str, SourceColumn], typed:
     return rows
 
 
-def inspect_names(rows: pl.DataFrame, fields: Fields) -> tuple[pl.DataFrame, set[str]]:
+def inspect_names(rows: pl.DataFrame, found: pl.DataFrame, fields: Fields) -> tuple[pl.DataFrame, set[str]]:
     """Refuse the rows that repeat a field, and name the fields that the contract lacks."""
-    shapes = json_text.field_names(rows["_text"], fields.root)
+    objects = found[fields.root]
+    has_fields = (objects.str.starts_with("{") & (found[_SIZE + fields.root] > len("{}"))).fill_null(False)
+    rows = rows.with_columns(_has_fields=has_fields)
+    others = (has_fields & ~found.select(fields.has_no_other_member).to_series()).arg_true()
+    if others.is_empty():
+        return rows, set()
+    shapes = json_text.field_names(objects[others], "")
     distinct = {shape: json.loads(shape) for shape in shapes.drop_nulls().unique()}
     if repeating := [shape for shape, names in distinct.items() if len(set(names)) < len(names)]:
-        rows = rows.with_columns(refuse(shapes.is_in(repeating), "repeated_field"))
-    return rows.with_columns(_has_fields=(shapes != "[]").fill_null(False)), fields.unknown(
-        [n for names in distinct.values() for n in names]
-    )
+        where = pl.repeat(False, rows.height, eager=True).scatter(others, shapes.is_in(repeating))
+        rows = rows.with_columns(refuse(where, "repeated_field"))
+    return rows, {name for names in distinct.values() for name in names} - fields.members.keys()

@@ -34,10 +34,17 @@ class Intake:
         return self.files.in_parts(CHUNK_ROWS, CHUNK_STORED_BYTES)
 
     def read(self, chunk: View) -> pl.DataFrame:
-        records = chunk.scan().drop("headers")
+        return self._wanted(chunk.scan().drop("headers")).collect()
+
+    def erased(self) -> int:
+        """How many of the records are only the stubs that an erasure left."""
+        stubs = self.files.between("_encoding", "erased", "erased").scan().filter(_encoding="erased")
+        return int(self._wanted(stubs).select(pl.len()).collect().item())
+
+    def _wanted(self, records: pl.LazyFrame) -> pl.LazyFrame:
         if self.redo is None:
-            return records.filter(self._is_new).collect()
-        return records.join(self.redo.lazy(), on=IDENTITY, how="semi", maintain_order="left").collect()
+            return records.filter(self._is_new)
+        return records.join(self.redo.lazy(), on=IDENTITY, how="semi", maintain_order="left")
 
     def records_in_all(self) -> int:
         """How many of Bronze's records Silver must account for after this run."""

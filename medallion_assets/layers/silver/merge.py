@@ -83,9 +83,8 @@ class Merger(ABC):
     def touch_days(self, days: Collection[Day]) -> None:
         """Fold again every key that is on these days, or ever was."""
         if "history" in self._logs:
-            day = self.source.current.day
             self.touch(self.current.base.on_days(days))
-            self.touch(self.history.base, day.is_in(pl.Series(list(days), dtype=pl.Date).implode(), nulls_equal=True))
+            self.touch(self.history.base, self.source.current.on_days(days))
 
     def keys_of(self, *frames: pl.DataFrame | None) -> pl.DataFrame:
         """With any repeats, which do no harm in a search."""

@@ -6,6 +6,7 @@ from collections import Counter
 import polars as pl
 from pyiceberg.manifest import DataFile
 
+from medallion_assets.contract.days import date_of
 from medallion_assets.lake.parquet import EPOCH
 from medallion_assets.lake.view import View, day_of
 from medallion_assets.layers.silver import order
@@ -37,7 +38,7 @@ class EventMerger(Merger):
         numbers = sorted(days.to_physical())
 
         def is_near(file: DataFile) -> bool:
-            if (day := day_of(file)) is None:
+            if (day := date_of(day_of(file))) is None:
                 return True
             number = (day - EPOCH).days
             return bisect_left(numbers, number - window) < bisect_right(numbers, number + window)

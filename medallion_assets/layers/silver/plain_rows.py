@@ -1,12 +1,15 @@
 """Events and extract rows: one object each, with no envelope."""
 
+from collections.abc import Collection, Iterator
+
 import polars as pl
 
 from medallion_assets.contract.source import SourceContract
 from medallion_assets.layers import json_text
 from medallion_assets.layers.silver import fields
 from medallion_assets.layers.silver.fields import Fields, refuse
-from medallion_assets.layers.silver.hints import Hint
+from medallion_assets.layers.silver.hints import Hint, hint_for
+from medallion_assets.layers.silver.messages import groups, open_messages
 
 
 def read_rows(messages: pl.DataFrame, contract: SourceContract, root: str, hint: Hint) -> tuple[pl.DataFrame, set[str]]:
@@ -17,39 +20,61 @@ def read_rows(messages: pl.DataFrame, contract: SourceContract, root: str, hint:
         misfit = (pl.col("_encoding") == "csv") & pl.col("_key").is_not_null()
         text = pl.when(misfit).then("_key").otherwise("_text")
         messages = messages.with_columns(refuse(misfit, "wrong_field_count"), _text=text)
-    if not contract.versions:
-        return _read(messages, Fields(contract.payload_fields, root, hint))
-    version_path = json_text.path_names(contract.version_field)
-    at = root + json_text.pointer(*version_path)
-    found = json_text.extract(messages["_text"], [at], verbatim=[at])
-    version = json_text.unquote(found[at])
-    known = version.is_in(list(contract.versions)).fill_null(False)
-    messages = messages.with_columns(refuse(found[json_text.VALID] & ~known & ~pl.col("_control"), "unknown_version"))
     parts, unknown = [], set[str]()
-    for (name,), group in (
-        messages.with_columns(_version=version.set(~known, None))
-        .partition_by("_version", as_dict=True, include_key=False)
-        .items()
-    ):
-        moved = contract.versions.get(name, {})
-        columns = {
-            each: column.model_copy(update=moved[each].model_dump(exclude_none=True)) if each in moved else column
-            for each, column in contract.payload_fields.items()
+    for rows, found, row in _by_version(messages, contract, root, hint, contract.payload_fields, inspect=True):
+        rows, extra = fields.inspect_names(rows, found, row)
+        # A reader gives a CSV row that does not fit the header as an array of its cells.
+        shapeless = (
+            pl.when(pl.col("_encoding") == "csv").then(pl.lit("wrong_field_count")).otherwise(pl.lit("not_an_object"))
+        )
+        parts.append(
+            _typed(rows.with_columns(refuse(~pl.col("_has_fields") & ~pl.col("_control"), shapeless)), found, row)
+        )
+        if not rows["_unversioned"][0]:
+            unknown |= extra
+    return pl.concat(parts).drop("_unversioned"), unknown
+
+
+def read_columns(records: pl.DataFrame, contract: SourceContract, names: Collection[str]) -> pl.DataFrame:
+    """Just these columns of each Bronze record, in order, as the splitter reads them. Null where it cannot."""
+    needed = records.select("payload", "key", "_encoding", "_schema", "_key_schema").with_row_index("_row")
+    messages = open_messages(needed, contract).with_columns(_control=False, _column=pl.lit(None, pl.String))
+    parts = [
+        _typed(rows, found, row).select("_row", *names)
+        for (root, encoding, schema), group in groups(messages, "_root", "_encoding", "_schema").items()
+        for rows, found, row in _by_version(group, contract, root, hint_for(encoding, schema), names, inspect=False)
+    ]
+    return pl.concat(parts).sort("_row").drop("_row")
+
+
+def _by_version(
+    messages: pl.DataFrame, contract: SourceContract, root: str, hint: Hint, names: Collection[str], *, inspect: bool
+) -> Iterator[tuple[pl.DataFrame, pl.DataFrame, Fields]]:
+    """For each schema version: its messages, what one parse of them all found there, and where its fields are."""
+    version_path = json_text.path_names(contract.version_field) if contract.versions else ()
+    columns = {name: contract.payload_fields[name] for name in names}
+    layouts: dict[str | None, Fields] = {None: Fields(columns, root, hint, version_path[:1])}
+    for version, moved in contract.versions.items():
+        own = {
+            name: column.model_copy(update=moved[name].model_dump(exclude_none=True)) if name in moved else column
+            for name, column in columns.items()
         }
-        rows, extra = _read(group, Fields(columns, root, hint))
-        parts.append(rows)
-        unknown |= extra if name else set()
-    return pl.concat(parts), unknown - {version_path[0]}
-
-
-def _read(messages: pl.DataFrame, row: Fields) -> tuple[pl.DataFrame, set[str]]:
-    found = fields.extract(messages["_text"], [row])
-    rows, unknown = fields.inspect_names(messages.with_columns(refuse(~found[json_text.VALID], "invalid_json")), row)
-    # A reader gives a CSV row that does not fit the header as an array of its cells.
-    shapeless = (
-        pl.when(pl.col("_encoding") == "csv").then(pl.lit("wrong_field_count")).otherwise(pl.lit("not_an_object"))
+        layouts[version] = Fields(own, root, hint, version_path[:1])
+    at, every = root + json_text.pointer(*version_path), list(layouts.values())
+    found = fields.extract(
+        messages["_text"], every, verbatim=[at] if version_path else [], inspected=every if inspect else []
     )
-    rows = rows.with_columns(refuse(~pl.col("_has_fields") & ~pl.col("_control"), shapeless))
-    return fields.with_columns(
-        rows, row.columns, {name: row.typed(row.raw(found, name), name) for name in row.columns}
-    ), unknown
+    messages = messages.with_columns(*refuse(~found[json_text.VALID], "invalid_json"), _unversioned=False)
+    if not version_path:
+        yield messages, found, layouts[None]
+        return
+    versions = json_text.unquote(found[at])
+    known = versions.is_in(list(contract.versions)).fill_null(False)
+    messages = messages.with_columns(*refuse(~known & ~pl.col("_control"), "unknown_version"), _unversioned=~known)
+    for name, layout in layouts.items():
+        if (chosen := ~known if name is None else versions.eq_missing(name)).any():
+            yield messages.filter(chosen), found.filter(chosen), layout
+
+
+def _typed(rows: pl.DataFrame, found: pl.DataFrame, row: Fields) -> pl.DataFrame:
+    return fields.with_columns(rows, row.columns, {name: row.typed(row.raw(found, name), name) for name in row.columns})

@@ -32,7 +32,8 @@ def read_places(text: pl.Series, found: pl.DataFrame, root: str) -> pl.DataFrame
     names = {pointer: name for pointer, name in zip(_pointers(root, _ALL), _ALL, strict=True) if pointer in found}
     source = found.select(pl.col(pointer).alias(name) for pointer, name in names.items())
     *earlier, likely = [each[0] for each in _CONNECTORS if each[0] in source]
-    others = source.select(pl.any_horizontal(~_given(likely), *map(_given, earlier))).to_series().arg_true()
+    is_other = source.select(pl.any_horizontal(~_given(likely), *map(_given, earlier))).to_series()
+    others = (is_other & found[json_text.VALID]).arg_true()
     places = _places(source)
     if len(others):
         again = json_text.extract(text[others], _pointers(root, _ALL)).drop(json_text.VALID)

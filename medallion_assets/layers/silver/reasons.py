@@ -30,6 +30,7 @@ REASONS = {
     "ambiguous_date": "The date could have its day or its month first. Set `date_order` to dmy or mdy.",
     "ambiguous_number": 'The number\'s mark could be for decimals or thousands. Set `decimal_mark` to "." or ",".',
     "not_standardisable": "The value is no known country, currency or phone number. Check `nulls` and `phone_region`.",
+    "unknown_region": "The region is not in contracts/regions.yaml. Declare it there, or mend the producer.",
     "value_not_allowed": "The value is not among the column's `values`.",
     "below_min": "The value is below the column's `min`.",
     "above_max": "The value is above the column's `max`.",

@@ -9,6 +9,7 @@ import polars as pl
 import polars_hash as plh
 
 from medallion_assets.contract.pandera_schema import breaches, breaks_a_rule, row_schema
+from medallion_assets.contract.regions import local_days
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.contract.types import ColumnType
 from medallion_assets.lake.changes import same_rows
@@ -60,9 +61,10 @@ class Splitter:
         repeatable = True
         if self.source.split:
             rows, repeatable = self._through_user_code(rows)
-        rows = self._tokenised(self._with_rules_applied(rows)).with_columns(_splitter=pl.lit(self.digest))
-
         contract = self.source.contract
+        rows = self._with_rules_applied(rows.with_columns(local_days(contract)))
+        rows = self._tokenised(rows).with_columns(_splitter=pl.lit(self.digest))
+
         refused = rows.filter(pl.col("_reason").is_not_null())
         if contract.format == "debezium":
             # A record is applied whole or not at all, so an implied delete shares its update's fate.
@@ -116,6 +118,10 @@ class Splitter:
     def _with_rules_applied(self, rows: pl.DataFrame) -> pl.DataFrame:
         contract = self.source.contract
         is_cdc = contract.format == "debezium"
+        if contract.region:
+            # Before all else, since such a row has no local day either.
+            undeclared = ~pl.col(contract.region).is_in(list(contract.zones))
+            rows = rows.with_columns(refuse(self._has_values & undeclared, "unknown_region", contract.region))
         for name in contract.key:
             lacking = pl.col(name).is_null() & (pl.col("_op") != "t" if is_cdc else True)
             if rows[name].has_nulls():
@@ -125,7 +131,11 @@ class Splitter:
         if suspects.is_empty():
             return rows
         broken = breaches(row_schema(contract), rows.select(list(contract.columns))[suspects])
-        for (name, reason), found in broken.partition_by("column", "reason", as_dict=True).items():
+        by_rule = broken.partition_by("column", "reason", as_dict=True)
+        # A local day is missing only because its time or region is.
+        for (name, reason), found in sorted(
+            by_rule.items(), key=lambda rule: rule[0][0] not in contract.payload_fields
+        ):
             where = pl.int_range(pl.len(), dtype=pl.UInt32).is_in(suspects[found["row"]].implode())
             rows = rows.with_columns(refuse(where & ~is_unavailable([name]) if is_cdc else where, reason, name))
         return rows
@@ -208,9 +218,8 @@ class Splitter:
                 f"{code.reference} gives both {joined[0]} and {joined[0]}_right. The rows come with all of the "
                 f'contract\'s columns, so drop one of the two, as in rows.drop("{joined[0]}").join(…).'
             )
-        typed, problems = conform(
-            made.sort("_row"), {name: column.parsed_type for name, column in contract.columns.items()}
-        )
+        kinds = {name: column.parsed_type for name, column in contract.columns.items() if not column.local_day_of}
+        typed, problems = conform(made.sort("_row"), kinds)
         if problems:
             raise MedallionError(
                 f"{code.reference} does not give the contract's columns: {problems[0].message}. Mend one of them."

@@ -57,7 +57,9 @@ def sync_silver(
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir(parents=True)
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-        days: set[Day] = set(rebuild_days) if source.current.partition or not rebuild_days else {None}
+        days: set[Day] = (
+            source.current.own_days(rebuild_days) if source.current.partition or not rebuild_days else {None}
+        )
         return _Run(workspace, source, current, others, days, redo, through_batch).complete(scratch, already_split)
 
 
@@ -123,8 +125,13 @@ class _Run:
         merger = _MERGERS[source.contract.format](self.splitter, staging, self.progress, self.current, self.logs)
         withdrawn = None if self.intake.redo is None else merger.withdraw(self.intake.redo)
         self._split(merger, already_split)
-        if withdrawn is not None:
-            self._uncount_rowless(self.counts["records"] - withdrawn)
+        # The splitter takes an erased record's stub for a control message.
+        erased = self.intake.erased() if self.counts["control"] else 0
+        self.counts.update(control=-erased, erased=erased)
+        if withdrawn is None:
+            self.progress.erased += erased
+        else:
+            self._uncount_rowless(self.counts["records"] - withdrawn - erased)
         if self.rebuild_days:
             merger.touch_days(self.rebuild_days)
         self._absorb(merger.prepare(self.intake.new_records()))
@@ -223,6 +230,7 @@ class _Run:
                 self.audit, contract.max_quarantine_rate, counts["records"], counts["quarantined"]
             )
             set_aside = {name: counts[name] for name in ("duplicates", "control", "quarantined")}
+            set_aside |= {"erased": counts["erased"]} if counts["erased"] else {}
             self.outcome.counts = {
                 "records": counts["records"],
                 "applied": counts["records"] - sum(set_aside.values()),
