@@ -3,13 +3,14 @@ first, and maintenance would take the first one's files for orphans.
 """
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 
+from medallion_assets.contract.spec import TableSpec
 from medallion_resources.errors import MedallionError
-from medallion_resources.iceberg import Warehouse
+from medallion_resources.iceberg import LAYER_FOLDERS, Warehouse
 from medallion_resources.store import LocalStore
 
-LAYER_FOLDERS = ("ledger", "bronze", "silver", "enriched", "gold")
 METADATA_SUFFIX = ".metadata.json"
 UNFINISHED_RECOVERY = "recovering.json"
 HOME = "home.json"
@@ -23,7 +24,7 @@ def require(warehouse: Warehouse) -> None:
             f"The files at {warehouse.location} belong to the catalog in {home}, so the project was moved or copied. "
             "`medallion recover` says how to go on."
         )
-    if not (warehouse.exists and warehouse.catalog.list_namespaces()) and _has_tables(warehouse):
+    if not (warehouse.exists and warehouse.catalog.list_namespaces()) and _has_commits(warehouse, LAYER_FOLDERS):
         # A first run makes a namespace before any file, and may have done both just now.
         if warehouse.exists and warehouse.catalog.list_namespaces():
             return
@@ -33,9 +34,18 @@ def require(warehouse: Warehouse) -> None:
         )
 
 
-def claim(warehouse: Warehouse) -> None:
-    """Before a table is created."""
+def claim(warehouse: Warehouse, spec: TableSpec | None = None) -> None:
+    """Before a table is created. Bronze and the ledger cannot be made again, so none starts over an earlier one."""
     require(warehouse)
+    if spec is None:
+        return
+    folder = f"{spec.layer}/{spec.namespace}/{spec.short_name}"
+    is_lasting = spec.layer in ("bronze", "ledger")
+    if is_lasting and _has_commits(warehouse, [folder]) and spec.name not in warehouse.metadata_locations():
+        raise MedallionError(
+            f"{spec.name} is not in the catalog, and its files are there. `medallion recover` registers it again. "
+            f"To start it anew, delete {warehouse.store.address(folder)}."
+        )
     if not warehouse.store.exists(HOME):
         record_home(warehouse)
 
@@ -55,5 +65,7 @@ def _lies_apart(warehouse: Warehouse) -> bool:
     return warehouse.is_embedded and warehouse.store != LocalStore(warehouse.folder)
 
 
-def _has_tables(warehouse: Warehouse) -> bool:
-    return any(file.name.endswith(METADATA_SUFFIX) for folder in LAYER_FOLDERS for file in warehouse.store.list(folder))
+def _has_commits(warehouse: Warehouse, folders: Iterable[str]) -> bool:
+    """A table's first metadata file holds nothing, and may be all that a killed run left."""
+    names = (file.name for folder in folders for file in warehouse.store.list(folder))
+    return any(name.endswith(METADATA_SUFFIX) and "/00000-" not in name for name in names)

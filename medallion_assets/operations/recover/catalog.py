@@ -1,0 +1,134 @@
+"""Making the catalog name this lake's latest files: after it was lost, restored from a backup, moved or copied."""
+
+import json
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from medallion_assets.lake import custody
+from medallion_assets.operations.recover import metadata_files
+from medallion_assets.operations.recover.metadata_files import MetadataFile, name_in_lake, version_of
+from medallion_assets.operations.recover.relocation import incomplete_copy, relocate
+from medallion_resources.errors import DamagedCatalogError, MedallionError
+from medallion_resources.iceberg import Warehouse, readable
+
+
+@dataclass
+class Registration:
+    """What the catalog needs. Nothing is written until it is carried out."""
+
+    causes: list[str] = field(default_factory=list)
+    tables: dict[str, MetadataFile] = field(default_factory=dict)
+    anew: bool = False  # whether the project's own catalog file is replaced
+
+
+def plan(warehouse: Warehouse, wanted: Collection[str]) -> Registration:
+    """`wanted` are the project's tables. Others stay out of a catalog that has dropped them."""
+    store = warehouse.store
+    if unfinished := store.read(custody.UNFINISHED_RECOVERY):
+        noted = json.loads(unfinished)
+        tables = {table: _read(warehouse, name) for table, name in noted["tables"].items()}
+        return Registration(["An earlier recovery was cut short."], tables, noted["anew"])
+
+    # Files before the catalog, or a writer's next commits would make the catalog look old.
+    names = metadata_files.names_by_table(store)
+    latest = {table: file for table in names if (file := metadata_files.latest(store, names[table]))}
+    listed = {table: at for table, at in _listed(warehouse).items() if table in names or table in wanted}
+    needs = Registration()
+    if not listed and any(file.metadata.snapshots for file in latest.values()):
+        needs = Registration(["The catalog is lost."], latest, warehouse.is_embedded)
+    elif any(_is_behind(warehouse, at, latest[table]) for table, at in listed.items() if table in latest):
+        needs = Registration(["The catalog is older than the lake's files."], latest)
+    else:
+        for table in sorted(latest.keys() & set(wanted) - listed.keys()):
+            # With no snapshot it may be a table that a run is creating, and there is nothing to get back.
+            if latest[table].metadata.snapshots:
+                needs.causes.append(f"{table} is not in the catalog, and its files are there.")
+                needs.tables[table] = latest[table]
+    if any(store.name_of(at) != name_in_lake(at) for at in listed.values()):
+        # In a copy made with hard links, the catalog file is still the original's.
+        needs.anew = warehouse.is_embedded
+        for table in listed.keys() - needs.tables.keys():
+            needs.tables[table] = _read(warehouse, name_in_lake(listed[table]))
+    places = {file.written_at for file in needs.tables.values()} - {store.location}
+    needs.causes += [f"The lake was moved or copied from {readable(place)}." for place in sorted(places)]
+    if (home := custody.recorded_home(warehouse)) and home != warehouse.folder:
+        needs.causes.append(f"The project was moved or copied from {home.parent}.")
+    _refuse_what_is_shared(warehouse, places, needs.tables.keys() - listed.keys(), home)
+    return needs
+
+
+def carry_out(warehouse: Warehouse, needs: Registration) -> None:
+    store = warehouse.store
+    names = {
+        table: file.name if file.written_at == store.location else relocate(store, file)
+        for table, file in needs.tables.items()
+    }
+    # Until this is gone, no other command takes the catalog for whole.
+    store.write(custody.UNFINISHED_RECOVERY, json.dumps({"tables": names, "anew": needs.anew}))
+    if needs.anew:
+        warehouse.discard_catalog()
+    catalog, listed = warehouse.catalog, warehouse.metadata_locations()
+    for table, name in names.items():
+        location = f"{store.location}/{name}"
+        if listed.get(table) != location:
+            catalog.create_namespace_if_not_exists(table.partition(".")[0])
+            if table in listed:
+                catalog.drop_table(table)
+            catalog.register_table(table, location)
+    custody.record_home(warehouse)
+    store.delete([custody.UNFINISHED_RECOVERY])
+
+
+def _listed(warehouse: Warehouse) -> dict[str, str]:
+    try:
+        return warehouse.metadata_locations()
+    except DamagedCatalogError:
+        return {}
+
+
+def _read(warehouse: Warehouse, name: str) -> MetadataFile:
+    if file := metadata_files.read(warehouse.store, name):
+        return file
+    raise incomplete_copy(name)
+
+
+def _is_behind(warehouse: Warehouse, location: str, latest: MetadataFile) -> bool:
+    """One newer file proves nothing, as it may never have landed. One on top of that does."""
+    listed = metadata_files.read(warehouse.store, name_in_lake(location))
+    if listed is None:
+        return latest.version > version_of(location)
+    if listed.metadata.table_uuid != latest.metadata.table_uuid:
+        return latest.version > 0 and latest.metadata.last_updated_ms > listed.metadata.last_updated_ms
+    return latest.version > listed.version + 1
+
+
+def _refuse_what_is_shared(
+    warehouse: Warehouse, places: Collection[str], unlisted: Collection[str], home: Path | None
+) -> None:
+    """A copy must have files and a catalog of its own, or adopting them would take them from the original."""
+    here = readable(warehouse.location)
+    for place in map(readable, places):
+        if "://" not in place + here and Path(place).exists() and Path(place).samefile(here):
+            raise MedallionError(
+                f"{here} and {place} are one folder, by a link. Give this project a real copy of the lake; or, if "
+                f"the project was moved, remove the link at {place}."
+            )
+    if not places and home and home != warehouse.folder and (home / "catalog.db").exists():
+        raise MedallionError(
+            f"The project in {home.parent} still uses the files at {warehouse.location}. Copy them to another place "
+            "and name that as the warehouse in medallion.yaml; or, if this project replaces that one, delete that one."
+        )
+    for table in () if warehouse.is_embedded else sorted(unlisted):
+        if _is_taken(warehouse, table):
+            raise MedallionError(
+                f"The catalog has a {table} outside {warehouse.location}, so it serves another lake, or this one in "
+                "its old place. Name a new, empty catalog in medallion.yaml, and recover again."
+            )
+
+
+def _is_taken(warehouse: Warehouse, table: str) -> bool:
+    try:
+        return warehouse.catalog.table_exists(table)
+    except FileNotFoundError:
+        return True

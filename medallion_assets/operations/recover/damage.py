@@ -1,0 +1,90 @@
+"""Which tables cannot be read as they are. It opens metadata and no data file, and writes nothing."""
+
+import zlib
+from typing import NamedTuple
+
+from pyiceberg.exceptions import ValidationError
+
+from medallion_assets.contract.spec import TableSpec
+from medallion_assets.lake import releases
+from medallion_assets.lake.ledger_table import LEDGER
+from medallion_assets.lake.progress import Progress
+from medallion_assets.lake.table import Table
+from medallion_assets.layers.bronze.progress import BronzeProgress
+from medallion_assets.layers.silver.progress import SilverProgress
+from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations.read_only_lake import ReadOnlyLake, read_only
+from medallion_resources.errors import MedallionError
+from medallion_resources.store import Store
+
+_UNREADABLE = (FileNotFoundError, EOFError, ValueError, StopIteration, ValidationError, zlib.error)
+
+
+class Damage(NamedTuple):
+    why: str  # continues a sentence that starts with the table's name
+    is_unreadable: bool = False
+
+
+def find_damage(workspace: Workspace) -> dict[str, Damage]:
+    found = _look(workspace)
+    # A run may be halfway, and maintenance may have deleted what a table needed a moment ago.
+    return {table: damage for table, damage in _look(workspace).items() if table in found} if found else {}
+
+
+def _look(workspace: Workspace) -> dict[str, Damage]:
+    workspace, lake = read_only(workspace)
+    project, damage, tables = workspace.project, dict[str, Damage](), dict[str, Table]()
+    for spec in (LEDGER, *project.tables.values()):
+        if isinstance(found := _open(lake, spec), Damage):
+            damage[spec.name] = found
+        else:
+            tables[spec.name] = found
+    lost = {}
+    for source in project.sources:
+        if source.name in tables:
+            lost |= _lost_by_silver(tables, source.current, source.bronze)
+    for release in releases.latest(lake).values() if LEDGER.name in tables else ():
+        lost |= {name: "is lost" for name in release.tables if name in tables and not tables[name].snapshot}
+    return damage | {name: Damage(why) for name, why in lost.items()}
+
+
+def _open(lake: ReadOnlyLake, spec: TableSpec) -> Table | Damage:
+    try:
+        table = lake.as_stored(spec)
+    except (MedallionError, *_UNREADABLE):
+        return Damage("has a metadata file that is gone or cannot be read", is_unreadable=True)
+    try:
+        table.progress()
+        why = _missing_files(lake.store, table)
+    except _UNREADABLE:
+        why = "has a manifest that is gone or cannot be read"
+    except MedallionError:
+        return Damage("does not say what it has taken in, so another tool must have written it")
+    return Damage(why, is_unreadable=True) if why else table
+
+
+def _missing_files(store: Store, table: Table) -> str | None:
+    if not table.view.files:
+        return None
+    # In a copy, the table's location is the original's and its files' paths are not.
+    names = {store.name_of(file.file_path) or file.file_path: file.file_size_in_bytes for file in table.view.files}
+    sizes = {file.name: file.size for file in store.list("/".join(table.stored.location().split("/")[-3:]))}
+    wrong = sorted(
+        name for name, size in names.items() if (sizes[name] != size if name in sizes else not store.exists(name))
+    )
+    return f"has {len(wrong):,} of {len(names):,} data files gone or cut, such as {wrong[0]}" if wrong else None
+
+
+def _lost_by_silver(tables: dict[str, Table], current: TableSpec, bronze: TableSpec) -> dict[str, str]:
+    """The tables that Silver was built with, and that are no longer those."""
+    progress = tables[current.name].progress_as(SilverProgress)
+    built_with = progress.companions | {name: mark.uuid for name, mark in progress.inputs.items()}
+    lost = {name: "is lost" for name, uuid in built_with.items() if name in tables and tables[name].uuid != uuid}
+    mark = progress.inputs.get(bronze.name)
+    if mark and bronze.name in tables and mark.batch > tables[bronze.name].progress_as(BronzeProgress).batch:
+        lost.setdefault(bronze.name, f"has lost batches that {current.name} has read")
+    if not tables[current.name].snapshot:
+        marks = (table.progress_as(Progress).inputs.get(current.name) for table in tables.values())
+        if any(mark and mark.version for mark in marks):
+            lost[current.name] = "is lost"
+    return lost

@@ -1,0 +1,81 @@
+"""Iceberg's paths are absolute, so a table in a new place needs new metadata. Ids, refs and data files stay."""
+
+import hashlib
+import io
+import json
+import time
+import uuid
+from pathlib import PurePosixPath
+from typing import Any
+
+import fastavro
+
+from medallion_assets.lake.custody import METADATA_SUFFIX
+from medallion_assets.operations.recover.metadata_files import MetadataFile
+from medallion_resources.errors import MedallionError
+from medallion_resources.store import Store
+
+
+def relocate(store: Store, file: MetadataFile) -> str:
+    """Reads and writes only this store, and changes no file in it. Returns the new metadata file's name."""
+    return _Relocation(store, file).complete()
+
+
+class _Relocation:
+    def __init__(self, store: Store, file: MetadataFile) -> None:
+        self._store, self._file = store, file
+        self._there, self._here = f"{file.written_at}/", f"{store.location}/"
+        self._rewritten: dict[str, tuple[str, int]] = {}
+
+    def complete(self) -> str:
+        metadata = self._moved(json.loads(self._file.metadata.model_dump_json()))
+        for snapshot, old in zip(metadata.get("snapshots", ()), self._file.metadata.snapshots, strict=True):
+            snapshot["manifest-list"], _ = self._avro(old.manifest_list)
+        # A commit deletes the files that fall out of this log, and these would be the original's.
+        metadata["metadata-log"] = []
+        metadata["last-updated-ms"] = max(time.time_ns() // 1_000_000, metadata["last-updated-ms"] + 1)
+        name = PurePosixPath(self._file.name).with_name(f"{self._file.version + 1:05}-{uuid.uuid4()}{METADATA_SUFFIX}")
+        self._store.write(str(name), json.dumps(metadata))
+        return str(name)
+
+    def _moved(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._moved(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return list(map(self._moved, value))
+        if isinstance(value, str) and value.startswith(self._there):
+            return self._here + value.removeprefix(self._there)
+        return value
+
+    def _avro(self, location: str) -> tuple[str, int]:
+        """The location and size of a manifest list, or a manifest, once its paths are moved."""
+        if location not in self._rewritten:
+            name = location.removeprefix(self._there)
+            header, records = self._read(name)
+            for record in records:
+                if "manifest_path" in record:
+                    record["manifest_path"], record["manifest_length"] = self._avro(record["manifest_path"])
+                else:
+                    record["data_file"]["file_path"] = self._moved(record["data_file"]["file_path"])
+            content, schema = io.BytesIO(), json.loads(header.pop("avro.schema"))
+            fastavro.writer(content, schema, records, codec="deflate", metadata=header)
+            digest = hashlib.sha256(f"{self._here}{name}".encode()).hexdigest()
+            prefix = "snap-" if PurePosixPath(name).name.startswith("snap-") else ""
+            new = str(PurePosixPath(name).with_name(f"{prefix}{digest[:32]}.avro"))
+            self._store.write(new, content.getvalue())
+            self._rewritten[location] = self._here + new, content.tell()
+        return self._rewritten[location]
+
+    def _read(self, name: str) -> tuple[dict[str, str], list[Any]]:
+        content = self._store.read(name) if "://" not in name and not name.startswith("/") else None
+        try:
+            reader = fastavro.reader(io.BytesIO(content or b""))
+            return dict(reader.metadata), list(reader)
+        except (ValueError, EOFError):
+            raise incomplete_copy(name) from None
+
+
+def incomplete_copy(name: str) -> MedallionError:
+    return MedallionError(
+        f"{name} did not come with this lake, or is damaged. Copy the lake again, while nothing writes to it."
+    )
