@@ -24,21 +24,17 @@ def require(warehouse: Warehouse) -> None:
             f"The files at {warehouse.location} belong to the catalog in {home}, so the project was moved or copied. "
             "`medallion recover` says how to go on."
         )
-    if not (warehouse.exists and warehouse.catalog.list_namespaces()) and _has_commits(warehouse, LAYER_FOLDERS):
-        # A first run makes a namespace before any file, and may have done both just now.
-        if warehouse.exists and warehouse.catalog.list_namespaces():
-            return
+    # Asked twice, since a first run may have made its first table in between.
+    if _is_empty(warehouse) and _has_commits(warehouse, LAYER_FOLDERS) and _is_empty(warehouse):
         raise MedallionError(
             f"There are tables at {warehouse.location} and none in the catalog, so the catalog is lost or is not this "
             "lake's. `medallion recover` registers them again."
         )
 
 
-def claim(warehouse: Warehouse, spec: TableSpec | None = None) -> None:
+def claim(warehouse: Warehouse, spec: TableSpec) -> None:
     """Before a table is created. Bronze and the ledger cannot be made again, so none starts over an earlier one."""
     require(warehouse)
-    if spec is None:
-        return
     folder = f"{spec.layer}/{spec.namespace}/{spec.short_name}"
     is_lasting = spec.layer in ("bronze", "ledger")
     if is_lasting and _has_commits(warehouse, [folder]) and spec.name not in warehouse.metadata_locations():
@@ -63,6 +59,11 @@ def record_home(warehouse: Warehouse) -> None:
 def _lies_apart(warehouse: Warehouse) -> bool:
     """A copy of such a project has a catalog of its own, and the original's files."""
     return warehouse.is_embedded and warehouse.store != LocalStore(warehouse.folder)
+
+
+def _is_empty(warehouse: Warehouse) -> bool:
+    """Listing some services' tables takes a request for each. With those, `claim` is what stops a run."""
+    return not (warehouse.metadata_locations() if warehouse.lists_at_once else warehouse.catalog.list_namespaces())
 
 
 def _has_commits(warehouse: Warehouse, folders: Iterable[str]) -> bool:

@@ -4,19 +4,19 @@ import contextlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from pyiceberg.exceptions import NamespaceAlreadyExistsError, NoSuchTableError, TableAlreadyExistsError
 from pyiceberg.table import Table as IcebergTable
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.refs import MAIN_BRANCH
-from pyiceberg.table.update import TableUpdate
+from pyiceberg.table.update import SetPropertiesUpdate, TableUpdate
 
 from medallion_assets.contract.code import Recipe
 from medallion_assets.contract.iceberg_schema import iceberg_schema, partition_spec, table_properties
 from medallion_assets.contract.spec import TableSpec
-from medallion_assets.lake import refs
+from medallion_assets.lake import custody, refs
 from medallion_assets.lake.ledger_table import LEDGER, Entry, LedgerProgress
 from medallion_assets.lake.table import Table
 from medallion_resources.errors import MedallionError
@@ -71,7 +71,7 @@ class Lake:
         if stored and refs.pending_tags(stored.metadata):
             published = self.table(LEDGER).progress_as(LedgerProgress).published.get(name, "")
             if published in stored.metadata.refs:
-                return self._change_refs(
+                return self.change_refs(
                     name, lambda now: refs.make_main(now, published) if published in now.refs else []
                 )
         return stored
@@ -88,6 +88,9 @@ class Lake:
         stored = self.load(spec.name) or self._create(spec)
         self.require_own(stored)
         if not self.overlay and (unfinished := refs.pending_tags(stored.metadata)):
+            # Supersedes the metadata file of a ledger commit that never landed, which recovery could take for the last.
+            if self.load(LEDGER.name):
+                self.set_refs(LEDGER.name, SetPropertiesUpdate(updates={"medallion.abandoned": unfinished[0]}))
             stored = self.set_refs(spec.name, *map(refs.drop, unfinished))
         table = self._table(spec, stored, anew=anew)
         try:
@@ -96,9 +99,9 @@ class Lake:
             table.discard()
 
     def set_refs(self, name: str, *updates: TableUpdate) -> IcebergTable:
-        return self._change_refs(name, lambda _: updates)
+        return self.change_refs(name, lambda _: updates)
 
-    def _change_refs(self, name: str, change: Callable[[TableMetadata], Sequence[TableUpdate]]) -> IcebergTable:
+    def change_refs(self, name: str, change: Callable[[TableMetadata], Sequence[TableUpdate]]) -> IcebergTable:
         with self._committing(name):
             stored = self.warehouse.catalog.load_table(name)
             self.require_own(stored)
@@ -109,10 +112,13 @@ class Lake:
 
     def require_own(self, stored: IcebergTable) -> None:
         if not stored.location().startswith(f"{self.warehouse.location}/"):
+            cause = (
+                "the project was moved or copied. `medallion recover` adopts the files that came with it."
+                if self.warehouse.is_embedded
+                else "it is another's table in a shared catalog. Rename yours, or use a catalog of its own."
+            )
             raise MedallionError(
-                f"{'.'.join(stored.name())} is stored at {stored.location()}, outside this project's lake, so the "
-                "project was moved or copied. Run it from its first place, or delete the copy's lake/ folder to "
-                "start anew."
+                f"{'.'.join(stored.name())} is stored at {stored.location()}, outside this project's lake, so {cause}"
             )
 
     def keep_recipe(self, recipe: Recipe) -> None:
@@ -138,20 +144,28 @@ class Lake:
             spec, stored, self.warehouse.io, branch=branch, anew=anew, committing=partial(self._committing, spec.name)
         )
 
+    @cached_property
+    def _custody(self) -> None:
+        custody.require(self.warehouse)
+
     def _load(self, name: str) -> IcebergTable | None:
+        _ = self._custody
         if not self.warehouse.exists:
             return None
         try:
-            return self.warehouse.catalog.load_table(name)
+            stored = self.warehouse.catalog.load_table(name)
         except NoSuchTableError:
             return None
         except FileNotFoundError:
             raise MedallionError(
-                f"The catalog lists {name}, but its metadata file is gone. If the project was moved, move it back; "
-                "otherwise restore the lake from a backup."
+                f"The catalog lists {name}, but its metadata file is gone: the project was moved, or files are lost. "
+                "Use `medallion recover`."
             ) from None
+        self.require_own(stored)
+        return stored
 
     def _create(self, spec: TableSpec) -> IcebergTable:
+        custody.claim(self.warehouse, spec)
         catalog, schema = self.warehouse.catalog, iceberg_schema(spec)
         location = f"{self.warehouse.location}/{_PREFIX.get(spec.layer, spec.layer)}/{spec.namespace}/{spec.short_name}"
         with self.warehouse.locks.hold("catalog"):
