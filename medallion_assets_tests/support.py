@@ -4,6 +4,7 @@ import contextlib
 import io
 import itertools
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -30,6 +31,14 @@ def reference_file(name):
     if not path.exists():
         pytest.skip(f"the third-party reference data {name} is not beside the checkout")
     return path
+
+
+def copy_contracts(root, names):
+    """Files and folders of the shipped contracts."""
+    for name in names:
+        shipped, copy = CHECKOUT / "contracts" / name, root / "contracts" / name
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        (shutil.copytree if shipped.is_dir() else shutil.copyfile)(shipped, copy)
 
 
 def change(op, lsn, after=None, *, before=None, ts_ms=None, **source):

@@ -41,6 +41,26 @@ def effective_dated(
     return _joined_up(spans, key, tracked).lazy()
 
 
+def join_in_force(facts: pl.LazyFrame, dimension: pl.LazyFrame, key: str, *, at: str, prefix: str) -> pl.LazyFrame:
+    """Each fact with the version of an effective-dated dimension that held at its time `at`, under prefixed names.
+
+    A fact from before a key's first version takes that one, since a snapshot does not say how old a row is.
+    """
+    start = pl.col("valid_from")
+    versions = (
+        dimension.drop("valid_to", "is_current", "updated_at", strict=False)
+        .with_columns(_from=pl.when(start > start.min().over(key)).then(start.dt.epoch("us")).otherwise(-(2**63)))
+        .select(key, "_from", pl.exclude(key, "_from").name.prefix(prefix))
+        .sort("_from")
+    )
+    return (
+        facts.with_columns(_from=pl.col(at).dt.epoch("us"))
+        .sort("_from")
+        .join_asof(versions, on="_from", by=key, check_sortedness=False)
+        .drop("_from")
+    )
+
+
 def _check_arguments(
     known: list[str], key: list[str], tracked: list[str], *, full_extract: bool, has_current: bool
 ) -> None:

@@ -9,6 +9,12 @@ import polars as pl
 from medallion_resources.errors import ContractError
 
 _DIGITS = 38
+# ISO 4217's currencies that have not 100 minor units.
+_MINOR_UNITS = {
+    1: "BIF CLP DJF GNF ISK JPY KMF KRW PYG RWF UGX UYI VND VUV XAF XOF XPF",
+    1_000: "BHD IQD JOD KWD LYD OMR TND",
+    10_000: "CLF UYW",
+}
 
 
 def divide_money(amount: str | pl.Expr, *, by: str | pl.Expr | int | Decimal, scale: int = 2) -> pl.Expr:
@@ -20,6 +26,16 @@ def divide_money(amount: str | pl.Expr, *, by: str | pl.Expr | int | Decimal, sc
         raise ContractError(f"divide_money was given the scale {scale}. Give one from 0 to {_DIGITS - 1}.")
     divisor = by if isinstance(by, str | pl.Expr) else pl.lit(by)
     return pl.map_batches([amount, divisor], partial(_divide, scale), pl.Decimal(_DIGITS, scale), is_elementwise=True)
+
+
+def from_minor_units(amount: str, currency: str, *, scale: int = 2) -> pl.Expr:
+    """A count of cents, or of yen, as an amount of its ISO 4217 currency. Null where `scale` places cannot hold it."""
+    sizes = {code: size for size, codes in _MINOR_UNITS.items() for code in codes.split()}
+    size = pl.when(pl.col(currency).is_not_null()).then(
+        pl.col(currency).replace_strict(sizes, default=100, return_dtype=pl.Int64)
+    )
+    is_exact = pl.col(amount).cast(pl.Int128) * 10**scale % size == 0
+    return pl.when(is_exact).then(divide_money(amount, by=size, scale=scale))
 
 
 def _divide(scale: int, sides: Sequence[pl.Series]) -> pl.Series:

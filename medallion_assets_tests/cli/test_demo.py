@@ -27,12 +27,19 @@ def test_a_live_demo_carries_its_changes_to_gold_with_no_daemon(house):
 
 def test_a_second_demo_changes_nothing_and_finishes_an_interrupted_delivery(tmp_path):
     assert DemoProject("commerce", tmp_path).land() > 0
-    assert load_project(tmp_path).tables.keys() == load_project(CHECKOUT).tables.keys()
     (tmp_path / "contracts/models/dim_date.sql").write_text("select 'edited'")
     before = contents(tmp_path)
     max(tmp_path.glob("landing/shop/orders/*")).unlink()
     assert DemoProject("commerce", tmp_path).land() == 1
     assert contents(tmp_path) == before
+
+
+def test_each_demo_gets_only_its_own_contracts_and_together_they_are_all(tmp_path):
+    tables = []
+    for name in ("commerce", "mobility"):
+        DemoProject(name, tmp_path / name).land()
+        tables += load_project(tmp_path / name).tables
+    assert sorted(tables) == sorted(load_project(CHECKOUT).tables)
 
 
 def test_a_users_own_project_gets_no_demo_data(house, monkeypatch):

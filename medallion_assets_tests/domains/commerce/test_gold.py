@@ -1,5 +1,4 @@
 import datetime as dt
-import shutil
 from collections import Counter
 
 import duckdb
@@ -7,7 +6,7 @@ import pytest
 
 from medallion_assets.domains.commerce import demo
 from medallion_assets_tests.domains.commerce.oracle import Oracle
-from medallion_assets_tests.support import CHECKOUT, Lakehouse
+from medallion_assets_tests.support import Lakehouse, copy_contracts
 
 # The history spans a weekend and the end of a month. The last round brings a new day's rates and extract.
 BEGUN = dt.datetime(2026, 3, 3, 15, tzinfo=dt.UTC)
@@ -43,7 +42,7 @@ def differences(house):
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):
     house = Lakehouse(tmp_path_factory.mktemp("shop"))
-    shutil.copytree(CHECKOUT / "contracts", house.root / "contracts")
+    copy_contracts(house.root, demo.CONTRACTS)
     deliver(house, MOMENTS[:1])
     house.run()
     house.first_differences = differences(house)

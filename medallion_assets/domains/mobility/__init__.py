@@ -1,0 +1,1 @@
+"""Ride hailing: GPS pings, trips, dispatch and payments."""
