@@ -1,16 +1,18 @@
+import contextlib
 import datetime as dt
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from medallion_assets.cli.console import ProjectOption, open_workspace
-from medallion_resources.errors import UsageError
+from medallion_resources.errors import DeniedError, UsageError
 from medallion_resources.paths import ProjectPaths
 
 if TYPE_CHECKING:
     import duckdb
+
+    from medallion_resources.store import Store
 
 
 class RowFormat(StrEnum):
@@ -61,7 +63,7 @@ def sql(
                 from medallion_assets.operations.query import add_replay_views
 
                 add_replay_views(connection, open_workspace(project), replay)
-            elif all_layers or not _use_gold_database(connection, ProjectPaths.find(project).gold_database):
+            elif all_layers or not _use_gold_database(connection, _store_of(ProjectPaths.find(project))):
                 from medallion_assets.operations.query import add_lake_views
 
                 add_lake_views(connection, open_workspace(project), all_layers=all_layers)
@@ -92,16 +94,30 @@ def _is_one_query(connection: "duckdb.DuckDBPyConnection", query: str) -> bool:
     return True
 
 
-def _use_gold_database(connection: "duckdb.DuckDBPyConnection", file: Path) -> bool:
+def _store_of(paths: ProjectPaths) -> "Store":
+    from medallion_resources.store import LocalStore
+
+    # Importing the settings' model takes as long as most queries.
+    if not paths.settings.is_file() or b"warehouse" not in paths.settings.read_bytes():
+        return LocalStore(paths.lake)
+    from medallion_assets.contract.settings import read_settings
+
+    return read_settings(paths).store_of(paths)
+
+
+def _use_gold_database(connection: "duckdb.DuckDBPyConnection", store: "Store") -> bool:
     """False if the file is missing, or an analyst has it open for writing. The lake itself answers then."""
     import duckdb
 
     from medallion_resources import duck
-    from medallion_resources.lake_format import check_format
-    from medallion_resources.store import LocalStore
+    from medallion_resources.lake_format import GOLD_DATABASE, GOLD_OUTDATED, check_format
 
-    check_format(LocalStore(file.parent))
-    if file.with_suffix(".outdated").exists():  # a replay has switched the tables, and the file is yet to follow
+    check_format(store)
+    # Amazon denies the question about a missing object to those who may not list the whole bucket.
+    with contextlib.suppress(DeniedError):
+        if store.exists(GOLD_OUTDATED):
+            return False
+    if (file := store.mirrored(GOLD_DATABASE)) is None:
         return False
     try:
         connection.execute(f"attach {duck.literal(str(file))} as gold (read_only); use gold").fetchall()

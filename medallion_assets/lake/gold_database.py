@@ -65,6 +65,7 @@ def _write(connection: duckdb.DuckDBPyConnection, file: Path, tables: Mapping[st
         f"create macro medallion_releases() as {duck.literal(label)}",
     ]
     for name, view in tables.items():
+        view.open_in(connection)
         table = duck.qualified(name)
         statements += [
             f"create schema if not exists {duck.identifier(view.spec.namespace)}",

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
+import duckdb
 import polars as pl
 import pyarrow.parquet as pq
 from pyiceberg.conversions import from_bytes
@@ -19,7 +20,7 @@ from medallion_assets.contract.days import Day, day_in, is_among
 from medallion_assets.contract.spec import StoredColumn, TableSpec
 from medallion_assets.lake.parquet import EPOCH
 from medallion_resources import duck
-from medallion_resources.iceberg import readable
+from medallion_resources.iceberg import open_in, readable, scan_options
 
 _PRUNABLE = ("int", "long", "string", "decimal", "date", "timestamp", "timestamptz")
 _FEW_VALUES = 10_000
@@ -150,7 +151,11 @@ class View:
         path = ["_path"] if with_path else []
         parts = [
             pl.scan_parquet(
-                paths, glob=False, hive_partitioning=False, include_file_paths=next(iter(path), None)
+                paths,
+                glob=False,
+                hive_partitioning=False,
+                include_file_paths=next(iter(path), None),
+                **scan_options(self.io, paths[0]),
             ).select(*map(_as_polars, self.spec.columns, names), *path)
             for names, paths in self._layouts()
         ]
@@ -161,8 +166,11 @@ class View:
     def read(self, columns: Sequence[str] | None = None) -> pl.DataFrame:
         return self.scan().select(columns or pl.all()).collect()
 
+    def open_in(self, connection: duckdb.DuckDBPyConnection) -> None:
+        open_in(connection, self.io)
+
     def sql(self) -> str:
-        """A DuckDB select of these rows, which needs no extension."""
+        """A DuckDB select of these rows, for a connection that was given to `open_in`. It needs no extension."""
 
         def select(names: Sequence[str | None]) -> str:
             return "select " + ", ".join(

@@ -23,6 +23,7 @@ def not_one_select(connection: duckdb.DuckDBPyConnection, text: str) -> str | No
 
 def add_views(connection: duckdb.DuckDBPyConnection, views: Mapping[str, View], short_names: Mapping[str, str]) -> None:
     for name, view in views.items():
+        view.open_in(connection)
         connection.execute(f"create schema if not exists {duck.identifier(view.spec.namespace)}").fetchall()
         connection.execute(f"create view {duck.qualified(name)} as {view.sql()}").fetchall()
     for short, name in short_names.items():

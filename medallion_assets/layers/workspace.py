@@ -8,9 +8,8 @@ from medallion_assets.lake.gold_database import Connect
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.table import Table
 from medallion_resources import duck
-from medallion_resources.iceberg import Warehouse
 from medallion_resources.kafka import Kafka
-from medallion_resources.landing import Landing
+from medallion_resources.landing import Landing, landing_at
 
 
 @dataclass(frozen=True)
@@ -23,9 +22,10 @@ class Workspace:
 
     @classmethod
     def of(cls, project: Project, say: Callable[[str], None] = lambda _: None) -> "Workspace":
-        settings = project.settings.kafka
-        kafka = Kafka(**settings.client_options) if settings else None
-        return cls(project, Lake(Warehouse(project.paths.lake), say), Landing(project.paths.landing), kafka=kafka)
+        settings, paths = project.settings, project.paths
+        kafka = Kafka(**settings.kafka.client_options) if settings.kafka else None
+        landing = landing_at(settings.landing_of(paths), settings.s3.service)
+        return cls(project, Lake(settings.warehouse_of(paths), say), landing, kafka=kafka)
 
     def table(self, name: str) -> Table:
         return self.lake.table(self.project.tables[name])

@@ -123,9 +123,8 @@ class Backlog:
         return self._topics.look(self.workspace)
 
     def _arrival(self, file: LandingFile) -> dt.datetime:
-        # A copy may keep the original's modification time, but never its change time.
         try:
-            return min(dt.datetime.fromtimestamp(file.path.lstat().st_ctime, dt.UTC), self.now)
+            return min(file.arrived_at(), self.now)
         except OSError:
             return self.now
 

@@ -1,7 +1,5 @@
 """The lake as it is stored, for commands that must change nothing and judge only this project's own files."""
 
-import contextlib
-import sqlite3
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -122,12 +120,13 @@ class ReadOnlyLake(Lake):
         return stored
 
     def _load(self, name: str) -> IcebergTable | None:
+        _ = self._custody
         if self._listed is None:
             return super()._load(name)
         if (location := self._listed.get(name)) is None:
             return None
         there, here = location.rsplit("/", _METADATA_DEPTH)[0], self.warehouse.location
-        is_copy = not location.startswith(f"{here}/")
+        is_copy = not self.warehouse.url and not location.startswith(f"{here}/")
         io = _Relocated(there, here) if is_copy else self.warehouse.io
         try:
             metadata = FromInputFile.table_metadata(io.new_input(location))
@@ -142,17 +141,8 @@ class ReadOnlyLake(Lake):
 
     @cached_property
     def _listed(self) -> dict[str, str] | None:
-        """Each table's metadata file, where the catalog is the project's own SQLite file."""
-        if not (file := self.folder / "catalog.db").exists():
-            return None
-        query = (
-            "select table_namespace || '.' || table_name, metadata_location from iceberg_tables where catalog_name=?"
-        )
-        try:
-            with contextlib.closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", timeout=60, uri=True)) as connection:
-                return dict(connection.execute(query, [CATALOG_NAME]))
-        except sqlite3.Error as error:
-            raise MedallionError(f"{file} cannot be read ({error}). Restore it from a backup.") from None
+        """Each table's metadata file, where the catalog can tell them all at one instant."""
+        return self.warehouse.metadata_locations() if self.warehouse.lists_at_once else None
 
 
 def read_only(workspace: Workspace) -> tuple[Workspace, ReadOnlyLake]:

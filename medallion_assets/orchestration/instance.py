@@ -1,5 +1,6 @@
 """The Dagster instance that the command line and the UI share."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -7,12 +8,15 @@ import dagster as dg
 import yaml
 from dagster._core.instance.ref import InstanceRef
 
+from medallion_assets.contract.settings import read_settings
 from medallion_assets.orchestration.event_log import PooledEventLog
 from medallion_resources.errors import UsageError
+from medallion_resources.extras import require_extra
 from medallion_resources.local_files import write_atomically
 from medallion_resources.locks import exclusive
 from medallion_resources.paths import ProjectPaths
 
+_URL_VARIABLE = "MEDALLION_DAGSTER_STORAGE_URL"
 _SETTINGS = """\
 # Dagster's settings for this project. Medallion writes this file once, and leaves your changes alone.
 telemetry:
@@ -32,18 +36,20 @@ run_queue:
 retention:
   sensor:
     purge_after_days: {skipped: 1, failure: 30, success: 90}
+  schedule:
+    purge_after_days: 90
 """
 
 
 def open_instance(paths: ProjectPaths) -> dg.DagsterInstance:
-    home = paths.dagster_home
+    home, storage = paths.dagster_home, _named_storage(paths)
     # Two first runs would both create Dagster's tables.
     with exclusive(home, "instance"):
         settings = home / "dagster.yaml"
         if not settings.exists():
             write_atomically(settings, _SETTINGS)
         try:
-            reference = InstanceRef.from_dir(str(home), overrides=_overrides(settings))
+            reference = InstanceRef.from_dir(str(home), overrides=_overrides(settings, storage))
         except (dg.DagsterError, yaml.YAMLError) as error:
             raise UsageError(f"{settings} is wrong. Mend it, or delete it to get the defaults.\n{error}") from None
         instance = dg.DagsterInstance.from_ref(reference)
@@ -51,10 +57,28 @@ def open_instance(paths: ProjectPaths) -> dg.DagsterInstance:
     return instance
 
 
-def _overrides(settings: Path) -> dict[str, Any]:
+def _named_storage(paths: ProjectPaths) -> dict[str, Any] | None:
+    if (uri := read_settings(paths).dagster_storage) is None:
+        return None
+    require_extra("postgres", "dagster_postgres", "Dagster's storage in PostgreSQL")
+    from medallion_resources.postgres import Postgres
+
+    server = Postgres(uri, "dagster_storage")
+    # Dagster would retry for minutes, and end in a traceback.
+    server.session().close()
+    # Dagster shows its settings in the UI and passes them on command lines, so they only name this variable.
+    os.environ[_URL_VARIABLE] = server.url()
+    return {"postgres": {"postgres_url": {"env": _URL_VARIABLE}}}
+
+
+def _overrides(settings: Path, storage: dict[str, Any] | None) -> dict[str, Any]:
     chosen = yaml.safe_load(settings.read_bytes()) or {}
     overrides: dict[str, Any] = {} if "telemetry" in chosen else {"telemetry": {"enabled": False}}
-    if not any(key in chosen for key in ("storage", "event_log_storage")):
+    if storage:
+        if own := sorted(chosen.keys() & {"storage", "run_storage", "event_log_storage", "schedule_storage"}):
+            raise UsageError(f"{settings} has `{own[0]}`, and medallion.yaml has `dagster_storage`. Remove one.")
+        overrides["storage"] = storage
+    elif not any(key in chosen for key in ("storage", "event_log_storage")):
         overrides["event_log_storage"] = {
             "module": PooledEventLog.__module__,
             "class": PooledEventLog.__name__,

@@ -1,13 +1,15 @@
 """Telling a run that is at work from one whose process was killed, which Dagster would show as running for ever."""
 
-import os
+import contextlib
 import time
+import uuid
 from collections.abc import Collection, Iterator
-from pathlib import Path
 
 import dagster as dg
-from filelock import FileLock, Timeout
 
+from medallion_assets.contract.settings import read_settings
+from medallion_resources.errors import MedallionError
+from medallion_resources.iceberg import Warehouse
 from medallion_resources.paths import ProjectPaths
 
 _UNFINISHED = [
@@ -18,33 +20,39 @@ _UNFINISHED = [
     dg.DagsterRunStatus.CANCELING,
 ]
 _START_SECONDS = 180
+_FOLDER = "locks/runs"
 
 
-def sign_of_life(paths: ProjectPaths) -> dg.ResourceDefinition:
-    @dg.resource(description="A file lock that shows the run's process to be alive.")
+def sign_of_life(warehouse: Warehouse) -> dg.ResourceDefinition:
+    @dg.resource(description="A lock that shows the run's process to be alive, to every machine that uses the lake.")
     def held_lock(context: dg.InitResourceContext) -> Iterator[None]:
-        _folder(paths).mkdir(parents=True, exist_ok=True)
-        name = f"{context.run.run_id if context.run else 'none'}.{os.getpid()}"
-        note = _folder(paths) / f"{name}.alive"
-        with FileLock(_lock_of(note)):
-            note.touch()
+        note = f"{_FOLDER}/{context.run.run_id if context.run else 'none'}.{uuid.uuid4().hex[:8]}.alive"
+        with contextlib.ExitStack() as stack:
+            stack.callback(warehouse.locks.forget, _lock_of(note))
+            # If the lake is out of reach, each step says so.
+            with contextlib.suppress(MedallionError):
+                stack.enter_context(warehouse.locks.hold(_lock_of(note)))
+                warehouse.store.write(note, "")
             try:
                 yield
             finally:
-                note.unlink(missing_ok=True)
-        _lock_of(note).unlink(missing_ok=True)
+                with contextlib.suppress(MedallionError):
+                    warehouse.store.delete([note])
 
     return held_lock
 
 
 def living_runs(instance: dg.DagsterInstance, paths: ProjectPaths, own_jobs: Collection[str]) -> list[dg.DagsterRun]:
     """The unfinished runs. Those that are found dead are marked as failed, and left out."""
-    living = []
-    for record in instance.get_run_records(dg.RunsFilter(statuses=_UNFINISHED)):
+    if not (records := instance.get_run_records(dg.RunsFilter(statuses=_UNFINISHED))):
+        return []
+    living, warehouse = [], _warehouse_of(paths)
+    all_notes = [file.name for file in warehouse.store.list(_FOLDER)]
+    for record in records:
         run = record.dagster_run
-        notes = list(_folder(paths).glob(f"{run.run_id}.*.alive"))
+        notes = [note for note in all_notes if note.startswith(f"{_FOLDER}/{run.run_id}.")]
         if notes:
-            dead = all(map(_is_abandoned, notes))
+            dead = all(_is_abandoned(warehouse, note) for note in notes)
         else:
             # Our jobs run in one process, which takes its lock as it starts.
             waiting = run.job_name not in own_jobs or run.status is dg.DagsterRunStatus.QUEUED
@@ -53,8 +61,9 @@ def living_runs(instance: dg.DagsterInstance, paths: ProjectPaths, own_jobs: Col
             living.append(run)
         elif (latest := instance.get_run_by_id(run.run_id)) and not latest.is_finished:
             instance.report_run_failed(run, "The run's process is gone. Nothing is lost; its work is done again.")
-            for path in (*notes, *map(_lock_of, notes)):
-                path.unlink(missing_ok=True)
+            warehouse.store.delete(notes)
+            for note in notes:
+                warehouse.locks.forget(_lock_of(note))
     return living
 
 
@@ -63,17 +72,14 @@ def _silent_seconds(instance: dg.DagsterInstance, record: dg.RunRecord) -> float
     return time.time() - (last[0].timestamp if last else record.create_timestamp.timestamp())
 
 
-def _is_abandoned(note: Path) -> bool:
-    try:
-        with FileLock(_lock_of(note), timeout=0):
-            return note.exists()
-    except Timeout:
-        return False
+def _is_abandoned(warehouse: Warehouse, note: str) -> bool:
+    # A run that ends removes its note, and only then lets go.
+    return warehouse.locks.is_free(_lock_of(note)) and warehouse.store.exists(note)
 
 
-def _lock_of(note: Path) -> Path:
-    return note.with_suffix(".lock")
+def _lock_of(note: str) -> str:
+    return f"run.{note.rpartition('/')[2]}"
 
 
-def _folder(paths: ProjectPaths) -> Path:
-    return paths.lake / "locks" / "runs"
+def _warehouse_of(paths: ProjectPaths) -> Warehouse:
+    return read_settings(paths).warehouse_of(paths)

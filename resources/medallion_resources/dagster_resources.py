@@ -1,21 +1,45 @@
-"""The outside world as Dagster resources. Only this module of the package imports Dagster."""
+"""The outside world as Dagster resources. They hold no secret."""
 
 from pathlib import Path
+from typing import Self
 
 from dagster import ConfigurableResource
 
-from medallion_resources.iceberg import Warehouse
+from medallion_resources.iceberg import CATALOG_NAME, Warehouse
 from medallion_resources.kafka import Kafka
-from medallion_resources.landing import Landing
+from medallion_resources.landing import Landing, landing_at
+from medallion_resources.patience import TIMEOUT_SECONDS
+from medallion_resources.s3 import S3
 
 
 class IcebergResource(ConfigurableResource[Warehouse]):
     """The Iceberg catalog and warehouse."""
 
     folder: str
+    url: str | None = None
+    catalog_name: str = CATALOG_NAME
+    catalog_properties: str | None = None
+    timeout_seconds: float = TIMEOUT_SECONDS
 
-    def warehouse(self) -> Warehouse:
-        return Warehouse(Path(self.folder))
+    @classmethod
+    def of(cls, warehouse: Warehouse) -> Self:
+        if (service := warehouse.service) is None:
+            return cls(folder=str(warehouse.folder), url=warehouse.url)
+        return cls(
+            folder=str(warehouse.folder),
+            url=warehouse.url,
+            catalog_name=service.name,
+            catalog_properties=service.properties,
+            timeout_seconds=service.timeout_seconds,
+        )
+
+    def warehouse(self, s3: S3) -> Warehouse:
+        if self.catalog_properties is None:
+            return Warehouse(Path(self.folder), self.url, s3)
+        from medallion_resources.catalogs import CatalogService
+
+        service = CatalogService(self.catalog_name, self.catalog_properties, self.timeout_seconds)
+        return Warehouse(Path(self.folder), self.url, s3, service)
 
 
 class KafkaResource(ConfigurableResource[Kafka]):
@@ -32,9 +56,9 @@ class KafkaResource(ConfigurableResource[Kafka]):
 
 
 class LandingResource(ConfigurableResource[Landing]):
-    """The folder that files arrive in."""
+    """The folder or prefix that files arrive in."""
 
-    folder: str
+    place: str
 
-    def landing(self) -> Landing:
-        return Landing(Path(self.folder))
+    def landing(self, s3: S3) -> Landing:
+        return landing_at(self.place, s3)

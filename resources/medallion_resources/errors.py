@@ -21,6 +21,14 @@ class UnreachableError(MedallionError):
     """An object store, catalog or cluster that does not answer."""
 
 
+class DeniedError(MedallionError, PermissionError):
+    """An object store's refusal. As an OSError, it is handled wherever a file's permissions are."""
+
+
+class DamagedCatalogError(MedallionError):
+    """The embedded catalog is not a readable SQLite file."""
+
+
 class RefusedFileError(MedallionError):
     """A landing file that cannot be read. The message continues a sentence that starts with the file's name."""
 

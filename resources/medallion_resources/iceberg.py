@@ -1,30 +1,59 @@
-"""The Iceberg catalog and the warehouse folder."""
+"""The Iceberg catalog, the store that holds its tables, and the locks on them."""
 
-from dataclasses import dataclass
-from functools import cached_property
+import contextlib
+import sqlite3
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
+import duckdb
 from pyiceberg.catalog import Catalog
 from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
 from pyiceberg.io import FileIO
 from pyiceberg.io.pyarrow import PyArrowFileIO
+from sqlalchemy import text
+from sqlalchemy.exc import DatabaseError
 
+from medallion_resources.errors import DamagedCatalogError, MedallionError
 from medallion_resources.locks import FileLocks, Locks
-from medallion_resources.store import LocalStore, Store
+from medallion_resources.s3 import S3, is_s3
+from medallion_resources.store import Store, store_at
+
+if TYPE_CHECKING:
+    from medallion_resources.catalogs import CatalogService
 
 CATALOG_NAME = "medallion"
+LAYER_FOLDERS = ("ledger", "bronze", "silver", "enriched", "gold")
+_METADATA_FILES = (
+    "select table_namespace || '.' || table_name, metadata_location from iceberg_tables "
+    "where catalog_name = :name and metadata_location is not null"
+)
 
 
 @dataclass(frozen=True)
 class Warehouse:
-    """Nothing is written until the catalog is first used."""
+    """Nothing is written until the catalog is first used. It holds no secret, and can be sent to another process."""
 
-    folder: Path
+    folder: Path  # on local disk: scratch, and whatever is not kept elsewhere
+    url: str | None = None  # the lake's prefix on S3
+    s3: S3 = field(default_factory=S3)
+    service: "CatalogService | None" = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    @property
+    def is_embedded(self) -> bool:
+        """Whether the catalog is the SQLite file in the local folder."""
+        return self.service is None
 
     @property
     def exists(self) -> bool:
-        return (self.folder / "catalog.db").exists()
+        return not self.is_embedded or self._catalog_file.exists()
 
     @property
     def location(self) -> str:
@@ -32,24 +61,117 @@ class Warehouse:
 
     @cached_property
     def store(self) -> Store:
-        return LocalStore(self.folder)
+        return store_at(self.folder, self.url, self.s3)
 
     @cached_property
     def locks(self) -> Locks:
+        """They reach as far as the catalog does."""
+        if self.service and (server := self.service.postgres):
+            from medallion_resources.postgres import AdvisoryLocks
+
+            return AdvisoryLocks(server, self.location)
+        if self.service and self.url:
+            from medallion_resources.s3_locks import Leases
+
+            return Leases(self.s3, f"{self.url}/locks")
         return FileLocks(self.folder / "locks")
 
     @cached_property
     def io(self) -> FileIO:
-        return PyArrowFileIO()
+        """A catalog is given its properties, and so makes one like it."""
+        if not self.url:
+            return PyArrowFileIO()
+        from medallion_resources.s3_io import S3FileIO, io_properties
+
+        return S3FileIO(io_properties(self.s3))
 
     @cached_property
     def catalog(self) -> Catalog:
-        uri = f"sqlite:///{quote(str(self.folder / 'catalog.db'))}?timeout=60"
+        if self.service:
+            return self.service.open(self.location, self.io)
+        uri = f"sqlite:///{quote(str(self._catalog_file))}?timeout=60"
         # Two first runs would both create the catalog's own tables.
-        with self.locks.hold("catalog"):
-            return SqlCatalog(CATALOG_NAME, uri=uri, warehouse=self.location)
+        with self.locks.hold("catalog"), self._reading_catalog_file():
+            return SqlCatalog(CATALOG_NAME, uri=uri, warehouse=self.location, **self.io.properties)
+
+    @property
+    def lists_at_once(self) -> bool:
+        return self.is_embedded or isinstance(self.catalog, SqlCatalog)
+
+    def metadata_locations(self) -> dict[str, str]:
+        """Each table's metadata file; of a catalog that may be shared, only those in this lake.
+
+        If it `lists_at_once`, they are of one instant, and none of them is read.
+        """
+        if self.service:
+            listed = self._list_service(self.service)
+            return {name: file for name, file in listed.items() if self.store.name_of(file)}
+        if not self.exists:
+            return {}
+        with (
+            self._reading_catalog_file(),
+            contextlib.closing(sqlite3.connect(self._catalog_file.as_uri(), timeout=60, uri=True)) as connection,
+        ):
+            is_set_up = connection.execute("select 1 from sqlite_master where name = 'iceberg_tables'").fetchall()
+            return dict(connection.execute(_METADATA_FILES, {"name": CATALOG_NAME})) if is_set_up else {}
+
+    def discard_catalog(self) -> None:
+        """Delete the embedded catalog."""
+        if isinstance(catalog := self.__dict__.pop("catalog", None), SqlCatalog):
+            catalog.engine.dispose()
+        for name in ("catalog.db-journal", "catalog.db"):
+            (self.folder / name).unlink(missing_ok=True)
+
+    @property
+    def _catalog_file(self) -> Path:
+        return self.folder / "catalog.db"
+
+    def _list_service(self, service: "CatalogService") -> dict[str, str]:
+        def by_query(catalog: SqlCatalog) -> dict[str, str]:
+            with catalog.engine.connect() as connection:
+                return dict(connection.execute(text(_METADATA_FILES), {"name": catalog.name}).tuples().all())
+
+        if isinstance(catalog := self.catalog, SqlCatalog):
+            return service.ask(partial(by_query, catalog))
+        # Others' tables may be many, and closed to us. Ours lie at <layer>/<namespace>/<table>.
+        listed = {}
+        for layer in LAYER_FOLDERS:
+            for namespace in self.store.folders(layer):
+                for table in self.store.folders(f"{layer}/{namespace}"):
+                    with contextlib.suppress(NoSuchTableError, NoSuchNamespaceError):
+                        listed[f"{namespace}.{table}"] = catalog.load_table((namespace, table)).metadata_location
+        return listed
+
+    @contextlib.contextmanager
+    def _reading_catalog_file(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, DatabaseError) as error:
+            cause = getattr(error, "orig", error)
+            if getattr(cause, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+                raise DamagedCatalogError(
+                    f"{self._catalog_file} is damaged ({cause}). `medallion recover` makes it anew from the tables."
+                ) from None
+            raise MedallionError(f"{self._catalog_file} cannot be used ({cause}). Mend that, and try again.") from None
 
 
 def readable(location: str) -> str:
     """A location as Polars and DuckDB take it."""
     return location.removeprefix("file://")
+
+
+def scan_options(io: FileIO, path: str) -> dict[str, Any]:
+    """What Polars needs to read that file."""
+    return _on_s3(io).s3.polars_options() if is_s3(path) else {}
+
+
+def open_in(connection: duckdb.DuckDBPyConnection, io: FileIO) -> None:
+    """Let the connection read what `io` can."""
+    if teach := getattr(io, "open_in", None):
+        teach(connection)
+
+
+def _on_s3(io: FileIO) -> Any:
+    if not hasattr(io, "s3"):
+        raise MedallionError("A table has files on S3, and `warehouse` in medallion.yaml is a folder. Mend that.")
+    return io

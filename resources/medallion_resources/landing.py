@@ -1,12 +1,18 @@
 """The files that wait to be ingested. They are only ever read."""
 
+import contextlib
+import datetime as dt
+import glob
 import io
 import os
 import re
 import stat
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+
+from medallion_resources.s3 import S3, is_s3
 
 _HIDDEN = (".", "_", "~", "#")
 _NOT_DATA = re.compile(
@@ -25,6 +31,11 @@ class LandingFile:
     stamp: str  # differs after any write, so an equal stamp spares reading the file
     problem: str | None = None
 
+    @contextlib.contextmanager
+    def fetched(self, scratch: Path) -> Iterator["LandingFile"]:
+        """This file, with its content at `path` within the block."""
+        yield self
+
     def open(self) -> io.BufferedReader:
         return self.path.open("rb")
 
@@ -34,15 +45,56 @@ class LandingFile:
     def changed_since_listing(self) -> bool:
         return _describe(self.path, self.name).stamp != self.stamp
 
+    def arrived_at(self) -> dt.datetime:
+        # A copy may keep the original's modification time, but never its change time.
+        return dt.datetime.fromtimestamp(self.path.lstat().st_ctime, dt.UTC)
 
-@dataclass(frozen=True)
-class Landing:
-    folder: Path
 
+class Landing(ABC):
+    @abstractmethod
+    def address(self, source: str, table: str) -> str:
+        """Where a person finds a table's files."""
+
+    @abstractmethod
     def files(self, source: str, table: str) -> list[LandingFile]:
         """A table's files in path order, without hidden and temporary ones."""
+
+
+@dataclass(frozen=True)
+class LocalLanding(Landing):
+    folder: Path
+
+    def address(self, source: str, table: str) -> str:
+        return str(self.folder / source / table)
+
+    def files(self, source: str, table: str) -> list[LandingFile]:
         top = self.folder / source / table
         return list(_walk(top, "", frozenset())) if top.exists() else []
+
+
+def landing_at(place: str, s3: S3) -> Landing:
+    if not is_s3(place):
+        return LocalLanding(Path(place))
+    from medallion_resources.s3_landing import S3Landing
+
+    return S3Landing(s3, place)
+
+
+def files_matching(pattern: str, root: Path, s3: S3) -> list[LandingFile]:
+    """Below a folder, or on S3. * matches within a name, and ** any number of folders."""
+    if is_s3(pattern):
+        from medallion_resources.s3_landing import objects_matching
+
+        files = objects_matching(s3, pattern)
+    else:
+        files = [_describe(root / name, name) for name in glob.glob(pattern, root_dir=root, recursive=True)]
+    # Excel keeps such a file beside one that it has open.
+    return [file for file in files if not file.problem and not file.path.name.startswith("~$")]
+
+
+def is_data(name: str, *, is_folder: bool) -> bool:
+    is_partition_folder = is_folder and "=" in name and not name.startswith(".")
+    return (is_partition_folder or not name.startswith(_HIDDEN)) and not _NOT_DATA.search(name)
 
 
 def _walk(folder: Path, prefix: str, parents: frozenset[Path]) -> Iterator[LandingFile]:
@@ -55,11 +107,10 @@ def _walk(folder: Path, prefix: str, parents: frozenset[Path]) -> Iterator[Landi
         yield LandingFile(prefix, folder, 0, 0, "", f"cannot be listed ({error.strerror})")
         return
     for path in entries:
-        is_partition_folder = "=" in path.name and path.is_dir() and not path.name.startswith(".")
-        if (path.name.startswith(_HIDDEN) and not is_partition_folder) or _NOT_DATA.search(path.name):
+        if not is_data(path.name, is_folder=(is_folder := path.is_dir())):
             continue
         name = prefix + os.fsencode(path.name).decode(errors="backslashreplace")
-        if path.is_dir():
+        if is_folder:
             yield from _walk(path, f"{name}/", parents | {real})
         else:
             yield _describe(path, name)

@@ -19,6 +19,11 @@ OnWait = Callable[[str], None]
 class Held(ABC):
     """A lock that this process has taken."""
 
+    @property
+    def fate(self) -> object:
+        """Locks with the same one are kept or lost together."""
+        return self
+
     @abstractmethod
     def is_kept(self) -> bool:
         """False once another process may have taken it."""
@@ -35,8 +40,8 @@ _guard = threading.Lock()
 def confirm_locks() -> None:
     """Called before each commit, overwrite and deletion, so that a process that has lost a lock changes nothing."""
     with _guard:
-        held = dict(_held)
-    for lock, name in held.items():
+        held = {lock.fate: (lock, name) for lock, name in _held.items()}
+    for lock, name in held.values():
         if not lock.is_kept() and lock in _held:
             raise MedallionError(
                 f"This run lost its lock on {name}, after a pause or a broken connection, so it changes nothing more. "

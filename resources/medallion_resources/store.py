@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from medallion_resources.local_files import replacing, write_atomically
 from medallion_resources.locks import confirm_locks
+from medallion_resources.s3 import S3
 
 
 class StoredFile(NamedTuple):
@@ -69,6 +70,15 @@ class Store(ABC):
     @abstractmethod
     def list(self, folder: str = "") -> Iterator[StoredFile]:
         """Every file below a folder, at any depth. Links are neither listed nor followed."""
+
+    def folders(self, folder: str) -> set[str]:
+        """The names of those directly within it that hold a file."""
+        below = (file.name.removeprefix(f"{folder}/") for file in self.list(folder))
+        return {name.partition("/")[0] for name in below if "/" in name}
+
+    def may_keep_deleted(self) -> bool:
+        """Whether deleted and overwritten files may live on, as they do in a bucket that keeps versions."""
+        return False
 
     def clear(self, folder: str) -> None:
         self.delete([file.name for file in self.list(folder)])
@@ -150,6 +160,14 @@ class LocalStore(Store):
                     elif entry.is_file(follow_symlinks=False):
                         with contextlib.suppress(FileNotFoundError):
                             yield _described(Path(entry.path).relative_to(self.folder).as_posix(), entry.stat())
+
+
+def store_at(folder: Path, url: str | None, s3: S3) -> Store:
+    if url is None:
+        return LocalStore(folder)
+    from medallion_resources.s3_store import S3Store
+
+    return S3Store(s3, url, folder)
 
 
 def _described(name: str, found: os.stat_result) -> StoredFile:

@@ -12,6 +12,7 @@ from medallion_assets.lake.lake import Lake, Overlay
 from medallion_assets.lake.ledger_table import Entry
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.declared_checks import State
+from medallion_assets.layers.derived.inputs import Inputs, below
 from medallion_assets.layers.enriched.pins import PIN, Repin
 from medallion_assets.layers.enriched.sync import batches_in, present_snapshots, sync_enriched
 from medallion_assets.layers.gold.sync import MayRestate, sync_product
@@ -69,7 +70,7 @@ class Candidate:
                     )
                 lake.set_refs(spec.name, refs.branch(self.branch, snapshot_id))
             if spec.name in anew:
-                with self.workspace.lake.writing(spec, anew=True) as table:
+                with self.workspace.lake.lock(spec.name), self.workspace.lake.writing(spec, anew=True) as table:
                     table.commit(table.view, table.progress())
 
     def recompute(self, manifest: Manifest, records: pl.DataFrame | None, kept: SplitStore | None = None) -> None:
@@ -107,7 +108,12 @@ class Candidate:
         if days is not None:
             return days
         tables = [model.name, *(read.table for read in model.day_inputs.values())]
-        return {None, *(day for name in tables for day in self.workspace.table(name).view.by_day())}
+        found = model.spec.own_days(
+            {None, *(day for name in tables for day in self.workspace.table(name).view.by_day())}
+        )
+        states = {name: State(self.workspace.table(name)) for name in model.short_names.values()}
+        horizons = (Inputs(model, states).horizon, self.workspace.table(model.name).progress().kept_from)
+        return found - below(max(filter(None, horizons), default=None), found)
 
     def _repin(self, model: ModelTable, manifest: Manifest) -> Entry:
         states = {name: State(self.workspace.table(name)) for name in model.short_names.values()}

@@ -29,6 +29,7 @@ from medallion_assets.operations.replay.plan import Plan, plan_replay
 from medallion_assets.operations.replay.report import write_report
 from medallion_assets.operations.replay.store import Dossier
 from medallion_resources import duck
+from medallion_resources.iceberg import open_in
 from medallion_resources.token_key import find_key
 
 _LEDGER_ORIGINS = 200
@@ -83,7 +84,7 @@ def _carry_out(
         replay.tables[impact.table] = TableStates(
             old=old.snapshot_id if old else None, old_sequence=sequence, code=impact.code
         )
-    replay.certified = {name: (each.first, each.last) for name, each in releases.certifications(lake).items()}
+    replay.certified = releases.certifications(lake)
     # Recorded first, so that the branches of a killed start are known, and expire.
     ledger.record_all(lake, [store.entry_of(replay)])
     candidate = Candidate(workspace, plan.scope, replay.branch, _new_token_key(workspace, plan, replay), plan.base)
@@ -139,6 +140,7 @@ def _gather(candidate: Candidate, plan: Plan, expect: Path | None, expected: pl.
     spill = lake.scratch("evidence")
     spill.parent.mkdir(parents=True, exist_ok=True)
     with duck.connect() as connection:
+        open_in(connection, lake.warehouse.io)
         connection.execute(
             f"set memory_limit = '{_DIFF_MEMORY}'; set temp_directory = {duck.literal(str(spill))}"
         ).fetchall()
