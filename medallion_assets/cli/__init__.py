@@ -15,8 +15,10 @@ from medallion_assets.cli import (
     demo,
     dev,
     init,
+    maintain,
     metrics,
     quarantine,
+    recover,
     replay,
     reset,
     run,
@@ -49,6 +51,8 @@ for command in (
     backfill.backfill,
     certify.certify,
     reset.reset,
+    maintain.maintain,
+    recover.recover,
     metrics.metrics,
 ):
     app.command()(command)
@@ -60,7 +64,10 @@ def main() -> None:
     # Imports make a million objects that never die, and a load frees and takes the same large buffers over and over.
     gc.set_threshold(50_000, 20, 20)
     atexit.register(gc.freeze)
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:2000")
+    os.environ.setdefault(
+        "_RJEM_MALLOC_CONF", f"dirty_decay_ms:5000,narenas:{1 + (os.cpu_count() or 1) // 4}"
+    )  # Polars
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "5000")  # Arrow
     try:
         app()
     except MedallionError as error:

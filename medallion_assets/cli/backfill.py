@@ -11,6 +11,7 @@ def backfill(
     table: Annotated[str, typer.Argument(metavar="TABLE", help="The table, by its full or short name.")],
     first: Annotated[str, typer.Option("--from", metavar="DAY", help="The first day, as YYYY-MM-DD.")],
     last: Annotated[str, typer.Option("--to", metavar="DAY", help="The last day, which is included.")],
+    region: Annotated[str | None, typer.Option(metavar="NAME", help="Only this region's days.")] = None,
     downstream: Annotated[bool, typer.Option("--downstream", help="Also every table below it.")] = False,
     only_failed: Annotated[bool, typer.Option("--only-failed", help="Only the days whose last run failed.")] = False,
     project: ProjectOption = None,
@@ -24,13 +25,15 @@ def backfill(
     workspace = open_workspace(project)
     tables = scope.tables_to_rebuild(workspace.project, table, downstream=downstream)
     span = scope.checked_span(workspace.project, first, last)
+    asked = [span._replace(region=each) for each in scope.regions_to_rebuild(workspace.project, tables, region)]
     preflight(workspace)
 
     from medallion_assets.orchestration import launch
 
-    spans = [span]
+    spans = asked
     if only_failed:
-        failed = launch.failed_days(workspace.project, tables, span) | scope.blocked_days(workspace.lake, tables, span)
+        failed = launch.failed_days(workspace.project, tables, asked)
+        failed |= {day for each in asked for day in scope.blocked_days(workspace.lake, tables, each)}
         if not (spans := scope.spans_of(failed)):
             say(f"No day of {span} has failed.")
     steps = [step for step in steps_of(workspace.project) if any(spec.name in tables for spec in step.tables)]
@@ -41,7 +44,7 @@ def backfill(
         problems = launch.rebuild(workspace.project, watcher, tables, each)
         status = max(status, watcher.summarise(steps, problems, unchanged="Every day came out the same."))
     for name, days in pending_restatements(workspace).items():
-        if name in tables and (held := set(days) & set(span.days)):
+        if name in tables and (held := set(days) & {day for each in (span, *asked) for day in each.days}):
             say("", describe_restatement(name, held))
     if status:
         say("", "Once that is mended, add --only-failed to retry just the days that failed.")

@@ -180,7 +180,7 @@ def _print(dossier: "Dossier", output: Format) -> None:
         say("", f"{section.title}:", *(f"  {note}" for note in section.notes))
         if section.rows:
             print_table(section.header, section.rows, section.numeric, indent="  ")
-    say("", f"Manifest: {dossier.folder / 'manifest.json'}", *([f"Report:   {dossier.report}"] if evidence else []))
+    say("", f"Manifest: {dossier.address('manifest.json')}", *([f"Report:   {dossier.report}"] if evidence else []))
     if replay.status == "ready":
         say(
             f"Query it:   medallion sql --replay {replay.id} 'select …'",

@@ -1,5 +1,4 @@
 import dataclasses
-import datetime as dt
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -16,9 +15,8 @@ from medallion_assets.cli.console import (
 from medallion_assets.cli.summary import describe_findings
 
 if TYPE_CHECKING:
+    from medallion_assets.contract.days import Day
     from medallion_assets.operations.status import TableStatus
-
-_SHOWN_SPANS = 5
 
 
 def status(project: ProjectOption = None, output: FormatOption = Format.TABLE) -> None:
@@ -52,12 +50,10 @@ def status(project: ProjectOption = None, output: FormatOption = Format.TABLE) -
         say("", *details)
 
 
-def describe_restatement(table: str, days: Collection[dt.date]) -> str:
-    from medallion_assets.operations.backfill import spans_of
+def describe_restatement(table: str, days: Collection["Day"]) -> str:
+    from medallion_assets.operations.backfill import days_in_words
 
-    spans = [str(span) for span in spans_of(days)]
-    which = ", ".join(spans[:_SHOWN_SPANS]) + (", …" if len(spans) > _SHOWN_SPANS else "")
-    return f"{table} has a pending restatement of {counted(len(days), 'certified day')}: {which}."
+    return f"{table} has a pending restatement of {counted(len(days), 'certified day')}: {days_in_words(days)}."
 
 
 def _details(table: "TableStatus") -> Iterator[str]:
@@ -75,6 +71,7 @@ def _as_json(table: "TableStatus") -> dict[str, Any]:
     fresh = table.freshness
     return dataclasses.asdict(table) | {
         "failing_checks": [finding.model_dump() for finding in table.failing_checks],
+        "pending_restatements": list(map(str, table.pending_restatements)),
         "freshness": fresh
         and {
             "state": fresh.state,

@@ -15,7 +15,7 @@ class ReferenceSource(Section):
     """Outside data. Each state of it is kept as a snapshot, and a row keeps the snapshot that it was enriched with."""
 
     files: Names = Field(min_length=1)
-    """CSV files, relative to the project; * matches any name. Where two have a key, the later path counts."""
+    """CSV files, in the project or at s3://bucket/key; * matches any name. Of two with a key, the later path counts."""
     reader: str | None = None
     """package.module:function, from one file's cells as text to these columns."""
     key: Names = Field(min_length=1)

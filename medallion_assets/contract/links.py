@@ -139,7 +139,7 @@ def _comparable(one: ColumnType, other: ColumnType) -> bool:
 
 def _check_table(contract: TableContract, spec: TableSpec, tables: Tables) -> None:
     for name, count in Counter(check.name for check in spec.checks).items():
-        if count > 1 or name == "freshness":
+        if count > 1 or name in ("freshness", "published_on_time"):
             raise ValueError(f"the check {name!r} has the name of a built-in one. Rename it")
     for name, column in contract.columns.items():
         if reference := column.references:
@@ -155,14 +155,14 @@ def _check_table(contract: TableContract, spec: TableSpec, tables: Tables) -> No
 
 def _check_watermarks(product: Product, tables: Tables) -> None:
     contract = product.contract
-    if (contract.watermarks or contract.due) and not any(model.spec.partition for model in product.tables):
+    if (contract.watermarks or contract.due) and not product.dated_tables:
         raise ValueError("`watermarks` and `due` are about days, and no table has any. Add a `partition`")
     for watermark in contract.watermarks:
         table, _, name = watermark.rpartition(".")
         spec = _known(table, tables)
         column = spec.by_name.get(name)
-        if spec.layer not in ("silver", "enriched") or not column or column.type.kind != "timestamptz":
-            raise ValueError(f"the watermark {watermark} is no timestamptz of a Silver or enriched table. Name one")
+        if spec.layer != "silver" or not spec.key or not column or column.type.kind != "timestamptz":
+            raise ValueError(f"the watermark {watermark} is no timestamptz column of a Silver table. Name one")
 
 
 def _check_inputs(model: ModelTable, tables: Tables) -> None:

@@ -16,6 +16,7 @@ from medallion_assets.contract.table import Owned
 
 # Raised only when the same inputs and model would give other rows.
 MODEL_ENGINE = 1
+RECORDED_KEYS = ("model", "inputs", "key", "partition", "region", "zones", "per")
 
 
 ENRICHED_LINEAGE = (
@@ -103,7 +104,7 @@ class ModelTable:
         contract = self.contract.model_dump(
             mode="json",
             include={
-                **dict.fromkeys(("model", "inputs", "key", "partition", "region", "zones", "per"), True),
+                **dict.fromkeys(RECORDED_KEYS, True),
                 "columns": {"__all__": {"type", "local_day_of"}},
             },
             exclude_defaults=True,
@@ -163,8 +164,12 @@ class Product:
     tables: tuple[ModelTable, ...]  # each after those that it reads
 
     @property
+    def dated_tables(self) -> list[ModelTable]:
+        return [model for model in self.tables if model.spec.partition]
+
+    @property
     def zones(self) -> dict[str | None, str]:
         """Each region that is certified by itself. The days of tables that have no regions go by None."""
-        dated = [model.spec for model in self.tables if model.spec.partition]
+        dated = [model.spec for model in self.dated_tables]
         zones: dict[str | None, str] = {name: zone for spec in dated for name, zone in spec.zones.items()}
         return zones | ({} if zones and all(spec.region for spec in dated) else {None: "UTC"})

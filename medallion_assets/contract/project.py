@@ -14,8 +14,10 @@ from medallion_assets.contract.enriched import EnrichedContract
 from medallion_assets.contract.fields import plain_name
 from medallion_assets.contract.model_tables import ModelTable, Product
 from medallion_assets.contract.product import ProductContract
+from medallion_assets.contract.regions import REGIONS, Regions
 from medallion_assets.contract.restricted import with_restrictions
-from medallion_assets.contract.settings import Settings
+from medallion_assets.contract.retention import check_retention
+from medallion_assets.contract.settings import Settings, read_settings
 from medallion_assets.contract.source import SourceContract
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.contract.spec import TableSpec
@@ -25,6 +27,7 @@ from medallion_resources.errors import ContractError, UsageError
 from medallion_resources.paths import ProjectPaths
 
 _Loaded = TypeVar("_Loaded")
+_Contract = TypeVar("_Contract", bound=TableContract)
 
 
 @dataclass(frozen=True)
@@ -110,20 +113,23 @@ class Project:
 
 def load_project(folder: str | Path | None = None) -> Project:
     paths = ProjectPaths.find(folder)
-    settings = read_yaml(paths.settings, Settings, paths.settings.name) if paths.settings.exists() else Settings()
+    settings = read_settings(paths)
     sources: list[Source] = []
     products: list[Product] = []
     enriched: list[ModelTable] = []
     problems = []
-    for path in _contract_files(paths):
+    files = list(_contract_files(paths))
+    declared = next((path for path in files if path.parent == paths.contracts and path.stem == REGIONS), None)
+    zones = read_yaml(declared, Regions, f"contracts/{declared.name}").regions if declared else {}
+    for path in (path for path in files if path != declared):
         try:
             match path.relative_to(paths.contracts).parts:
                 case ("sources", _, _):
-                    sources.append(_load_source(paths.root, path))
+                    sources.append(_load_source(paths.root, path, zones))
                 case ("enriched", _, _):
-                    enriched.append(_load_enriched(paths.root, path))
+                    enriched.append(_load_enriched(paths.root, path, zones))
                 case ("data-products", _):
-                    products.append(_load_product(paths.root, path))
+                    products.append(_load_product(paths.root, path, zones))
                 case _:
                     raise ContractError(
                         f"{path.relative_to(paths.root)} is not where a contract belongs. Move it to "
@@ -143,6 +149,7 @@ def load_project(folder: str | Path | None = None) -> Project:
         sources=links.order_sources(project.sources, project.tables),
         products=links.order_products(project.products, project.tables, project.label),
     )
+    check_retention(ordered.sources, ordered.models.values(), ordered.tables)
     return _with_restrictions(ordered)
 
 
@@ -187,10 +194,19 @@ def _names_in(path: Path, label: str) -> tuple[str, str]:
         raise ContractError(f"{label}: its folder and file name the table, and {error}.") from None
 
 
-def _load_enriched(root: Path, path: Path) -> ModelTable:
+def _with_zones(contract: _Contract, zones: dict[str, str], label: str) -> _Contract:
+    if contract.zones or (contract.region and not zones):
+        raise ContractError(
+            f"{label}: regions are declared in contracts/regions.yaml. Write each there with its zone, "
+            "as in `regions: {porto: Europe/Lisbon}`."
+        )
+    return contract.model_copy(update={"zones": zones}) if contract.region else contract
+
+
+def _load_enriched(root: Path, path: Path, zones: dict[str, str]) -> ModelTable:
     label = path.relative_to(root).as_posix()
     domain, table = _names_in(path, label)
-    contract = read_yaml(path, EnrichedContract, label)
+    contract = _with_zones(read_yaml(path, EnrichedContract, label), zones, label)
     if contract.domain not in ("", domain):
         raise ContractError(f"{label}: domain is {contract.domain}, but the folder says {domain}. Make them agree.")
     contract = contract.model_copy(update={"domain": domain})
@@ -210,10 +226,10 @@ def _load_enriched(root: Path, path: Path) -> ModelTable:
     )
 
 
-def _load_source(root: Path, path: Path) -> Source:
+def _load_source(root: Path, path: Path, zones: dict[str, str]) -> Source:
     label = path.relative_to(root).as_posix()
     source, table = _names_in(path, label)
-    contract = read_yaml(path, SourceContract, label)
+    contract = _with_zones(read_yaml(path, SourceContract, label), zones, label)
     if contract.split and ":" not in contract.split:
         raise ContractError(f"{label}: split must be a Python function. Write it as package.module:function.")
     return _within(
@@ -230,13 +246,15 @@ def _load_source(root: Path, path: Path) -> Source:
     )
 
 
-def _load_product(root: Path, path: Path) -> Product:
+def _load_product(root: Path, path: Path, zones: dict[str, str]) -> Product:
     label = path.relative_to(root).as_posix()
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", path.stem):
         raise ContractError(
             f"{label}: the file's name is the product's. Start it with a letter, and use letters, digits, - and _."
         )
     contract = read_yaml(path, ProductContract, label)
+    zoned = {name: _with_zones(table, zones, label) for name, table in contract.tables.items()}
+    contract = contract.model_copy(update={"tables": zoned})
     tables = _within(
         label,
         lambda: tuple(

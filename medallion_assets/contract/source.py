@@ -136,6 +136,12 @@ class SourceContract(Owned, TableContract):
                 raise ValueError(
                     f"key column {name!r} has a default, so a keyless delete would hit a real row; remove it"
                 )
+        for name, column in self.columns.items() if self.on_erase == "unlink" else ():
+            if (column.subject or column.pii) and self.is_required(name):
+                raise ValueError(
+                    f"`on_erase: unlink` blanks {name!r}, so it cannot be required or in the key; "
+                    "make it optional, or use `on_erase: delete`"
+                )
         if time := self.bronze.event_time:
             if self.format != "events" or not self.region:
                 raise ValueError("bronze.event_time is for format events with a `region`; add that, or remove it")

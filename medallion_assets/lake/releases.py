@@ -5,8 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 from pydantic import BaseModel
 
+from medallion_assets.contract.days import Day, date_of, region_of
 from medallion_assets.contract.model_tables import Product
-from medallion_assets.contract.spec import Day, TableSpec
+from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake import ledger
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.ledger_table import Entry
@@ -47,11 +48,22 @@ class Certification(BaseModel):
     """These days are signed off as this release has them."""
 
     release: str
-    first: dt.date
-    last: dt.date
+    days: tuple[dt.date, dt.date] | None = None  # the first and the last, of tables that have no regions
+    regions: dict[str, tuple[dt.date, dt.date]] = {}
+
+    def span(self, region: str | None) -> tuple[dt.date, dt.date] | None:
+        return self.days if region is None else self.regions.get(region)
 
     def covers(self, day: Day) -> bool:
-        return day is not None and self.first <= day <= self.last
+        span, date = self.span(region_of(day)), date_of(day)
+        return bool(span and date and span[0] <= date <= span[1])
+
+    def extend(self, region: str | None, dates: Collection[dt.date]) -> None:
+        known = [*dates, *(self.span(region) or ())]
+        if region is None:
+            self.days = min(known), max(known)
+        else:
+            self.regions[region] = min(known), max(known)
 
 
 def latest(lake: Lake) -> dict[str, Release]:

@@ -4,17 +4,17 @@ import datetime as dt
 from collections.abc import Collection
 from typing import NamedTuple
 
+from medallion_assets.contract.days import Day, date_of, day_in, is_among, parse_day, region_of
 from medallion_assets.contract.project import Project
-from medallion_assets.contract.spec import Day
 from medallion_assets.lake import audit_log
 from medallion_assets.lake.lake import Lake
-from medallion_assets.lake.progress import parse_day
 from medallion_assets.layers.outcome import Outcome
 from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.steps import steps_of
 from medallion_resources.errors import UsageError
 
 _DAY = dt.timedelta(days=1)
+_NAMED_SPANS = 5
 
 
 class Span(NamedTuple):
@@ -22,13 +22,15 @@ class Span(NamedTuple):
 
     first: dt.date
     last: dt.date
+    region: str | None = None
 
     @property
-    def days(self) -> list[dt.date]:
-        return [self.first + n * _DAY for n in range((self.last - self.first).days + 1)]
+    def days(self) -> list[Day]:
+        return [day_in(self.first + n * _DAY, self.region) for n in range((self.last - self.first).days + 1)]
 
     def __str__(self) -> str:
-        return str(self.first) if self.first == self.last else f"{self.first} to {self.last}"
+        dates = str(self.first) if self.first == self.last else f"{self.first} to {self.last}"
+        return f"{self.region} {dates}" if self.region else dates
 
 
 def checked_span(project: Project, first: str, last: str) -> Span:
@@ -44,6 +46,15 @@ def checked_span(project: Project, first: str, last: str) -> Span:
     return span
 
 
+def regions_to_rebuild(project: Project, tables: Collection[str], region: str | None) -> list[str | None]:
+    """The one asked for, or else each. Tables that have no regions are rebuilt once."""
+    known = next((list(spec.zones) for name in tables if (spec := project.tables[name]).region), [])
+    if region and region not in known:
+        mend = f"The regions are {', '.join(known)}" if known else "These tables have no regions; leave out --region"
+        raise UsageError(f"There is no region {region}. {mend}.")
+    return [region] if region else [*known] or [None]
+
+
 def tables_to_rebuild(project: Project, table: str, *, downstream: bool) -> list[str]:
     tables = [project.find_table(table).name]
     for step in steps_of(project) if downstream else ():
@@ -53,11 +64,11 @@ def tables_to_rebuild(project: Project, table: str, *, downstream: bool) -> list
     return tables
 
 
-def blocked_days(lake: Lake, tables: Collection[str], span: Span) -> set[dt.date]:
+def blocked_days(lake: Lake, tables: Collection[str], span: Span) -> set[Day]:
     """The days of the span that a blocking check objects to, whichever run found that."""
     findings = (finding for table in tables for finding in audit_log.read(lake, table).findings)
     found = {parse_day(finding.day) for finding in findings if finding.blocking and finding.day}
-    return {day for day in span.days if day in found}
+    return {day for day in span.days if is_among(day, found)}
 
 
 def sound_days(workspace: Workspace, outcome: Outcome) -> dict[str, set[Day]]:
@@ -73,14 +84,20 @@ def sound_days(workspace: Workspace, outcome: Outcome) -> dict[str, set[Day]]:
     return sound
 
 
-def spans_of(days: Collection[dt.date]) -> list[Span]:
+def spans_of(days: Collection[Day]) -> list[Span]:
+    """Rows that have no day are in none."""
     spans: list[Span] = []
-    for day in sorted(days):
-        if spans and spans[-1].last + _DAY == day:
-            spans[-1] = spans[-1]._replace(last=day)
+    for region, date in sorted((region_of(day) or "", date) for day in days if (date := date_of(day))):
+        if spans and (spans[-1].region or "", spans[-1].last.toordinal() + 1) == (region, date.toordinal()):
+            spans[-1] = spans[-1]._replace(last=date)
         else:
-            spans.append(Span(day, day))
+            spans.append(Span(date, date, region or None))
     return spans
+
+
+def days_in_words(days: Collection[Day]) -> str:
+    texts = [*(["no day"] if None in map(date_of, days) else []), *map(str, spans_of(days))]
+    return ", ".join(texts[:_NAMED_SPANS]) + (f" and more ({len(days)} days)" if len(texts) > _NAMED_SPANS else "")
 
 
 def _day(option: str, text: str) -> dt.date:

@@ -3,12 +3,10 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from medallion_assets.contract.days import Day, parse_day, shifted
 from medallion_assets.contract.model_tables import ModelTable
-from medallion_assets.contract.spec import Day
-from medallion_assets.lake.progress import parse_day
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.derived.build import ModelProgress
-from medallion_assets.layers.derived.inputs import shifted
 from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.read_only_lake import ReadOnlyLake
 from medallion_assets.operations.recorded import recorded_model
@@ -44,7 +42,8 @@ def as_built(workspace: Workspace, lake: ReadOnlyLake, table: Table, days: Colle
             inputs[read.table] = found
             # Within a product, a model sees rows that its input holds back, and those were not stored.
             if project.product_of.get(read.table) is project.product_of[name] and (held := _held(found)):
-                chosen -= shifted(held, 0, read.lookback) if read.by == "partition" else set(chosen)
+                reached = model.spec.own_days(shifted(held, -read.lookahead, read.lookback))
+                chosen -= reached if read.by == "partition" else set(chosen)
         if chosen:
             left -= chosen
             yield Built(chosen, then, model, inputs)

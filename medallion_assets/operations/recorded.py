@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from medallion_assets.contract.code import Code
-from medallion_assets.contract.model_tables import MODEL_ENGINE, ModelTable
+from medallion_assets.contract.model_tables import MODEL_ENGINE, RECORDED_KEYS, ModelTable
 from medallion_assets.contract.product import ModelContract
 from medallion_assets.contract.source import SourceContract
 from medallion_assets.contract.source_tables import SPLITTER_ENGINE, Source
@@ -30,10 +30,12 @@ def recorded_model(workspace: Workspace, model: ModelTable, digest: str) -> Mode
         raise MedallionError(f"Its input {min(gone)} no longer has a contract.")
     now = model.contract.columns
     columns = {
-        name: now[name].model_copy(update={"type": column.type}) if name in now else column
+        name: now[name].model_copy(update={"type": column.type, "local_day_of": column.local_day_of})
+        if name in now
+        else column
         for name, column in then.columns.items()
     }
-    changed = {"model": then.model, "inputs": then.inputs, "key": then.key, "partition": then.partition}
+    changed = {name: getattr(then, name) for name in RECORDED_KEYS}
     contract = model.contract.model_copy(update=changed | {"columns": columns})
     return replace(model, contract=contract, code=model.code.as_recorded(parts["model"]))
 

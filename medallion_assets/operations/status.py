@@ -3,9 +3,11 @@
 import datetime as dt
 from dataclasses import dataclass, field
 
+from medallion_assets.contract.days import Day
 from medallion_assets.lake import audit_log, releases
 from medallion_assets.lake.audit_log import Finding
 from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations import watermarks
 from medallion_assets.operations.certify import pending_restatements
 from medallion_assets.operations.freshness import Freshness, Gauge
 from medallion_assets.operations.pending import Backlog
@@ -26,7 +28,7 @@ class TableStatus:
     error: str | None = None
     release: str | None = None
     freshness: Freshness | None = None
-    pending_restatements: list[dt.date] = field(default_factory=list)
+    pending_restatements: list[Day] = field(default_factory=list)
     rows_by_older_code: int = 0
 
 
@@ -34,6 +36,12 @@ def lake_status(workspace: Workspace) -> list[TableStatus]:
     project, lake, backlog = workspace.project, workspace.lake, Backlog(workspace)
     released = {name: release.id for release in releases.latest(lake).values() for name in release.tables}
     freshness, held, older = Gauge(backlog).of_all(), pending_restatements(workspace), older_code(workspace)
+    missed = {
+        model.name: Finding(check=watermarks.CHECK, blocking=False, message=watermarks.overdue_in_words(product, late))
+        for product in project.products
+        if (late := watermarks.overdue(workspace, product, backlog.now))
+        for model in product.dated_tables
+    }
     statuses = []
     for name, spec in project.tables.items():
         table, pending, log = backlog.table(name), backlog.pending(name), audit_log.read(lake, name)
@@ -50,7 +58,7 @@ def lake_status(workspace: Workspace) -> list[TableStatus]:
                 pending=0 if is_log else pending.count,
                 pending_unit=pending.unit,
                 quarantined=backlog.table(source.quarantine.name).rows if source and is_current else None,
-                failing_checks=log.findings,
+                failing_checks=[*log.findings, *([missed[name]] if name in missed else [])],
                 error=log.error or pending.problem,
                 release=released.get(name),
                 freshness=freshness.get(name),

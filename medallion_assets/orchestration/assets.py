@@ -1,14 +1,13 @@
 """One Dagster step for each step of the engine."""
 
-import datetime as dt
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 import dagster as dg
 
+from medallion_assets.contract.days import Day, day_text, parse_day, region_of
 from medallion_assets.contract.project import Project
 from medallion_assets.lake import audit_log
-from medallion_assets.lake.progress import parse_day
 from medallion_assets.layers.outcome import Outcome
 from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.backfill import sound_days
@@ -16,6 +15,7 @@ from medallion_assets.operations.certify import certify_complete_days
 from medallion_assets.operations.preflight import check_fit
 from medallion_assets.operations.steps import Rebuild, Step
 from medallion_assets.orchestration import specs
+from medallion_assets.orchestration.calendars import Calendar
 from medallion_assets.orchestration.events import Event, Reporter
 from medallion_assets.orchestration.resources import TABLES, WORKSPACE_KEYS, workspace_of
 from medallion_resources.errors import MedallionError
@@ -23,6 +23,7 @@ from medallion_resources.errors import MedallionError
 # A run with this tag takes in what is new, and rebuilds no partition just for being launched with it.
 CATCH_UP_TAG = "medallion/catch_up"
 # Which products a run certifies once they are up to date: those that have a schedule, those that have none, or all.
+# A publish job's tag names its products, with spaces between them, each after `product=`.
 CERTIFY_TAG, SCHEDULED, UNSCHEDULED, ALL = "medallion/certify", "scheduled", "unscheduled", "all"
 
 
@@ -39,8 +40,10 @@ def keys_of(steps: Iterable[Step]) -> list[dg.AssetKey]:
 
 
 def step_assets(
-    project: Project, step: Step, place: int, partitions: dg.DailyPartitionsDefinition, watcher: Watcher | None = None
+    project: Project, step: Step, place: int, calendar: Calendar, watcher: Watcher | None = None
 ) -> dg.AssetsDefinition:
+    partitions = calendar.partitions
+
     @dg.multi_asset(
         name=step.name,
         specs=[
@@ -74,7 +77,7 @@ def step_assets(
             for sentence in (*outcome.refused, *outcome.notes):
                 context.log.warning(sentence)
             sound = sound_days(workspace, outcome)
-            yield from Reporter(context, partitions.start.date(), asked, outcome, sound).events()
+            yield from Reporter(context, calendar, asked, outcome, sound).events()
             if not outcome.blocked:
                 outcome.notes += _certify(context, workspace, step)
         except MedallionError as error:
@@ -97,11 +100,11 @@ def _run(step: Step, workspace: Workspace, rebuild: Rebuild) -> Outcome:
     return outcome
 
 
-def _asked_days(context: dg.AssetExecutionContext) -> list[dt.date]:
+def _asked_days(context: dg.AssetExecutionContext) -> list[Day]:
     if context.has_partition_key:
-        return [dt.date.fromisoformat(context.partition_key)]
+        return [parse_day(context.partition_key)]
     if context.has_partition_key_range:
-        return [dt.date.fromisoformat(key) for key in context.partition_keys]
+        return [parse_day(key) for key in context.partition_keys]
     if context.selected_asset_keys:
         raise dg.Failure("The run names no partition. Launch it for today's, which takes in all that is new.")
     return []  # Dagster gives a run of checks alone no partition
@@ -109,12 +112,18 @@ def _asked_days(context: dg.AssetExecutionContext) -> list[dt.date]:
 
 def _certify(context: dg.AssetExecutionContext, workspace: Workspace, step: Step) -> Iterator[str]:
     for product in workspace.project.products:
-        wanted = context.run.tags.get(CERTIFY_TAG) in (ALL, SCHEDULED if product.contract.schedule else UNSCHEDULED)
+        kinds = {ALL, SCHEDULED if product.contract.schedule else UNSCHEDULED, f"product={product.name}"}
+        wanted = not kinds.isdisjoint(context.run.tags.get(CERTIFY_TAG, "").split())
         if wanted and product.tables[0].name == step.tables[0].name:
             days = certify_complete_days(workspace, product)
-            news = f"is certified through {max(days)}" if days else "has no further day that is complete"
+            through = ", ".join({region_of(day): _in_words(day) for day in days}.values())
+            news = f"is certified through {through}" if days else "has no further day that is complete"
             context.log.info(f"{product.name} {news}.")
             yield f"{product.name} {news}."
+
+
+def _in_words(day: Day) -> str:
+    return day_text(day).replace("|", " in ")
 
 
 def _blocked_by(outcome: Outcome) -> str:

@@ -1,17 +1,17 @@
 """What a step did, as Dagster's events: for the run's own partitions, and for each other day that it changed."""
 
-import datetime as dt
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import dagster as dg
 
-from medallion_assets.contract.spec import CheckSpec, Day
+from medallion_assets.contract.days import Day, date_of, day_text, in_order, is_among, parse_day
+from medallion_assets.contract.spec import CheckSpec
 from medallion_assets.lake.audit_log import Finding
-from medallion_assets.lake.progress import day_text
 from medallion_assets.layers.audit import SHOWN_KEYS
 from medallion_assets.layers.outcome import Outcome, TableOutcome
+from medallion_assets.orchestration.calendars import Calendar
 from medallion_assets.orchestration.specs import asset_key
 
 Event = dg.AssetMaterialization | dg.AssetCheckEvaluation | dg.MaterializeResult[Any] | dg.AssetCheckResult
@@ -21,13 +21,13 @@ class Reporter:
     def __init__(
         self,
         context: dg.AssetExecutionContext,
-        first_day: dt.date,
-        asked: Sequence[dt.date],
+        calendar: Calendar,
+        asked: Sequence[Day],
         outcome: Outcome,
         sound: Mapping[str, Collection[Day]],
     ) -> None:
         self.context, self.asked, self.outcome, self._sound = context, asked, outcome, sound
-        self._first, self._last = first_day, max([dt.datetime.now(dt.UTC).date(), *asked])
+        self._calendar = calendar
 
     def events(self) -> Iterator[Event]:
         # The UI shows a check's latest result, so the run's own come last.
@@ -40,24 +40,24 @@ class Reporter:
         spec, key = outcome.table.spec, asset_key(outcome.table.spec.name)
         selected = key in self.context.selected_asset_keys
         by_day = outcome.table.view.rows_by_day() if spec.partition and outcome.table.exists else {}
-        shown = {day for day in outcome.changed_days | outcome.audited_days if day and self._first <= day <= self._last}
-        if outcome.changed_days - shown:
-            # Rows with no day, or one that Dagster has no partition for, count towards the run's own.
-            shown |= set(self.asked[-1:])
+        asked = set(self.asked)
+        # Rows with no day, or one that Dagster has no partition for, count towards the run's own.
+        changed = {self._shown(day) or self._own for day in outcome.changed_days} - {None}
+        shown = changed | {self._shown(day) for day in outcome.audited_days} - {None}
         common = self._metadata(outcome)
 
+        def rows(day: Day) -> dict[str, Any]:
+            count = by_day.get(day if spec.region else date_of(day), 0) if spec.partition else outcome.table.rows
+            return {"dagster/partition_row_count": count}
+
         # A blocked step has no result, and Dagster would then fail every day of its range.
-        sound = set(self.asked) & set(self._sound.get(spec.name, ())) if selected and len(self.asked) > 1 else set()
-        for day in sorted(shown - (set(self.asked) if selected else set()) | sound):
-            if day in outcome.changed_days or day in sound or (day in self.asked and outcome.changed_days):
-                metadata = common | {
-                    "dagster/partition_row_count": by_day.get(day, 0) if spec.partition else outcome.table.rows
-                }
-                yield dg.AssetMaterialization(key, partition=day.isoformat(), metadata=metadata)
+        sound = {day for day in asked if selected and len(asked) > 1 and is_among(day, self._sound.get(spec.name, ()))}
+        for day in in_order(shown - (asked if selected else set()) | sound):
+            if day in changed or day in sound or (day in asked and changed):
+                yield dg.AssetMaterialization(key, partition=day_text(day), metadata=common | rows(day))
         if selected and not self.outcome.blocked:
             for day in self.asked if spec.partition else ():
-                rows = {"dagster/partition_row_count": by_day.get(day, 0)}
-                self.context.add_asset_metadata(rows, asset_key=key, partition_key=day.isoformat())
+                self.context.add_asset_metadata(rows(day), asset_key=key, partition_key=day_text(day))
             yield dg.MaterializeResult(asset_key=key, metadata=common)
 
         for check in spec.checks:
@@ -66,24 +66,32 @@ class Reporter:
             findings = [finding for finding in outcome.findings if finding.check == check.name]
             is_output = dg.AssetCheckKey(key, check.name) in self.context.selected_asset_check_keys
             # Dagster records one result for a range of partitions, so each day of a range gets its own too.
-            days = (shown | set(self.asked)) - (set(self.asked) if is_output and len(self.asked) == 1 else set())
-            by_text: dict[str | None, list[Finding]] = defaultdict(list)
+            days = (shown | asked) - (asked if is_output and len(asked) == 1 else set())
+            by_place: dict[Day, list[Finding]] = defaultdict(list)
             for finding in findings:
-                by_text[finding.day].append(finding)
-            for day in sorted(days, key=lambda day: (bool(by_text[day_text(day)]), day)):
-                verdict = _verdict(check, by_text[None] + by_text[day_text(day)])
+                if finding.day and (day := self._shown(parse_day(finding.day))):
+                    by_place[day].append(finding)
+            everywhere = [finding for finding in findings if finding.day is None]
+            for day in sorted(in_order(days), key=lambda day: bool(by_place[day])):
+                verdict = _verdict(check, everywhere + by_place[day])
                 yield dg.AssetCheckEvaluation(
-                    key, check.name, partition=day.isoformat(), blocking=check.blocking, **verdict
+                    key, check.name, partition=day_text(day), blocking=check.blocking, **verdict
                 )
             if is_output:
                 verdict = _verdict(check, [finding for finding in findings if self._concerns_the_run(finding)])
                 results.append(dg.AssetCheckResult(asset_key=key, check_name=check.name, **verdict))
 
+    @property
+    def _own(self) -> Day:
+        return self.asked[-1] if self.asked else None
+
+    def _shown(self, day: Day) -> Day:
+        return self._calendar.shown(day, self._own)
+
     def _concerns_the_run(self, finding: Finding) -> bool:
-        if finding.blocking or not self.asked or finding.day in (None, day_text(None)):
+        if finding.blocking or not self.asked or finding.day is None:
             return True
-        day = dt.date.fromisoformat(str(finding.day))
-        return day in self.asked or not self._first <= day <= self._last
+        return self._shown(parse_day(finding.day)) in (None, *self.asked)
 
     def _metadata(self, outcome: TableOutcome) -> dict[str, Any]:
         table = outcome.table

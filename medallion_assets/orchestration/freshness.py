@@ -1,4 +1,4 @@
-"""The `freshness` check: evaluated at the end of each run, and by a sensor when nothing runs."""
+"""The checks `freshness` and `published_on_time`: evaluated after each run, and by a sensor when nothing runs."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,6 +7,7 @@ import dagster as dg
 
 from medallion_assets.contract.project import Project
 from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations import watermarks
 from medallion_assets.operations.freshness import CHECK, Freshness, Gauge, State, in_words
 from medallion_assets.operations.live_project import LiveProject
 from medallion_assets.operations.pending import Backlog, TopicWatch
@@ -15,31 +16,44 @@ from medallion_assets.orchestration.specs import asset_key
 from medallion_resources.errors import MedallionError
 
 
+def _specs(project: Project) -> list[dg.AssetCheckSpec]:
+    fresh = [
+        dg.AssetCheckSpec(
+            CHECK,
+            asset=asset_key(name),
+            description=f"No input has waited over {in_words(spec.fresh_within)}, and no source is quiet too long.",
+        )
+        for name, spec in project.tables.items()
+        if spec.fresh_within is not None
+    ]
+    return fresh + [
+        dg.AssetCheckSpec(
+            watermarks.CHECK,
+            asset=asset_key(model.name),
+            description=f"Each day is certified by {product.contract.due:%H:%M} of the next, local time.",
+        )
+        for product in project.products
+        for model in (product.dated_tables if product.contract.due else ())
+    ]
+
+
 def freshness_checks(project: Project) -> dg.AssetChecksDefinition:
     @dg.multi_asset_check(
         name=CHECK,
-        specs=[
-            dg.AssetCheckSpec(
-                CHECK,
-                asset=asset_key(name),
-                description=f"No input has waited over {in_words(spec.fresh_within)}, and no source is quiet too long.",
-            )
-            for name, spec in project.tables.items()
-            if spec.fresh_within is not None
-        ],
+        specs=_specs(project),
         can_subset=True,
         required_resource_keys=WORKSPACE_KEYS,
     )
     def body(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
         gauge = Gauge(Backlog(workspace_of(project, context.resources)))
         for key in sorted(context.selected_asset_check_keys):
-            yield dg.AssetCheckResult(asset_key=key.asset_key, check_name=CHECK, **_measure(gauge, key)[1])
+            yield dg.AssetCheckResult(asset_key=key.asset_key, check_name=key.name, **_measure(gauge, key)[1])
 
     return body
 
 
 def freshness_sensor(live: LiveProject) -> dg.SensorDefinition:
-    tables = [name for name, spec in live.project.tables.items() if spec.fresh_within is not None]
+    checks = [spec.key for spec in _specs(live.project)]
     topics = TopicWatch(with_time=True)
 
     @dg.sensor(
@@ -51,7 +65,7 @@ def freshness_sensor(live: LiveProject) -> dg.SensorDefinition:
     def watch(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         live.refresh()
         gauge = Gauge(Backlog(Workspace.of(live.project), topics=topics))
-        keys = [dg.AssetCheckKey(asset_key(name), CHECK) for name in tables if name in gauge.project.tables]
+        keys = [key for key in checks if ".".join(key.asset_key.path) in gauge.project.tables]
         latest = context.instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
         unfinished = {
             run_id
@@ -72,19 +86,34 @@ def freshness_sensor(live: LiveProject) -> dg.SensorDefinition:
                 # A run has planned the check. Bad news does not wait for that run's end.
                 is_news = not (record and record.run_id in unfinished and verdict["passed"])
             if is_news:
-                events.append(dg.AssetCheckEvaluation(key.asset_key, CHECK, **verdict))
+                events.append(dg.AssetCheckEvaluation(key.asset_key, key.name, **verdict))
         return dg.SensorResult(asset_events=events, skip_reason=None if events else "No table's freshness has changed.")
 
     return watch
 
 
 def _measure(gauge: Gauge, key: dg.AssetCheckKey) -> tuple[str, dict[str, Any]]:
+    name = ".".join(key.asset_key.path)
     try:
-        found = gauge.of(".".join(key.asset_key.path))
+        if key.name == watermarks.CHECK:
+            return _on_time(gauge, name)
+        found = gauge.of(name)
     except MedallionError as error:
         metadata = {"state": dg.MetadataValue.text(State.BEHIND.value)}
         return State.BEHIND.value, {"passed": False, "description": str(error), "metadata": metadata}
     return found.state.value, _verdict(found)
+
+
+def _on_time(gauge: Gauge, table: str) -> tuple[str, dict[str, Any]]:
+    product = gauge.project.product_of[table]
+    late = watermarks.overdue(gauge.backlog.workspace, product, gauge.now)
+    state = watermarks.overdue_in_words(product, late) if late else "on time"
+    verdict = {
+        "passed": not late,
+        "severity": dg.AssetCheckSeverity.ERROR,
+        "description": f"{product.name} is {state}.",
+    }
+    return state, verdict | {"metadata": {"state": dg.MetadataValue.text(state)}}
 
 
 def _verdict(found: Freshness) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The lakehouse's jobs. Each runs in one process: one for each step would spend more time on imports than on data."""
 
-import datetime as dt
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import dagster as dg
@@ -8,20 +8,24 @@ import dagster as dg
 from medallion_assets.contract.project import Project
 from medallion_assets.operations.pending_work import step_schedule
 from medallion_assets.operations.replay.decide import expire_abandoned
-from medallion_assets.operations.steps import steps_of
+from medallion_assets.operations.steps import Step
 from medallion_assets.operations.verify import verify
 from medallion_assets.orchestration.assets import CATCH_UP_TAG, CERTIFY_TAG, UNSCHEDULED, keys_of
+from medallion_assets.orchestration.calendars import Calendar, calendars
+from medallion_assets.orchestration.named_jobs import NamedJob, named_jobs
 from medallion_assets.orchestration.resources import WORKSPACE_KEYS, workspace_of
 from medallion_assets.orchestration.specs import asset_key
 from medallion_resources.errors import MedallionError
 
 RUN_JOB, BACKFILL_JOB = "medallion_run", "medallion_backfill"
 PUBLISH_JOB, REBUILD_CHECK_JOB = "medallion_daily_publish", "medallion_rebuild_check"
-OWN_JOBS = (RUN_JOB, BACKFILL_JOB, PUBLISH_JOB, REBUILD_CHECK_JOB)
 
 
-def today() -> str:
-    return dt.datetime.now(dt.UTC).date().isoformat()
+def own_jobs(project: Project) -> set[str]:
+    """The names of those that build or check tables."""
+    groups = calendars(project)
+    built_in = {calendar.name(job) for calendar in groups for job in (RUN_JOB, BACKFILL_JOB, PUBLISH_JOB)}
+    return {REBUILD_CHECK_JOB, *built_in, *named_jobs(project, groups)}
 
 
 def console(level: str) -> dict[str, Any]:
@@ -35,26 +39,38 @@ def quiet(context: dg.SensorEvaluationContext | dg.ScheduleEvaluationContext, jo
     return console("WARNING") if loggers.get("console") is dg.colored_console_logger else {}
 
 
-def lakehouse_jobs(project: Project) -> dict[str, Any]:
-    steps = steps_of(project)
+def lakehouse_jobs(project: Project, groups: Sequence[Calendar], named: Mapping[str, NamedJob]) -> dict[str, Any]:
+    jobs: dict[str, Any] = {REBUILD_CHECK_JOB: _rebuild_check(project)}
 
-    def asset_job(name: str, keys: list[dg.AssetKey], description: str, tags: dict[str, str]) -> Any:
-        selection = dg.AssetSelection.assets(*keys)
-        return dg.define_asset_job(
-            name, selection, description=description, run_tags=tags, executor_def=dg.in_process_executor
-        )
+    def add(name: str, steps: Iterable[Step], description: str, tags: dict[str, str]) -> None:
+        if keys := keys_of(steps):
+            selection = dg.AssetSelection.assets(*keys)
+            jobs[name] = dg.define_asset_job(
+                name, selection, description=description, run_tags=tags, executor_def=dg.in_process_executor
+            )
 
-    return {
-        RUN_JOB: asset_job(RUN_JOB, keys_of(steps), "Bring every table up to date.", {CATCH_UP_TAG: "true"}),
-        BACKFILL_JOB: asset_job(BACKFILL_JOB, keys_of(steps), "Build the chosen days again.", {}),
-        REBUILD_CHECK_JOB: _rebuild_check(project),
-        PUBLISH_JOB: asset_job(
-            PUBLISH_JOB,
-            keys_of(step for step in steps if step_schedule(project, step) is None),
+    catch_up = {CATCH_UP_TAG: "true"}
+    for calendar in groups:
+        add(calendar.name(RUN_JOB), calendar.steps, "Bring every table up to date.", catch_up)
+        add(calendar.name(BACKFILL_JOB), calendar.steps, "Build the chosen days again.", {})
+        add(
+            calendar.name(PUBLISH_JOB),
+            (step for step in calendar.steps if step_schedule(project, step) is None),
             "Catch up, then certify each product's complete days.",
-            {CATCH_UP_TAG: "true", CERTIFY_TAG: UNSCHEDULED},
-        ),
-    }
+            catch_up | {CERTIFY_TAG: UNSCHEDULED},
+        )
+    for job in named.values():
+        if products := [product.name for product in job.publishes]:
+            certify = {CERTIFY_TAG: " ".join(f"product={name}" for name in products)}
+            add(
+                job.name,
+                job.steps,
+                f"Catch up, then certify the complete days of {', '.join(products)}.",
+                catch_up | certify,
+            )
+        else:
+            add(job.name, job.steps, "Bring the tables that name this job up to date, and those below them.", catch_up)
+    return jobs
 
 
 def _rebuild_check(project: Project) -> dg.JobDefinition:

@@ -9,17 +9,20 @@ from medallion_assets.contract.project import Project, load_project
 from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.live_project import LiveProject
 from medallion_assets.operations.preflight import check_code
-from medallion_assets.operations.steps import steps_of
 from medallion_assets.orchestration import alerts
 from medallion_assets.orchestration.assets import Watcher, step_assets
+from medallion_assets.orchestration.calendars import calendars
 from medallion_assets.orchestration.consumers import consumer_specs
 from medallion_assets.orchestration.freshness import freshness_checks, freshness_sensor
-from medallion_assets.orchestration.jobs import RUN_JOB, lakehouse_jobs
+from medallion_assets.orchestration.jobs import lakehouse_jobs
+from medallion_assets.orchestration.maintenance import maintenance
+from medallion_assets.orchestration.named_jobs import named_jobs
+from medallion_assets.orchestration.publish import publish_sensor
+from medallion_assets.orchestration.recovery import recovery
 from medallion_assets.orchestration.replay_jobs import replay_jobs
 from medallion_assets.orchestration.resources import lakehouse_resources
 from medallion_assets.orchestration.schedules import lakehouse_schedules
 from medallion_assets.orchestration.sensors import input_sensor
-from medallion_assets.orchestration.specs import daily_partitions
 
 
 def load_definitions(folder: str | Path | None = None) -> dg.Definitions:
@@ -32,17 +35,25 @@ def load_definitions(folder: str | Path | None = None) -> dg.Definitions:
 def build_definitions(project: Project, watcher: Watcher | None = None) -> dg.Definitions:
     # Checks with partitions are a preview feature, and the version of Dagster is pinned.
     warnings.filterwarnings("ignore", category=dg.PreviewWarning, message=".*partitions_def.*")
-    partitions, jobs, live = daily_partitions(project), lakehouse_jobs(project), LiveProject(project)
+    groups, live = calendars(project), LiveProject(project)
+    named = named_jobs(project, groups)
+    jobs, publishing = lakehouse_jobs(project, groups, named), [job for job in named.values() if job.publishes]
+    (upkeep, upkeep_schedule), (recovery_jobs, damage_check) = maintenance(project), recovery(project)
     return dg.Definitions(
         assets=[
-            *(step_assets(project, step, place, partitions, watcher) for place, step in enumerate(steps_of(project))),
+            *(
+                step_assets(project, step, place, calendar, watcher)
+                for calendar in groups
+                for place, step in enumerate(calendar.steps)
+            ),
             *consumer_specs(project),
         ],
         asset_checks=[freshness_checks(project)],
-        jobs=[*jobs.values(), *replay_jobs(project)],
-        schedules=list(lakehouse_schedules(project, jobs)),
+        jobs=[*jobs.values(), *replay_jobs(project), upkeep, *recovery_jobs],
+        schedules=[*lakehouse_schedules(project, groups, named, jobs), upkeep_schedule, damage_check],
         sensors=[
-            input_sensor(live, jobs[RUN_JOB]),
+            input_sensor(live, groups, named, jobs),
+            *([publish_sensor(live, publishing, jobs)] if publishing else []),
             freshness_sensor(live),
             *([alerts.failure_sensor(project)] if alerts.webhook_url(project) else []),
         ],

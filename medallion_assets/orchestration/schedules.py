@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import dagster as dg
@@ -11,57 +11,73 @@ from dagster._check import CheckError
 from medallion_assets.contract.project import Project
 from medallion_assets.contract.table import Schedule
 from medallion_assets.operations.pending_work import step_schedule, with_followers
-from medallion_assets.operations.steps import steps_of
 from medallion_assets.operations.timetable import cron_fields
 from medallion_assets.orchestration.assets import CERTIFY_TAG, SCHEDULED, keys_of
-from medallion_assets.orchestration.jobs import PUBLISH_JOB, REBUILD_CHECK_JOB, RUN_JOB, quiet, today
+from medallion_assets.orchestration.calendars import Calendar, today
+from medallion_assets.orchestration.jobs import PUBLISH_JOB, REBUILD_CHECK_JOB, RUN_JOB, quiet
+from medallion_assets.orchestration.named_jobs import NamedJob
 from medallion_resources.errors import ContractError
 
 _PUBLISH_MARGIN = dt.timedelta(minutes=5)
 
 
-def lakehouse_schedules(project: Project, jobs: Mapping[str, Any]) -> Iterator[dg.ScheduleDefinition]:
+def lakehouse_schedules(
+    project: Project, calendars: Sequence[Calendar], named: Mapping[str, NamedJob], jobs: Mapping[str, Any]
+) -> Iterator[dg.ScheduleDefinition]:
     settings = project.settings.automation
-    when = settings.daily_publish or _once_days_are_complete(project)
-    yield _schedule("daily_publish", when, jobs[PUBLISH_JOB], _catch_up, "Certifies complete days.")
-    yield _schedule(
+    yield schedule_for(
         "rebuild_check",
         settings.rebuild_check or Schedule(cron="0 3 * * 0"),
         jobs[REBUILD_CHECK_JOB],
         lambda _: dg.RunRequest(),
         "Compares every table with a full rebuild.",
     )
-    steps, together = steps_of(project), defaultdict(list)
-    for step in steps:
+    for calendar in calendars:
+        if job := jobs.get(calendar.name(PUBLISH_JOB)):
+            when = settings.daily_publish or _once_days_are_complete(project, calendar)
+            yield schedule_for(
+                calendar.name("daily_publish"), when, job, _catch_up(calendar), "Certifies complete days."
+            )
+        yield from _of_contracts(project, calendar, named, jobs)
+
+
+def _of_contracts(
+    project: Project, calendar: Calendar, named: Mapping[str, NamedJob], jobs: Mapping[str, Any]
+) -> Iterator[dg.ScheduleDefinition]:
+    together = defaultdict(list)
+    for step in calendar.steps:
         if schedule := step_schedule(project, step):
-            together[schedule].append(step.name)
+            job = next((job.name for job in named.values() if step.name in job.own), calendar.name(RUN_JOB))
+            together[schedule, job].append(step.name)
     scheduled = {name for names in together.values() for name in names}
     # Steps with the same times share a run, so that they go in order.
-    for schedule, names in together.items():
-        keys = keys_of(with_followers(project, steps, names, held=scheduled))
-        yield _schedule(
+    for (schedule, job), names in together.items():
+        keys = keys_of(with_followers(project, calendar.steps, names, held=scheduled))
+        yield schedule_for(
             f"scheduled__{names[0]}",
             schedule,
-            jobs[RUN_JOB],
-            lambda day, keys=keys: _catch_up(day, keys, {CERTIFY_TAG: SCHEDULED}),
+            jobs[job],
+            _catch_up(calendar, keys, {CERTIFY_TAG: SCHEDULED}),
             f"Runs {', '.join(names)} and what follows, as the contract says.",
         )
 
 
-def _catch_up(day: str, keys: list[dg.AssetKey] | None = None, tags: Mapping[str, str] | None = None) -> dg.RunRequest:
-    return dg.RunRequest(partition_key=day, asset_selection=keys, tags=tags)
+def _catch_up(
+    calendar: Calendar, keys: list[dg.AssetKey] | None = None, tags: Mapping[str, str] | None = None
+) -> Callable[[dt.date], dg.RunRequest]:
+    return lambda day: dg.RunRequest(partition_key=calendar.key(day), asset_selection=keys, tags=tags)
 
 
-def _day_of(context: dg.ScheduleEvaluationContext) -> str:
+def _day_of(context: dg.ScheduleEvaluationContext) -> dt.date:
     """A tick may be evaluated after midnight, and Dagster takes only a partition that there was at the tick's time."""
     try:
-        return min(context.scheduled_execution_time.astimezone(dt.UTC).date().isoformat(), today())
+        return min(context.scheduled_execution_time.astimezone(dt.UTC).date(), today())
     except CheckError:  # evaluated by hand, with no time
         return today()
 
 
-def _schedule(
-    name: str, when: Schedule, job: Any, request: Callable[..., dg.RunRequest], description: str
+def schedule_for(
+    name: str, when: Schedule, job: Any, request: Callable[[dt.date], dg.RunRequest], description: str
 ) -> dg.ScheduleDefinition:
     def evaluate(context: dg.ScheduleEvaluationContext) -> dg.RunRequest:
         return request(_day_of(context)).with_replaced_attrs(run_config=quiet(context, job.name))
@@ -80,9 +96,12 @@ def _schedule(
         raise ContractError(f"Dagster does not take the cron {when.cron!r}. Write it like 0 6 * * *.") from None
 
 
-def _once_days_are_complete(project: Project) -> Schedule:
+def _once_days_are_complete(project: Project, calendar: Calendar) -> Schedule:
     day = dt.timedelta(days=1)
-    waits = [each.contract.certify_after % day for each in project.products if each.contract.schedule is None]
-    latest = max(waits, default=dt.timedelta())
+    products = [each for each in project.products if each.tables[0].name in calendar.tables]
+    by_the_clock = [each for each in products if not (each.contract.schedule or each.contract.watermarks)]
+    latest = max((each.contract.certify_after % day for each in by_the_clock), default=dt.timedelta())
     hour, minute = divmod((latest + _PUBLISH_MARGIN) % day // dt.timedelta(minutes=1), 60)
-    return Schedule(cron=f"{minute} {hour} * * *")
+    # Each region's day ends at its own hour.
+    is_hourly = any(spec.region for each in by_the_clock for spec in (model.spec for model in each.tables))
+    return Schedule(cron=f"{minute} {'*' if is_hourly else hour} * * *")

@@ -1,7 +1,7 @@
 """The sensor that launches a run when there is something to do."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import dagster as dg
@@ -13,53 +13,82 @@ from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.live_project import LiveProject
 from medallion_assets.operations.pending import Backlog, TopicWatch
 from medallion_assets.operations.pending_plan import Memory, Planner
+from medallion_assets.operations.pending_work import with_followers
 from medallion_assets.operations.steps import Step, steps_of
 from medallion_assets.orchestration.assets import CATCH_UP_TAG, keys_of
-from medallion_assets.orchestration.jobs import OWN_JOBS, quiet, today
+from medallion_assets.orchestration.calendars import Calendar
+from medallion_assets.orchestration.jobs import PUBLISH_JOB, RUN_JOB, quiet
 from medallion_assets.orchestration.liveness import living_runs
+from medallion_assets.orchestration.named_jobs import NamedJob
 
 SENSOR = "new_input"
 _LAUNCH_TAG = ".dagster/medallion_launch"  # the UI hides tags with this prefix
 
 
-def input_sensor(live: LiveProject, run_job: Any) -> dg.SensorDefinition:
+def input_sensor(
+    live: LiveProject, calendars: Sequence[Calendar], named: Mapping[str, NamedJob], jobs: Mapping[str, Any]
+) -> dg.SensorDefinition:
+    on_arrival = [job for job in named.values() if not job.publishes]
+    targets = [*(calendar.name(RUN_JOB) for calendar in calendars), *(job.name for job in on_arrival)]
+    whole = {each.name(job): keys_of(each.steps) for each in calendars for job in (RUN_JOB, PUBLISH_JOB)}
+    whole |= {job.name: keys_of(job.steps) for job in named.values()}
     loaded, topics = _graph(live.project), TopicWatch(with_time=False)
 
     @dg.sensor(
         name=SENSOR,
-        job=run_job,
+        jobs=[jobs[name] for name in targets],
         description="Runs what has new files, Kafka lag, changed input or a changed contract, and all below it.",
         minimum_interval_seconds=3,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
-    def sense(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+    def sense(context: dg.SensorEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
         live.refresh()
         project, memory = live.project, _recall(context.cursor)
         if live.problem:
             return dg.SkipReason(f"Nothing runs until this is mended: {live.problem}")
         if _graph(project) != loaded:
             return dg.SkipReason("The contracts give other tables or checks now. Reload the code location.")
-        running = living_runs(context.instance, project.paths, OWN_JOBS)
+        running = living_runs(context.instance, project.paths, list(jobs))
         if any(_LAUNCH_TAG in run.tags for run in running):
             return dg.SkipReason("The last run is still at work. What arrives meanwhile goes into the next.")
 
         planner = Planner(Backlog(Workspace.of(project), topics=topics), memory)
         if memory.launch:
             planner.settle(*_results(context.instance, planner))
-        chosen = planner.choose(_busy(planner.steps, running))
+        chosen = planner.choose(_busy(planner.steps, running, whole))
         memory.launch = uuid.uuid4().hex if chosen else None
         context.update_cursor(memory.model_dump_json(exclude_defaults=True))
         if memory.launch is None:
             waits = [f"{name} is tried again at {at:%H:%M:%S} UTC." for name, at in planner.waiting.items()]
             return dg.SkipReason(" ".join(waits) or "Nothing to do.")
-        return dg.RunRequest(
-            partition_key=today(),
-            asset_selection=keys_of(chosen),
-            tags={_LAUNCH_TAG: memory.launch, "dagster/priority": "1"},
-            run_config=quiet(context, run_job.name),
-        )
+        return [
+            dg.RunRequest(
+                job_name=job,
+                partition_key=calendar.key(),
+                asset_selection=keys_of(steps),
+                tags={_LAUNCH_TAG: memory.launch, "dagster/priority": "1"},
+                run_config=quiet(context, job),
+            )
+            for job, calendar, steps in _by_job(project, calendars, on_arrival, chosen, set(memory.launched))
+        ]
 
     return sense
+
+
+def _by_job(
+    project: Project, calendars: Sequence[Calendar], named: Sequence[NamedJob], chosen: Sequence[Step], due: set[str]
+) -> Iterator[tuple[str, Calendar, list[Step]]]:
+    """Work goes to the job that its contract names. A step that follows two jobs is in both, and idle in one."""
+    for calendar in calendars:
+        steps = [step for step in chosen if step.tables[0].name in calendar.tables]
+        left = {step.name for step in steps}
+        for job in (job for job in named if job.calendar is calendar and job.own & due & left):
+            own = {step.name for step in job.steps}
+            found = with_followers(project, [step for step in steps if step.name in own], job.own & due, ())
+            left -= {step.name for step in found}
+            yield job.name, calendar, found
+        if left:
+            yield calendar.name(RUN_JOB), calendar, with_followers(project, steps, left, ())
 
 
 def _recall(cursor: str | None) -> Memory:
@@ -76,14 +105,17 @@ def _graph(project: Project) -> dict[str, object]:
 
 def _results(instance: dg.DagsterInstance, planner: Planner) -> tuple[set[str], set[str]]:
     """The steps of the last launch that succeeded, and those that failed."""
-    runs = instance.get_runs(dg.RunsFilter(tags={_LAUNCH_TAG: planner.memory.launch or ""}), limit=1)
-    stats = instance.get_run_step_stats(runs[0].run_id) if runs else []
+    runs = instance.get_runs(dg.RunsFilter(tags={_LAUNCH_TAG: planner.memory.launch or ""}))
+    stats = [each for run in runs for each in instance.get_run_step_stats(run.run_id)]
     succeeded = {each.step_key for each in stats if each.status is StepEventStatus.SUCCESS}
     failed = {each.step_key for each in stats if each.status in (StepEventStatus.FAILURE, StepEventStatus.IN_PROGRESS)}
     # A run that broke outside any step, or never began, counts against the work that no other run has done since.
-    return succeeded, failed or (set() if runs and runs[0].is_success else planner.still_waiting() - succeeded)
+    return succeeded, failed or (
+        set() if runs and all(run.is_success for run in runs) else planner.still_waiting() - succeeded
+    )
 
 
-def _busy(steps: Sequence[Step], running: Sequence[dg.DagsterRun]) -> set[str]:
-    selections = [run.asset_selection for run in running if run.tags.get(CATCH_UP_TAG)]
+def _busy(steps: Sequence[Step], running: Sequence[dg.DagsterRun], whole: Mapping[str, list[dg.AssetKey]]) -> set[str]:
+    """`whole` has what each job runs when nothing is selected."""
+    selections = [run.asset_selection or whole.get(run.job_name) for run in running if run.tags.get(CATCH_UP_TAG)]
     return {step.name for step in steps for keys in selections if keys is None or keys_of([step])[0] in keys}

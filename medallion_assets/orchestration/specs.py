@@ -15,19 +15,14 @@ from medallion_assets.operations.timetable import next_tick, schedule_of
 from medallion_assets.orchestration import lineage
 from medallion_assets.orchestration.lineage import asset_key
 
-__all__ = ["asset_key", "asset_spec", "check_specs", "daily_partitions"]
+__all__ = ["asset_key", "asset_spec", "check_specs"]
 
 _MEDALS = ("bronze", "silver", "gold")  # the layers that Dagster has an icon for
 _DAY, _HOUR = dt.timedelta(days=1), dt.timedelta(hours=1)
 
 
-def daily_partitions(project: Project) -> dg.DailyPartitionsDefinition:
-    first = min(project.settings.first_day, dt.datetime.now(dt.UTC).date())
-    return dg.DailyPartitionsDefinition(start_date=first.isoformat(), end_offset=1)
-
-
 def asset_spec(
-    project: Project, table: TableSpec, reads: Collection[str], partitions: dg.DailyPartitionsDefinition
+    project: Project, table: TableSpec, reads: Collection[str], partitions: dg.PartitionsDefinition
 ) -> dg.AssetSpec:
     made_from = column_lineage(project, table.name)
     return dg.AssetSpec(
@@ -50,7 +45,7 @@ def asset_spec(
     )
 
 
-def check_specs(table: TableSpec, partitions: dg.DailyPartitionsDefinition) -> list[dg.AssetCheckSpec]:
+def check_specs(table: TableSpec, partitions: dg.PartitionsDefinition) -> list[dg.AssetCheckSpec]:
     return [
         dg.AssetCheckSpec(
             check.name,

@@ -55,7 +55,7 @@ class Inputs:
         )
 
     def all_days(self) -> set[Day]:
-        days = {day for name, read in self.by_day.items() for day in self._reach(read, self.states[name].view.by_day())}
+        days = {day for name, read in self.by_day.items() for day in self.reach(read, self.states[name].view.by_day())}
         return days - below(self.horizon, days)
 
     def stale_days(self, seen: Mapping[str, Mark]) -> set[Day] | None:
@@ -67,7 +67,7 @@ class Inputs:
             if since is None or changed is None or (changed and read.by is None):
                 return None
             if read.by == "partition":
-                stale |= self._reach(read, changed)
+                stale |= self.reach(read, changed)
             elif changed:
                 keys = state.changed_values(since, read.join_columns)
                 if keys is None:
@@ -95,7 +95,7 @@ class Inputs:
             view, read = self.states[anchor].view, self.reads[anchor]
             rows = view.matching(keys)
             if read.by == "partition":
-                days |= self._reach(read, view.spec.days_in(rows))
+                days |= self.reach(read, view.spec.days_in(rows))
             else:
                 days |= self.days_joining(anchor, rows.select(read.join_columns).unique().collect())
         return days
@@ -163,7 +163,7 @@ class Inputs:
     def _empty(self, name: str) -> pl.DataFrame:
         return self.states[name].view.spec.empty().select(self._columns(name))
 
-    def _reach(self, read: Input, days: Iterable[Day]) -> set[Day]:
+    def reach(self, read: Input, days: Iterable[Day]) -> set[Day]:
         """The model's days that see these days of an input."""
         return self._model.spec.own_days(shifted(days, -read.lookahead, read.lookback))
 

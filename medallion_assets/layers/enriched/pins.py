@@ -15,6 +15,7 @@ from medallion_assets.lake.ledger_table import Entry
 from medallion_assets.layers.enriched.references import Snapshot
 
 PIN, UNPIN, ENRICHED = "pin", "unpin", "enriched"
+REWRITTEN = "rewritten_references"  # by an erasure: each old snapshot's successor
 
 
 class Pin(BaseModel):
@@ -57,6 +58,9 @@ class Pins:
         ]
         last = ledger.latest(lake, ENRICHED).get(table)
         pins = [(Repin if "replay" in detail else Pin)(**detail) for detail in details]
+        if rewritten := ledger.latest(lake, REWRITTEN).get("project"):
+            for snapshot in (each for pin in pins for each in pin.sources.values()):
+                snapshot.sha256 = rewritten.detail.get(snapshot.sha256, snapshot.sha256)
         return cls(table, pins, last.detail["through"] if last else {}, [])
 
     def digest(self, count: int) -> str:

@@ -1,8 +1,7 @@
 """Bringing a data product up to date: build every table, audit them all, then publish one release."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from collections.abc import Callable, Collection, Mapping
+from contextlib import ExitStack
 
 from medallion_assets.contract.compatibility import is_major_bump
 from medallion_assets.contract.model_tables import ModelTable, Product
@@ -24,7 +23,6 @@ from medallion_assets.layers.workspace import Workspace
 from medallion_resources.errors import MedallionError
 
 RESTATEMENT = "restatement"
-_OUTDATED_LOCK = "gold-database"
 MayRestate = Callable[[str, Day], bool]
 
 
@@ -63,23 +61,8 @@ def sync_product(
 
 
 def refresh_gold_database(workspace: Workspace) -> None:
-    project = workspace.project
-    names = [product.name for product in project.products]
-    with workspace.lake.lock(_OUTDATED_LOCK):
-        gold_database.refresh(workspace.lake, project.paths.gold_database, names, workspace.connect_duckdb)
-        _outdated_mark(workspace).unlink(missing_ok=True)
-
-
-@contextmanager
-def outdating_gold_database(workspace: Workspace) -> Iterator[None]:
-    """Around a commit that switches all layers: `medallion sql` reads the lake itself until the file has followed."""
-    with workspace.lake.lock(_OUTDATED_LOCK):
-        _outdated_mark(workspace).touch()
-        yield
-
-
-def _outdated_mark(workspace: Workspace) -> Path:
-    return workspace.project.paths.gold_database.with_suffix(".outdated")
+    names = [product.name for product in workspace.project.products]
+    gold_database.bring_up_to_date(workspace.lake, names, workspace.connect_duckdb)
 
 
 def certification_of(lake: Lake, product: Product, name: str) -> releases.Certification | None:

@@ -28,8 +28,8 @@ def restated_by_rollback(candidate: Candidate, replay: Replay, manifest: Manifes
     take in what has come since."""
 
     def may_restate(table: str, day: Day) -> bool:
-        span = replay.certified.get(candidate.scope.project.product_of[table].name)
-        was_certified = span and day and span[0] <= day <= span[1]
+        then = replay.certified.get(candidate.scope.project.product_of[table].name)
+        was_certified = then and then.covers(day)
         return table in anew or (manifest.restates(table, day) and not was_certified)
 
     return may_restate

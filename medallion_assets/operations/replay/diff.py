@@ -1,22 +1,20 @@
 """How a candidate table differs from production's. Files that both have are the same, and are not compared."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 
 import duckdb
 import polars as pl
 
+from medallion_assets.contract.days import in_order, parse_day
 from medallion_assets.contract.spec import StoredColumn, TableSpec
-from medallion_assets.lake.progress import day_text
 from medallion_assets.lake.view import View
 from medallion_assets.layers.audit import PRIVATE
 from medallion_assets.operations.replay.model import Impact, Sample, TableDiff
+from medallion_assets.operations.replay.totals import note_totals
 from medallion_resources.duck import identifier
 
 SAMPLES = 3  # of each kind of change
-ROWS = "(rows)"
 _MAX_VALUE_LENGTH = 200
 
 
@@ -78,6 +76,8 @@ def diff_table(
         schema_changes=_schema_changes(spec, before.spec, old),
     )
     if not (gone.files or come.files):
+        if spec.layer == "gold" and impact.asked != []:
+            note_totals(connection, diff, spec, (before, after), old)
         return diff
 
     # A stopped run may have left rows above the mark, which are no part of production.
@@ -88,10 +88,7 @@ def diff_table(
         connection.register("allowed", allowed.to_arrow())
         same = " and ".join(f"a.{identifier(n)} = coalesce({pairs[n].new}, {pairs[n].old})" for n in allowed.columns)
         outside = f"not exists (from allowed a where {same})"
-    days = [
-        f"{side}.{identifier(view.spec.partition)}::date" if view.spec.partition else "null::date"
-        for side, view in (("o", gone), ("n", come))
-    ]
+    days = [_day_text(side, view.spec) for side, view in (("o", gone), ("n", come))]
     connection.execute(
         f"""create or replace temp table changes as select
             case when o._there is null then 'added' when n._there is null then 'removed' else 'changed' end as change,
@@ -109,7 +106,7 @@ def diff_table(
     _note_days(connection, diff, impact)
     diff.samples = samples(connection)
     if spec.key:
-        _note_totals(connection, diff, spec, (before, after), old)
+        note_totals(connection, diff, spec, (before, after), old)
     return diff
 
 
@@ -159,49 +156,19 @@ def _schema_changes(spec: TableSpec, before: TableSpec, old: dict[str, StoredCol
     ]
 
 
+def _day_text(side: str, spec: TableSpec) -> str:
+    date = f"{side}.{identifier(spec.partition)}::date::varchar" if spec.partition else "null"
+    return f"concat_ws('|', coalesce({date}, 'none'), {f'{side}.{identifier(spec.region)}' if spec.region else 'null'})"
+
+
 def _note_days(connection: duckdb.DuckDBPyConnection, diff: TableDiff, impact: Impact) -> None:
     groups = connection.sql(
         "select was, old_day, is_now, new_day, outside, count(*) from changes group by all"
     ).fetchall()
     changed = set()
     for was, old_day, is_now, new_day, outside, count in groups:
-        days = {day for day, there in ((old_day, was), (new_day, is_now)) if there}
+        days = {parse_day(day) for day, there in ((old_day, was), (new_day, is_now)) if there}
         changed |= days
         if outside or (impact.days is not None and not days <= set(impact.days)):
             diff.outside_bounds += count
-    diff.changed_days = sorted(changed, key=day_text) if impact.partitioned else []
-
-
-def _note_totals(
-    connection: duckdb.DuckDBPyConnection,
-    diff: TableDiff,
-    spec: TableSpec,
-    views: tuple[View, View],
-    old: dict[str, StoredColumn | None],
-) -> None:
-    measures = [
-        name
-        for name in data_columns(spec)
-        if spec.by_name[name].type.is_number
-        and name not in spec.key
-        and not (spec.by_name[name].private or name.endswith("_id"))
-    ]
-    sums = []
-    for view, columns in ((views[0], old), (views[1], dict(spec.by_name))):
-        stored = [columns[name] for name in measures]
-        totals = ["count(*)", *(f"sum({identifier(c.name)})" if c and c.type.is_number else "null" for c in stored)]
-        day = f"{identifier(view.spec.partition)}::date" if view.spec.partition else "null::date"
-        dated = f"select *, {day} as _day from ({view.sql()})"
-        query = f"select grouping(_day), _day, {', '.join(totals)} from ({dated}) group by rollup (_day)"
-        sums.append({(whole, day): rest for whole, day, *rest in connection.sql(query).fetchall()})
-    for place, name in enumerate([ROWS, *measures]):
-        before, after = (side[1, None][place] for side in sums)
-        if place:
-            diff.totals[name] = (None if before is None else str(before), None if after is None else str(after))
-        days = sorted({day for side in sums for _, day in side if day})
-        by_day = [{day: _plottable(side[0, day][place]) for day in days if (0, day) in side} for side in sums]
-        diff.daily[name] = {str(day): (by_day[0].get(day, 0), by_day[1].get(day, 0)) for day in days}
-
-
-def _plottable(total: Decimal | float | None) -> float:
-    return float(total) if total is not None and math.isfinite(total) else 0
+    diff.changed_days = in_order(changed) if impact.partitioned else []

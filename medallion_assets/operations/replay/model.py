@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from medallion_assets.contract.spec import Day
+from medallion_assets.contract.days import Day, StoredDay
+from medallion_assets.lake.releases import Certification
 from medallion_assets.operations.replay.bounds import Bounds
 
 Status = Literal["planned", "building", "failed", "blocked", "ready", "approved", "rejected", "rolled back", "expired"]
@@ -34,8 +35,8 @@ class Impact(BaseModel):
     table: str
     layer: str
     partitioned: bool
-    days: list[Day] | None  # where rows may change; None for anywhere
-    asked: list[Day] | None = []  # those of them that the bounds lead to, as against work that was waiting anyway
+    days: list[StoredDay] | None  # where rows may change; None for anywhere
+    asked: list[StoredDay] | None = []  # those of them that the bounds lead to, as against work that was waiting anyway
     anew: bool = False  # built from nothing
     code: str = ""  # the splitter's or the model's digest
 
@@ -86,7 +87,7 @@ class TableDiff(BaseModel):
     changed: int = 0
     columns: dict[str, int] = {}  # the changed rows of each column
     schema_changes: list[str] = []
-    changed_days: list[Day] = []
+    changed_days: list[StoredDay] = []
     samples: list[Sample] = []
     totals: dict[str, tuple[str | None, str | None]] = {}
     daily: dict[str, dict[str, tuple[float, float]]] = {}  # by measure and day, for the plot
@@ -143,7 +144,7 @@ class Replay(BaseModel):
     started_after: int = 0  # the ledger's last entry at the start
     origins: list[str] = []
     tables: dict[str, TableStates] = {}
-    certified: dict[str, tuple[dt.date, dt.date]] = {}  # each product's certified days when `old` was current
+    certified: dict[str, Certification] = {}  # each product's certified days when `old` was current
     proposals: list[dict[str, Any]] = []  # ledger entries that come into force with the candidate
     old_token_key: dict[str, Any] | None = None
     evidence_sha256: str | None = None

@@ -1,11 +1,48 @@
 """Where a replay's records came from."""
 
+from collections.abc import Collection, Mapping
+
 import polars as pl
 
-from medallion_assets.operations.replay.model import Origin
+from medallion_assets.contract.days import Day
+from medallion_assets.contract.model_tables import ModelTable
+from medallion_assets.contract.project import Project
+from medallion_assets.lake.table import Table
+from medallion_assets.layers.audit import key_texts
+from medallion_assets.layers.derived.inputs import window
+from medallion_assets.layers.silver.splitter import IDENTITY
+from medallion_assets.operations.replay.model import Manifest, Origin
 
 COLUMNS = ["_batch", "_ordinal", "_file", "_line", "_topic", "_partition", "_offset"]
+LISTED_KEYS = 1000
 _MAX_RUNS = 100
+
+
+def behind_days(
+    project: Project, tables: Mapping[str, Table], model: ModelTable, days: Collection[Day], manifest: Manifest
+) -> tuple[pl.DataFrame | None, pl.DataFrame]:
+    """The keys of a model's rows on these days, and the Bronze records that it reads for them, into the manifest."""
+    spec, per = model.spec, model.contract.per
+    rows = tables[model.name].view.on_days(days).read(list(dict.fromkeys([*spec.key, *per])))
+    manifest.key_count, manifest.keys = rows.height, key_texts(spec, rows, LISTED_KEYS)
+    read: dict[str, list[pl.LazyFrame]] = {}
+    for each in model.contract.inputs.values():
+        view, source = tables[each.table].view, project.source_of.get(each.table)
+        if source and each.by == "partition":
+            seen = view.on_days(window(each, days)).scan()
+            found = seen.join(rows.lazy().select(per), on=per, how="semi") if per else seen
+        elif source and per and set(each.join_columns) == set(per):
+            found = view.matching(rows.select(per))
+        else:
+            continue
+        read.setdefault(source.bronze.name, []).append(found.select(IDENTITY))
+    parts = []
+    for bronze, identities in read.items():
+        records = tables[bronze].view.matching(pl.concat(identities).collect()).select(COLUMNS).collect()
+        manifest.origins += origins_of(bronze, records.lazy(), with_runs=True)
+        manifest.records += records.height
+        parts.append(records.select(pl.lit(bronze).alias("_origin"), *COLUMNS))
+    return pl.concat(parts) if parts else None, rows.select(spec.key)
 
 
 def origins_of(table: str, records: pl.LazyFrame, *, with_runs: bool) -> list[Origin]:

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from medallion_assets.contract.days import Day, date_of, in_order, parse_day, region_of
 from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.contract.source_tables import Source
-from medallion_assets.contract.spec import Day, TableSpec
+from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake import ledger
 from medallion_assets.lake.evolution import RebuildNeededError
-from medallion_assets.lake.progress import in_order, parse_day
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.audit import key_texts
 from medallion_assets.layers.bronze.progress import BronzeProgress
 from medallion_assets.layers.declared_checks import State
-from medallion_assets.layers.derived.inputs import Inputs, shifted
+from medallion_assets.layers.derived.inputs import Inputs
 from medallion_assets.layers.enriched.sync import EnrichedProgress
 from medallion_assets.layers.gold.sync import certification_of, is_lost_while_certified
 from medallion_assets.layers.silver import resets, tokens
@@ -23,6 +23,7 @@ from medallion_assets.layers.silver.progress import SilverProgress
 from medallion_assets.layers.silver.split_store import SplitStore
 from medallion_assets.layers.silver.splitter import Splitter
 from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations.backfill import regions_to_rebuild
 from medallion_assets.operations.replay import origins
 from medallion_assets.operations.replay.bounds import Bounds
 from medallion_assets.operations.replay.model import Impact, Manifest
@@ -31,7 +32,6 @@ from medallion_assets.operations.replay.selection import Selection, Selector, So
 from medallion_resources.errors import MedallionError, UsageError
 from medallion_resources.token_key import KEY_VARIABLE, find_key
 
-_LISTED_KEYS = 1000
 Days = set[Day] | None  # None for all
 
 
@@ -109,7 +109,7 @@ class _Planner:
             id=replay_id, table=self.root, bounds=bounds, refresh_sources=refresh_sources, tables=[],
             reason=next(iter(whole.values()), None), fingerprint=scope.fingerprint,
         )  # fmt: skip
-        records = None
+        records = keys = None
         for source in scope.sources:
             if source.name not in broken:
                 mark = self.tables[source.name].progress().inputs.get(source.bronze.name)
@@ -120,12 +120,15 @@ class _Planner:
                 anew |= {spec.name for spec in source.silver_tables}
                 self._take_all_records(source, manifest)
         if self.root in project.models:
-            self.asked[self.root] = self.days[self.root] = self._days_of_model(project.models[self.root])
+            model = project.models[self.root]
+            self.asked[self.root] = self.days[self.root] = days = self._days_of_model(model)
+            if days is not None:
+                records, keys = origins.behind_days(project, self.tables, model, days, manifest)
         for model in scope.models:
             self._follow(model, anew)
         code = scope.code
         manifest.tables = [self._impact(spec, spec.name in anew, code[spec.name]) for spec in scope.specs]
-        return Plan(manifest, scope, self.tables, records, self.selection.keys if self.selection else None)
+        return Plan(manifest, scope, self.tables, records, self.selection.keys if self.selection else keys)
 
     @property
     def _key_changed(self) -> bool:
@@ -203,7 +206,7 @@ class _Planner:
             origins.origins_of(bronze.spec.name, records.lazy(), with_runs=True),
         )
         manifest.key_count = self.tables[source.name].rows if picked.keys is None else picked.keys.height
-        manifest.keys = [] if picked.keys is None else key_texts(source.current, picked.keys, _LISTED_KEYS)
+        manifest.keys = [] if picked.keys is None else key_texts(source.current, picked.keys, origins.LISTED_KEYS)
         for spec in source.silver_tables:
             self.asked[spec.name] = self.days[spec.name] = (
                 picked.days if spec is source.current and spec.partition else None
@@ -212,9 +215,11 @@ class _Planner:
 
     def _days_of_model(self, model: ModelTable) -> Days:
         bounds, table = self.bounds, self.tables[model.name]
-        if bounds.picks_records:
+        if bounds.region:
+            regions_to_rebuild(self.project, [model.name], bounds.region)
+        if bounds.offsets or bounds.splitter or bounds.quarantined:
             raise UsageError(
-                f"{model.name} is built by a model, so only days bound it. Replay its Silver input instead."
+                f"{model.name} is built by a model, so only days and regions bound it. Replay its Silver input instead."
             )
         if bounds == Bounds():
             return None
@@ -228,8 +233,8 @@ class _Planner:
                 for each in (product.tables if product else ())
             ]
             known = {parse_day(day) for days in held for day in days}
-        days = set(filter(bounds.holds, known))
-        first = min(filter(None, known), default=None)
+        days = {day for day in known if bounds.holds(date_of(day)) and bounds.region in (None, region_of(day))}
+        first = min(filter(None, map(date_of, known)), default=None)
         if not days and not bounds.pending and bounds.last and first and bounds.last < first:
             raise UsageError(
                 f"The range is below what {model.name} and its inputs retain. The earliest day is {first}."
@@ -276,7 +281,7 @@ class _Planner:
             if above == set():
                 continue
             if read.by == "partition" and above is not None:
-                days = _union(days, shifted(above, 0, read.lookback))
+                days = _union(days, inputs.reach(read, above))
             elif read.join_columns and read.table == self.root and self.selection and self.selection.keys is not None:
                 days = _union(
                     days, inputs.days_joining(short, self.selection.versions.select(read.join_columns).unique())

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator
 
 import polars as pl
 
-from medallion_assets.lake import audit_log, ledger, publication, refs, releases
+from medallion_assets.lake import audit_log, gold_database, ledger, publication, refs, releases
 from medallion_assets.lake.evolution import RebuildNeededError
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.ledger_table import Entry
 from medallion_assets.layers.enriched.pins import PIN, UNPIN
-from medallion_assets.layers.gold.sync import MayRestate, outdating_gold_database, refresh_gold_database
+from medallion_assets.layers.gold.sync import MayRestate, refresh_gold_database
 from medallion_assets.layers.release_guard import refuse_breaking_changes
 from medallion_assets.layers.silver import tokens
 from medallion_assets.layers.workspace import Workspace
@@ -52,8 +52,8 @@ def approve_replay(workspace: Workspace, replay_id: str, actor: str) -> Dossier:
                 if rivals:
                     # The reviewed branch lacks their work, so the same records go through the same code on top of it.
                     candidate.start_from({name: table.snapshot_id for name, table in open_in_order(workspace).items()})
-                    records = dossier.folder / "records.parquet"
-                    candidate.recompute(manifest, pl.read_parquet(records.read_bytes()) if records.exists() else None)
+                    records = dossier.read("records.parquet")
+                    candidate.recompute(manifest, pl.read_parquet(records) if records else None)
                 else:
                     candidate.start_from({name: states.candidate for name, states in replay.tables.items()})
                     keep_other_certified_days(candidate, manifest.restates)
@@ -217,7 +217,7 @@ def _switch(candidate: Candidate, replay: Replay, may_restate: MayRestate) -> No
             )
         for name in release.tables:
             tags[name] += [f"{refs.RELEASE}{release.id}", f"{refs.CERTIFIED}{release.id}"]
-    replay.certified = {name: (each.first, each.last) for name, each in certified.items()}
+    replay.certified = certified
 
     switched = []
     for name, table in tables.items():
@@ -228,7 +228,7 @@ def _switch(candidate: Candidate, replay: Replay, may_restate: MayRestate) -> No
             kept = [refs.tag(f"{refs.SUPERSEDED}{replay.id}-{replay.status.split()[0]}", old)] if old else []
             lake.set_refs(name, *kept, *(refs.tag(tag, table.snapshot_id) for tag in tags[name]))
             switched.append(name)
-    with outdating_gold_database(candidate.production):
+    with gold_database.outdating(lake):
         publication.publish(lake, pending, switched, [*entries, store.entry_of(replay, replay.decided_by)])
     for name in tables:
         audit_log.write(lake, name, audit_log.read(candidate.workspace.lake, name))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Context, Decimal
 
-from medallion_assets.contract.spec import Day
+from medallion_assets.operations.backfill import days_in_words
 from medallion_assets.operations.replay.model import Evidence, Manifest, Sample, TableDiff
 from medallion_assets.operations.replay.store import Dossier
 
@@ -35,18 +35,6 @@ def sections(dossier: Dossier) -> list[Section]:
         old = f", in place of {', '.join(replay.old_releases)}" if replay.old_releases else ""
         found.append(Section("Release", notes=[f"Published {', '.join(replay.releases)}{old}."]))
     return [section for section in found if section.rows or section.notes]
-
-
-def days_in_words(days: Sequence[Day]) -> str:
-    runs: list[list[Day]] = []
-    for day in days:
-        last = runs[-1][-1] if runs else None
-        if day and last and (day - last).days == 1:
-            runs[-1].append(day)
-        else:
-            runs.append([day])
-    texts = [f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0] or "no day") for run in runs]
-    return ", ".join(texts[:5]) + (f" and more ({len(days)} days)" if len(texts) > 5 else "")
 
 
 def _impact(manifest: Manifest) -> Iterator[Section]:

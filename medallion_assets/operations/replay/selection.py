@@ -55,14 +55,15 @@ class Selector:
         self._is_cdc = source.contract.format == "debezium"
         self._audited = pl.col("_batch") <= mark
         self._day = replay_day(source)
-        partition = filter(None, [source.contract.partition])
+        self._region = source.contract.region or REGION
+        partition = source.current.partition_columns
         self._values = list(dict.fromkeys([*self.key, *partition, *sorted(joined_on & source.contract.columns.keys())]))
         # Records that stand or fall together, since one may be a repeat of another.
         self._same = [*self.key, "_epoch", "_position"] if self._is_cdc else self.key
         self._facts = list(dict.fromkeys([*IDENTITY, *self._values, *self._same, *(["_op"] if self._is_cdc else [])]))
 
     def select(self, bounds: Bounds) -> Selection:
-        if bounds.region and REGION not in self.source.contract.columns:
+        if bounds.region and self._region not in self.source.contract.columns:
             raise UsageError(
                 f"{self.source.name} has no column {REGION}, so --region cannot bound it. Use --from and --to."
             )
@@ -108,7 +109,7 @@ class Selector:
         )
         parts = [valued.lazy(), self.views.current.matching(keys), others]
         versions = pl.concat(part.select(self._values) for part in parts).unique().collect()
-        return Selection(records, keys, set(versions.select(self.source.current.day.unique()).to_series()), versions)
+        return Selection(records, keys, self.source.current.days_in(versions), versions)
 
     def _with_moved_keys(self, keys: pl.DataFrame) -> pl.DataFrame:
         """A key change may carry a value over to the new key."""
@@ -139,7 +140,7 @@ class Selector:
         within = pl.col("_batch").is_not_null()
         if bounds.has_days:
             within &= self._day.is_between(bounds.first or dt.date.min, bounds.last or dt.date.max)
-        return within & (pl.col(REGION).cast(pl.String) == bounds.region) if bounds.region else within
+        return within & (pl.col(self._region).cast(pl.String) == bounds.region) if bounds.region else within
 
     def _split(self, identities: pl.DataFrame, bounds: Bounds) -> pl.DataFrame:
         def split(records: pl.DataFrame) -> tuple[int, pl.DataFrame]:

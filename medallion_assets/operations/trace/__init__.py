@@ -7,9 +7,9 @@ from typing import Any
 
 import polars as pl
 
+from medallion_assets.contract.days import Day, day_in, day_text
 from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.lake import releases
-from medallion_assets.lake.progress import day_text
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.held_days import as_built
@@ -92,7 +92,7 @@ class _Tracer:
 
     def _add_inputs(self, node: Row, row: dict[str, Any], table: Table, samples: int) -> None:
         moment = row[table.spec.partition] if table.spec.partition else None
-        day = moment.date() if isinstance(moment, dt.datetime) else moment
+        day = day_in(moment.date() if isinstance(moment, dt.datetime) else moment, row.get(table.spec.region or ""))
         if table.spec.layer == "gold":
             node.release = self._release_of(table)
             if day_text(day) in (table.progress().model_extra or {}).get("held", ()):
@@ -111,7 +111,7 @@ class _Tracer:
                 InputRows(name, read.spec.name, read.snapshot_id, count, first, last, found.matched_on, rows)
             )
 
-    def _before_it_was_held(self, table: Table, day: dt.date | None) -> Table | None:
+    def _before_it_was_held(self, table: Table, day: Day) -> Table | None:
         try:
             return next((built.table for built in as_built(self.workspace, self.lake, table, [day])), None)
         except MedallionError:

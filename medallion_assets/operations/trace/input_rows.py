@@ -12,12 +12,14 @@ from typing import Any
 import polars as pl
 
 from medallion_assets.contract.column_lineage import Origin, model_lineage
+from medallion_assets.contract.days import date_of
 from medallion_assets.contract.links import join_anchors
 from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.contract.project import Project
 from medallion_assets.contract.spec import Day, TableSpec
 from medallion_assets.lake.table import Table
-from medallion_assets.lake.view import View, day_of
+from medallion_assets.lake.view import View
+from medallion_assets.layers.derived.inputs import window
 from medallion_assets.operations.trace.lookup import rows_with
 
 _READ_ROWS = 200
@@ -59,7 +61,7 @@ class InputFinder:
         for name in dict.fromkeys([*self.model.day_inputs, *self._anchors, *self.tables]):
             read, view = self.model.contract.inputs[name], self.tables[name].view
             if read.by == "partition":
-                view = _days_before(view, day, read.lookback)
+                view = view.on_days(window(read, [day]))
             shared = self._shared(name, row)
             keys = self._join_keys(name, found, is_narrowed=bool(shared))
             # A model may change a column and keep its name, so one that matches nothing narrows nothing.
@@ -67,7 +69,7 @@ class InputFinder:
             if shared and found[name].first.is_empty() and (read.by == "partition" or len(self.tables) == 1):
                 found[name] = _rows(view, {}, keys)
             if read.by == "partition":
-                found[name].days = sorted(filter(None, view.by_day()))
+                found[name].days = sorted(filter(None, map(date_of, view.by_day())))
         return {name: found[name] for name in self.tables}
 
     def _shared(self, name: str, row: Mapping[str, Any]) -> dict[str, list[Any]]:
@@ -75,7 +77,7 @@ class InputFinder:
         key, is_first = key_of(self._project, spec), name == next(iter(self.tables))
         pairs = {
             column: column
-            for column in (*own.key, *key, *read.join_columns)
+            for column in (*own.key, *key, *read.join_columns, *self.model.contract.per)
             if column in row and column in spec.by_name
             # Two tables' `order_id` are one thing; their `id` need not be.
             if is_first or "_" in column or column in read.join_columns or self._is_made_of(column, name, column)
@@ -83,7 +85,7 @@ class InputFinder:
         if not set(key) <= pairs.keys():
             unpaired = [ours for ours in own.key if ours not in pairs and ours != own.partition]
             pairs |= {theirs: ours for ours in unpaired for theirs in key if self._is_made_of(ours, name, theirs)}
-        if read.lookback:
+        if read.lookback or read.lookahead:
             pairs.pop(spec.partition or "", None)
         return {
             theirs: [row[ours]]
@@ -112,12 +114,6 @@ class InputFinder:
             return None
         typed = [pl.col(column).cast(spec.schema[column], strict=False) for column in columns]
         return pl.concat(found[anchor].rows.select(typed) for anchor in anchors).unique().collect()
-
-
-def _days_before(view: View, day: Day, lookback: int) -> View:
-    if day is None:
-        return view.on_days([None])
-    return view.where(lambda file: (other := day_of(file)) is not None and 0 <= (day - other).days <= lookback)
 
 
 def _rows(view: View, shared: Mapping[str, list[Any]], keys: pl.DataFrame | None) -> Found:

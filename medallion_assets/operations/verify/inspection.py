@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyiceberg.manifest import DataFile
 
+from medallion_assets.contract.days import date_of
 from medallion_assets.contract.spec import Day, TableSpec
 from medallion_assets.lake.parquet import ParquetWriter
 from medallion_assets.lake.table import Table
@@ -35,7 +36,8 @@ class Span:
     def covers(self, spec: TableSpec, day: Day) -> bool:
         if not (self and spec.partition):
             return True
-        return day is not None and (self.first or day) <= day <= (self.last or day)
+        date = date_of(day)
+        return date is not None and (self.first or date) <= date <= (self.last or date)
 
     def rows(self, column: str | None) -> pl.Expr:
         if not (self and column):
@@ -87,8 +89,7 @@ class Inspection:
     def write(self, like: View, rows: pl.DataFrame) -> list[DataFile]:
         """Data files in the scratch folder."""
         writer = ParquetWriter(like.spec, like.schema, 0, str(self.scratch), self.lake.warehouse.io)
-        parts = rows.with_columns(like.spec.day).partition_by("_day", as_dict=True)
-        return [writer.write(part, day) for (day,), part in parts.items()]
+        return [writer.write(part, day) for day, part in like.spec.by_day(rows).items()]
 
     def _fault(self, view: View, file: DataFile) -> str | None:
         if file.file_path not in self._faults:

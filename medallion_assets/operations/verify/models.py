@@ -13,7 +13,7 @@ from medallion_assets.lake.view import View
 from medallion_assets.layers.audit import Audit
 from medallion_assets.layers.declared_checks import State
 from medallion_assets.layers.derived import output
-from medallion_assets.layers.derived.inputs import Inputs
+from medallion_assets.layers.derived.inputs import Inputs, below
 from medallion_assets.layers.derived.runner import run_model
 from medallion_assets.layers.enriched.enricher import Enricher
 from medallion_assets.layers.enriched.pins import Pins
@@ -42,6 +42,7 @@ class _ModelCheck:
         self.progress = self.found.table.progress_as(EnrichedProgress)
         self.held = set(map(parse_day, self.progress.held))
         self.waiting: set[Day] = set()
+        self.frozen: set[Day] = set()
         self.failed: dict[Day, str] = {}
 
     def run(self, scratch: Path) -> None:
@@ -56,7 +57,7 @@ class _ModelCheck:
         else:
             try:
                 for rows in self._recomputed():
-                    is_held = rows.select(_on(self.spec.day, self.held)).to_series()
+                    is_held = rows.select(self.spec.on_days(self.held)).to_series()
                     comparison.expect(rows.filter(~is_held))
                     if is_held.any():
                         stamped = rows.filter(is_held).with_columns(
@@ -69,11 +70,12 @@ class _ModelCheck:
             self.unheld[self.model.name] = unheld if self.held.isdisjoint({*self.failed, *self.waiting}) else None
         remade = self._expect_held_days(comparison)
         asked = {day for day in view.by_day() if span.covers(self.spec, day)}
-        compared = view.on_days((asked - self.held - self.waiting - self.failed.keys()) | remade)
+        compared = view.on_days((asked - self.held - self.waiting - self.frozen - self.failed.keys()) | remade)
         self.verdict.rows = comparison.against(parts_of(compared))
         comparison.leave_unverified(view.on_days((asked - self.held) & self.failed.keys()), pl.lit(True))
         self.verdict.problems += [f"It cannot be made again. {why}" for why in dict.fromkeys(self.failed.values())][:3]
         self._note(self.held - remade, "held as a pending restatement, and built from input that is no longer kept")
+        self._note(self.frozen & asked, "`retain_rows` has removed input that they were built from")
         self._note(self.waiting - self.held, "built from input that has changed and is no longer kept")
 
     def _expect_held_days(self, comparison: Comparison) -> set[Day]:
@@ -89,7 +91,7 @@ class _ModelCheck:
             inputs, rows_for = Inputs(model, states), self._runner(model, audit, states)
             whole = inputs.whole()
             if not model.day_inputs:
-                comparison.expect(_fitting(rows_for(whole)).filter(_on(self.spec.day, built.days)))
+                comparison.expect(_fitting(rows_for(whole)).filter(self.spec.on_days(built.days)))
             for group in inputs.groups(built.days) if model.day_inputs else ():
                 for day, frames in inputs.each_day(group):
                     comparison.expect(output.rows_of_day(audit, model, _fitting(rows_for(whole | frames)), day))
@@ -107,6 +109,9 @@ class _ModelCheck:
         states = {name: self._input(name) for name in model.short_names.values()}
         inputs = Inputs(model, {name: state for name, (state, _) in states.items()})
         days = {*inputs.all_days(), *self.found.view.by_day(), *self.held}
+        horizon = max(filter(None, (inputs.horizon, self.progress.kept_from)), default=None)
+        self.frozen = below(horizon, days)
+        days -= self.frozen
         if not all(as_then for _, as_then in states.values()):
             stale = inputs.stale_days(self.progress.inputs) if model.day_inputs else None
             self.waiting = days if stale is None else stale & days
@@ -116,7 +121,7 @@ class _ModelCheck:
         rows_for = self._runner(model, audit, {name: state for name, (state, _) in states.items()})
         whole = inputs.whole()
         if not model.day_inputs:
-            yield _fitting(rows_for(whole))
+            yield _fitting(rows_for(whole)).filter(~(self.spec.day < pl.lit(horizon, pl.Date)).fill_null(False))
             return
         days = {day for day in days - self.waiting if day in self.held or self.inspection.span.covers(self.spec, day)}
         for group in inputs.groups(days):
@@ -162,7 +167,3 @@ def _fitting(rows: pl.DataFrame | None) -> pl.DataFrame:
     if rows is None:
         raise MedallionError("Its recorded model no longer gives the columns of its contract.")
     return rows
-
-
-def _on(day: pl.Expr, days: Collection[Day]) -> pl.Expr:
-    return day.is_in(pl.Series(list(days), dtype=pl.Date).implode(), nulls_equal=True)

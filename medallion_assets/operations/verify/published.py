@@ -14,6 +14,7 @@ from medallion_assets.operations.verify.comparison import PART_ROWS, Comparison,
 from medallion_assets.operations.verify.inspection import Inspection
 from medallion_assets.operations.verify.verdict import Verdict
 from medallion_resources import duck
+from medallion_resources.lake_format import GOLD_DATABASE
 
 _MEND = "Delete it, and `medallion run` writes it anew."
 
@@ -27,9 +28,9 @@ def verify_published(inspection: Inspection, model: ModelTable) -> None:
     if table is None or table.snapshot_id != released:
         verdict.problems.append(f"It is not at snapshot {released}, which the release {release.id} published.")
         return
-    file = project.paths.gold_database
-    if not file.exists():
-        verdict.notes.append(f"There is no {file.name} to compare; the next run writes it.")
+    file = inspection.lake.store.mirrored(GOLD_DATABASE)
+    if file is None:
+        verdict.notes.append(f"There is no {GOLD_DATABASE} to compare; the next run writes it.")
         return
     try:
         with (
@@ -40,15 +41,15 @@ def verify_published(inspection: Inspection, model: ModelTable) -> None:
             if release.id in json.loads(connection.sql("select gold.main.medallion_releases()").fetchall()[0][0]):
                 _compare(inspection, connection, inspection.as_found(table.view), verdict, Path(scratch))
             else:
-                verdict.notes.append(f"{file.name} holds another release, and is not verified; a run replaces it.")
+                verdict.notes.append(f"{GOLD_DATABASE} holds another release, and is not verified; a run replaces it.")
     except duckdb.Error as error:
-        verdict.problems.append(f"{file.name} cannot be read: {duck.explain(error)}. Close any writer. Or: {_MEND}")
+        verdict.problems.append(f"{GOLD_DATABASE} cannot be read: {duck.explain(error)}. Close any writer. Or: {_MEND}")
 
 
 def _compare(
     inspection: Inspection, connection: duckdb.DuckDBPyConnection, view: View, verdict: Verdict, scratch: Path
 ) -> None:
-    spec, name = view.spec, inspection.workspace.project.paths.gold_database.name
+    spec, name = view.spec, GOLD_DATABASE
     copy, wanted = connection.sql(f"from gold.{duck.qualified(spec.name)}"), connection.sql(view.of(()).sql())
     if (copy.columns, copy.types) != (wanted.columns, wanted.types):
         verdict.problems.append(f"It has other columns in {name}. {_MEND}")
