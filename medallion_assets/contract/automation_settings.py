@@ -11,5 +11,7 @@ class AutomationSettings(Section):
     """When complete days are certified. By default, once the products' `certify_after` has passed."""
     rebuild_check: Schedule | None = None
     """When a full rebuild is compared with the tables. By default, on Sundays at 03:00 UTC."""
+    maintenance: Schedule | None = None
+    """When tables are compacted, and what is old is deleted. By default, every hour."""
     webhook: str | None = Field(None, pattern=r"^https?://\S+$")
     """Where a failed run or blocking check is posted. Put a secret URL in MEDALLION_WEBHOOK instead."""

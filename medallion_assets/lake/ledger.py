@@ -10,7 +10,7 @@ from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.ledger_table import LEDGER, Entry, LedgerProgress
 
 __all__ = ["LEDGER", "Entry", "entries", "latest", "record", "record_all"]
-_ENTRIES_PER_FILE = 1000
+ENTRIES_PER_FILE = 1000
 
 
 def latest(lake: Lake, kind: str) -> dict[str, Entry]:
@@ -43,7 +43,7 @@ def record_all(lake: Lake, new: Sequence[Entry], published: Mapping[str, str] | 
         for entry in numbered:
             progress.latest.setdefault(entry.kind, {})[entry.subject] = entry
         rows = pl.DataFrame([e.model_dump() | {"detail": json.dumps(e.detail)} for e in numbered], schema=LEDGER.schema)
-        tail = table.view.where(lambda file: file.record_count < _ENTRIES_PER_FILE)
+        tail = table.view.where(lambda file: file.record_count < ENTRIES_PER_FILE)
         table.commit(table.view.without(tail).plus(table.write(pl.concat([tail.read(), rows]))), progress)
 
 

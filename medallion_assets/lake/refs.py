@@ -82,9 +82,9 @@ def apply(before: IcebergTable, updates: Sequence[TableUpdate], heads: Mapping[s
     return IcebergTable(before.name(), done.metadata, done.metadata_location, before.io, before.catalog)
 
 
-def thinned(metadata: TableMetadata, period: dt.timedelta) -> list[int]:
+def thinned(metadata: TableMetadata, period: dt.timedelta, now: dt.datetime | None = None) -> list[int]:
     """The snapshots to drop: all but the recent ones, each day's last within the period, and those that a ref keeps."""
-    oldest_ms = (dt.datetime.now(dt.UTC).timestamp() - period.total_seconds()) * 1000
+    oldest_ms = ((now or dt.datetime.now(dt.UTC)).timestamp() - period.total_seconds()) * 1000
     snapshots = sorted(metadata.snapshots, key=lambda snapshot: snapshot.sequence_number or 0)
     published = {entry.snapshot_id: entry.timestamp_ms for entry in metadata.snapshot_log}
     # A snapshot's period runs from when the next one took its place.

@@ -43,7 +43,8 @@ def write_snapshot(
     held = {entry.data_file.file_path for _, entries in manifests for entry in entries}
     added = [file for file in files if file.file_path not in held]
 
-    merging = sum(len(entries) < _SMALL_MANIFEST_FILES for _, entries in manifests) > _MAX_SMALL_MANIFESTS
+    is_tidying = len(wanted) < len(held) or wanted == held
+    merging = is_tidying or small_manifests([manifest for manifest, _ in manifests]) > _MAX_SMALL_MANIFESTS
     listed: list[ManifestFile] = []
     carried: list[ManifestEntry] = []
     removed: list[ManifestEntry] = []
@@ -57,7 +58,7 @@ def write_snapshot(
 
     # New files get a manifest of their own, because they are the likeliest to be replaced next.
     fresh = [ManifestEntry.from_args(status=ManifestEntryStatus.ADDED, data_file=file) for file in added]
-    for number, (adding, deleting, keeping) in enumerate([([], [], carried), (fresh, removed, [])]):
+    for number, (adding, deleting, keeping) in enumerate([([], [], carried), (fresh, list(map(_bare, removed)), [])]):
         if adding or deleting or keeping:
             output = io.new_output(f"{metadata.location}/metadata/{commit}-m{number}.avro")
             with write_manifest(
@@ -93,4 +94,21 @@ def write_snapshot(
         sequence_number=sequence,
         summary=update_snapshot_summaries(summary, parent.summary if parent and manifests else None),
         schema_id=schema.schema_id,
+    )
+
+
+def small_manifests(manifests: Sequence[ManifestFile]) -> int:
+    return sum((m.added_files_count or 0) + (m.existing_files_count or 0) < _SMALL_MANIFEST_FILES for m in manifests)
+
+
+def _bare(entry: ManifestEntry) -> ManifestEntry:
+    """Without its statistics, which would keep values of rows that are gone."""
+    file = entry.data_file
+    names = ("content", "file_path", "file_format", "partition", "record_count", "file_size_in_bytes")
+    return ManifestEntry.from_args(
+        status=entry.status,
+        snapshot_id=entry.snapshot_id,
+        sequence_number=entry.sequence_number,
+        file_sequence_number=entry.file_sequence_number,
+        data_file=DataFile.from_args(**{name: getattr(file, name) for name in names}),
     )

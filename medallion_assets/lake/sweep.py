@@ -11,7 +11,8 @@ import polars as pl
 from pyiceberg.io import FileIO
 from pyiceberg.manifest import DataFile, ManifestFile, read_manifest_list
 from pyiceberg.table import Table as IcebergTable
-from pyiceberg.table.update import RemoveSnapshotsUpdate
+from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.update import RemoveSnapshotsUpdate, TableUpdate
 
 from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake.lake import Lake
@@ -24,10 +25,18 @@ _KEPT_FILE = "_kept_file"
 _PROGRESS_TO_COMMIT = dt.timedelta(minutes=1)  # a snapshot's progress file is written just before it
 
 
-def expire(lake: Lake, name: str, snapshot_ids: Collection[int]) -> None:
-    """With the tags that name them. Their files stay until they are swept."""
+def expire(lake: Lake, name: str, snapshot_ids: Collection[int], known_refs: Collection[str] | None = None) -> None:
+    """With the tags that name them, unless one is newer than `known_refs`. Their files stay until they are swept."""
+
+    def removal(now: TableMetadata) -> list[TableUpdate]:
+        wanted = {
+            ref.snapshot_id for each, ref in now.refs.items() if known_refs is not None and each not in known_refs
+        }
+        there = {snapshot.snapshot_id for snapshot in now.snapshots}.intersection(snapshot_ids) - wanted
+        return [RemoveSnapshotsUpdate(snapshot_ids=sorted(there))] if there else []
+
     if snapshot_ids:
-        lake.set_refs(name, RemoveSnapshotsUpdate(snapshot_ids=list(snapshot_ids)))
+        lake.change_refs(name, removal)
 
 
 def expire_unnamed(lake: Lake, name: str) -> int:

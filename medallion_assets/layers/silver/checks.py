@@ -1,21 +1,36 @@
 """Silver's built-in checks."""
 
 from collections.abc import Collection
+from functools import partial
 
 import polars as pl
 
 from medallion_assets.contract.pandera_schema import breaches, stored_schema
 from medallion_assets.contract.source_tables import Source
+from medallion_assets.lake.table import FILE_ROWS
 from medallion_assets.lake.view import View
 from medallion_assets.layers.audit import Audit
+from medallion_assets.layers.parallel import map_ordered
 from medallion_assets.layers.silver.progress import SilverProgress
 
 WARNING_QUARANTINE_RATE = 0.01
 _SHOWN_FIELDS = 20
+_HASHES_AT_ONCE = 16_000_000
+
+
+def is_complete(source: Source, rows: pl.DataFrame) -> bool:
+    """The rules of `stored_schema` at a glance, so that pandera need only look at rows that may break one."""
+    found = rows.schema
+    return all(
+        found.get(column.name) == column.type.polars and not (column.required and rows[column.name].has_nulls())
+        for column in source.current.columns
+    )
 
 
 def without_incomplete(audit: Audit, source: Source, rows: pl.DataFrame, digest: str) -> pl.DataFrame:
     """Rows that lack a required value block the run, and could not even be written."""
+    if is_complete(source, rows):
+        return rows
     # A row keeps the rules that it was made under, until a replay.
     judged = (rows["_splitter"] == digest).arg_true()
     if judged.is_empty():
@@ -30,17 +45,27 @@ def without_incomplete(audit: Audit, source: Source, rows: pl.DataFrame, digest:
     return rows.remove(pl.int_range(pl.len()).is_in(judged[broken["row"]].implode())) if broken.height else rows
 
 
-def check_unique_key(audit: Audit, source: Source, rows: pl.DataFrame, current: View) -> None:
-    """The rows that a run wrote, against the whole candidate table as it reads back."""
-    if rows.is_empty():
-        return
+def check_unique_key(audit: Audit, source: Source, written: View, current: View) -> None:
+    """The files that a run wrote, as they read back: against each other, and the rest of the candidate table."""
     spec = source.current
-    dated = list(dict.fromkeys([*spec.key, *filter(None, [spec.partition])]))
+    dated = list(dict.fromkeys([*spec.key, *spec.partition_columns]))
     # Far enough apart in time, two events may share a key.
-    grain = dated if source.contract.format == "events" else list(spec.key)
-    stored = current.matching(rows.select(grain)).select(dated).collect()
-    if stored.n_unique(grain) < stored.height:
-        audit.offend("unique_key", "rows share a key", stored.filter(pl.len().over(grain) > 1))
+    grain = [
+        name for name in dated if name in spec.key or (name == spec.partition and source.contract.format == "events")
+    ]
+    older, hashed = current.without(written), pl.struct(grain).hash().alias("_hash")
+    passes = -(-written.rows // _HASHES_AT_ONCE)
+
+    def hashes(part: View, share: int) -> pl.Series:
+        keys = part.read(grain)
+        keys = pl.concat([keys, older.matching(keys).select(grain).collect()]) if older.files else keys
+        return keys.select(hashed).filter(pl.col("_hash") % passes == share).to_series()
+
+    for share in range(passes):
+        found = pl.concat(map_ordered(partial(hashes, share=share), written.in_parts(FILE_ROWS))).sort()
+        if len(twice := found.filter(found == found.shift())):
+            suspects = current.scan().select(dated).filter(hashed.is_in(twice.implode())).collect()
+            audit.offend("unique_key", "rows share a key", suspects.filter(pl.len().over(grain) > 1))
 
 
 def check_accounting(
@@ -54,7 +79,7 @@ def check_accounting(
         "control messages": progress.control,
         "erased": progress.erased,
         "quarantined": quarantined,
-    }
+    } | ({"removed by retain_rows": progress.removed} if progress.removed else {})
     if (total := sum(parts.values())) != bronze_records:
         listed = ", ".join(f"{count:,} {name}" for name, count in parts.items())
         audit.fail(

@@ -12,6 +12,7 @@ class SilverProgress(Progress):
     duplicates: int = 0
     control: int = 0
     erased: int = 0
+    removed: int = 0  # by `retain_rows`: old events, and those that came when their day was gone
     implied_deletes: int = 0  # history rows that are a record's second
 
     # What history holds, noted so that a small run need not search it.

@@ -1,0 +1,94 @@
+import dataclasses
+import datetime as dt
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from medallion_assets.cli.console import (
+    Format,
+    FormatOption,
+    ProjectOption,
+    complain,
+    counted,
+    open_workspace,
+    print_json,
+    print_table,
+    say,
+)
+
+if TYPE_CHECKING:
+    from medallion_assets.operations.maintain import Report
+
+_HEADER = ("Table", "Live files", "Stored files", "Stored bytes", "Snapshots expired", "Rows removed")
+
+
+def maintain(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")] = False,
+    grace: Annotated[
+        int,
+        typer.Option(
+            metavar="MINUTES", min=0, max=525_600, help="Keep the files of snapshots that were replaced this recently."
+        ),
+    ] = 60,
+    output: FormatOption = Format.TABLE,
+    project: ProjectOption = None,
+) -> None:
+    """Merge small files, expire snapshots, apply retain_rows, and delete the files that nothing refers to."""
+    from medallion_assets.operations.maintain import maintain as maintain_lake
+
+    workspace = open_workspace(project)
+    report = maintain_lake(workspace, dry_run=dry_run, grace=dt.timedelta(minutes=grace))
+    runs = 0
+    if workspace.project.paths.dagster_home.exists():
+        from medallion_assets.orchestration.instance import open_instance
+        from medallion_assets.orchestration.run_history import prune_runs
+
+        with open_instance(workspace.project.paths) as instance:
+            runs = prune_runs(instance, workspace.project, dry_run=dry_run)
+    if output is Format.JSON:
+        tables = list(map(dataclasses.asdict, report.changes.values()))
+        print_json(vars(report) | {"changes": tables, "dry_run": dry_run, "dagster_runs_deleted": runs})
+    else:
+        _print(report, runs, dry_run=dry_run)
+    if report.problems:
+        complain("\n".join(dict.fromkeys(report.problems)))
+        raise typer.Exit(1)
+
+
+def _print(report: "Report", runs: int, *, dry_run: bool) -> None:
+    from rich.filesize import decimal
+
+    if not report.changes:
+        say(*report.notes, "There is no table to maintain yet.")
+        return
+    rows = [
+        (
+            each.name,
+            _moved(f"{each.data_files_before:,}", f"{each.data_files_after:,}") * bool(each.data_files_before),
+            _moved(f"{each.files_before:,}", f"{each.files_after:,}"),
+            _moved(decimal(each.bytes_before), decimal(each.bytes_after)),
+            f"{each.snapshots_expired:,}" if each.snapshots_expired else "",
+            f"{each.rows_removed:,}" if each.rows_removed else "",
+        )
+        for each in report.changes.values()
+    ]
+    print_table(_HEADER, rows, right=range(1, len(_HEADER)))
+    before, after = (
+        f"{counted(report.total(f'files_{when}'), 'file')}, {decimal(report.total(f'bytes_{when}'))}"
+        for when in ("before", "after")
+    )
+    deleted = counted(report.total("files_deleted"), "file") + f" and {counted(runs, 'old Dagster run')}" * bool(runs)
+    say("", f"Before: {before}. After: {after}. {'Would delete' if dry_run else 'Deleted'} {deleted}.")
+    if waiting := report.total("files_waiting"):
+        say(
+            f"Left for readers of snapshots that were just replaced: {counted(waiting, 'file')}, "
+            f"{decimal(report.total('bytes_waiting'))}. A later run deletes them, or --grace 0 does now."
+        )
+    for note in report.notes:
+        say(note)
+    if dry_run:
+        say("Nothing was changed. The figures after leave out the files that merging would write and set free.")
+
+
+def _moved(before: str, after: str) -> str:
+    return before if before == after else f"{before} -> {after}"

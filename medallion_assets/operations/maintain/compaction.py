@@ -1,0 +1,61 @@
+"""Which small files to merge, and merging them. The rows and the progress stay, so nothing below is rebuilt."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from pyiceberg.manifest import DataFile
+
+from medallion_assets.contract.spec import TableSpec
+from medallion_assets.lake.ledger import ENTRIES_PER_FILE
+from medallion_assets.lake.snapshots import small_manifests
+from medallion_assets.lake.table import Table
+from medallion_assets.lake.view import View
+from medallion_assets.layers.silver.intake import CHUNK_ROWS, CHUNK_STORED_BYTES
+
+# Silver decodes a whole Bronze file at a time, and rewrites a whole file of current rows for one key.
+_BRONZE_TARGET = (CHUNK_ROWS, CHUNK_STORED_BYTES)
+_TARGET = (250_000, 32 << 20)
+_SMALL_MANIFESTS = 4
+_RECORD = ["_batch", "_ordinal"]
+
+
+def groups_to_merge(view: View, through_batch: int | None) -> list[View]:
+    """Neighbours within a partition. No file that holds a batch above `through_batch` is among them."""
+    spec = view.spec
+    if spec.layer in ("enriched", "gold"):
+        return []  # a model's day is always written whole
+    if through_batch is not None:
+        view = view.without(view.between("_batch", through_batch + 1, None))
+    if spec.layer == "ledger":
+        view = view.where(lambda file: file.record_count >= ENTRIES_PER_FILE)
+    rows, size = _BRONZE_TARGET if spec.layer == "bronze" else _TARGET
+    partitions = defaultdict(list)
+    for file in view.where(lambda f: 2 * f.record_count < rows and 2 * f.file_size_in_bytes < size).files:
+        partitions[tuple(file.partition[n] for n in range(len(file.partition)))].append(file)
+    parts = (part for files in partitions.values() for part in _in_order(view.of(files)).in_parts(rows, size))
+    return [part for part in parts if len(part.files) > 1]
+
+
+def merged(table: Table, groups: list[View], order: list[str]) -> Iterator[DataFile]:
+    for group in groups:
+        yield from table.write(group.read().sort(order, maintain_order=True))
+
+
+def row_order(spec: TableSpec, key: list[str]) -> list[str]:
+    """As the table's writer sorts. `key` is that of its source: history is searched by it."""
+    if spec.key:
+        return list(spec.key)
+    return [*key, *_RECORD] if spec.layer == "silver" else _RECORD
+
+
+def has_scattered_manifests(table: Table) -> bool:
+    return bool(table.snapshot) and small_manifests(table.snapshot.manifests(table.io)) > _SMALL_MANIFESTS
+
+
+def _in_order(view: View) -> View:
+    """So that each merged file covers a narrow range, and a search can still rule it out."""
+    lead = next(iter([*view.spec.sort_by, *view.spec.key, "_batch"]))
+    bounds = {file.file_path: view.bounds(file, lead) for file in view.files}
+    if not all(bounds.values()):
+        return view
+    return view.of(sorted(view.files, key=lambda file: bounds[file.file_path] or ()))

@@ -1,0 +1,131 @@
+"""Which rows `retain_rows` removes. A table's version stays, so the tables below keep what they have built."""
+
+import datetime as dt
+from dataclasses import dataclass
+from zoneinfo import ZoneInfo
+
+import polars as pl
+
+from medallion_assets.contract.days import date_of, parse_day
+from medallion_assets.contract.source_tables import Source
+from medallion_assets.contract.spec import TableSpec
+from medallion_assets.lake.progress import Progress
+from medallion_assets.lake.table import Table
+from medallion_assets.lake.view import View
+from medallion_assets.layers.bronze.progress import BronzeProgress
+from medallion_assets.layers.derived.inputs import below
+from medallion_assets.layers.silver.horizon import Trimmed
+from medallion_assets.layers.silver.progress import SilverProgress
+from medallion_assets.layers.workspace import Workspace
+
+_BY_DAY = ("days", "provisional", "missing", "held", "held_for_code")  # the parts of any progress that list days
+
+
+@dataclass(frozen=True)
+class Removal:
+    files: View  # each that holds a row to remove
+    rows: int
+    progress: Progress  # the table's, afterwards
+    through_batch: int | None = None  # if set, their rows of later batches stay
+
+    def applied(self, table: Table) -> View:
+        view = table.view.without(self.files)
+        if self.through_batch is not None:
+            for part in self.files.between("_batch", self.through_batch + 1, None).in_parts(1):
+                view = view.plus(table.write(part.scan().filter(pl.col("_batch") > self.through_batch).collect()))
+        return view
+
+
+def horizon_of(spec: TableSpec, now: dt.datetime) -> dt.date | None:
+    """The first day to keep. Every earlier one ended at least `retain_rows` ago, in each of the table's regions."""
+    period = spec.storage.retain_rows
+    if period is None or period.days >= now.toordinal() - 2:
+        return None
+    start = now - period
+    if spec.layer == "bronze" or not spec.zones:
+        return start.astimezone(dt.UTC).date()
+    return min(start.astimezone(ZoneInfo(zone)).date() for zone in spec.zones.values())
+
+
+def batch_read(workspace: Workspace, source: Source) -> int:
+    """The last batch of this very Bronze table that Silver has taken in."""
+    mark = workspace.table(source.name).progress().inputs.get(source.bronze.name)
+    return mark.batch if mark and mark.uuid == workspace.table(source.bronze.name).uuid else 0
+
+
+def of_bronze(workspace: Workspace, source: Source, table: Table, horizon: dt.date, notes: list[str]) -> Removal | None:
+    """Whole batches, by their arrival: an event's own time may be wrong, and a late one deserves its days too."""
+    progress, start = table.progress_as(BronzeProgress), dt.datetime.combine(horizon, dt.time(), dt.UTC)
+    microseconds = int(start.timestamp()) * 10**6
+    if not table.view.between("_ingested_at", None, microseconds - 1).files:
+        return None
+    young = table.view.between("_ingested_at", microseconds, None).scan().filter(pl.col("_ingested_at") >= start)
+    due = (young.select(pl.col("_batch").min()).collect().item() or progress.batch + 1) - 1
+    read = batch_read(workspace, source)
+    if read < due:
+        notes.append(f"{table.spec.name} keeps records beyond retain_rows until Silver has read them.")
+    # The latest delivery of a full extract says which keys exist.
+    live = workspace.table(source.name).progress_as(SilverProgress).delivery.live
+    through = min(due, read, *(batch - 1 for batch in live))
+    files, rows = _batches(table.view, through)
+    if not rows:
+        return None
+    progress.removed, progress.removed_through = progress.removed + rows, through
+    return Removal(files, rows, _from(progress, horizon), through)
+
+
+def of_quarantine(table: Table, bronze: BronzeProgress) -> Removal | None:
+    """A row goes with its record, without which it can be neither read nor mended."""
+    files, rows = _batches(table.view, bronze.removed_through)
+    if not (rows and bronze.kept_from):
+        return None
+    progress = table.progress_as(Trimmed)
+    progress.removed += rows
+    return Removal(files, rows, _from(progress, bronze.kept_from), bronze.removed_through)
+
+
+def of_days(workspace: Workspace, table: Table, horizon: dt.date, notes: list[str]) -> Removal | None:
+    days = table.view.by_day()
+    if not below(horizon, days):
+        return None
+    for reader, needed in _still_needed(workspace, table).items():
+        if below(horizon, days) != below(min(horizon, needed), days):
+            notes.append(f"{table.spec.name} keeps days beyond retain_rows until {reader} has read them.")
+        horizon = min(horizon, needed)
+    files = table.view.on_days(below(horizon, days))
+    if not files.rows:
+        return None
+    progress = table.progress()
+    if table.spec.layer == "silver":
+        progress = table.progress_as(Trimmed)
+        progress.removed += files.rows
+    return Removal(files, files.rows, _from(progress, horizon))
+
+
+def _still_needed(workspace: Workspace, table: Table) -> dict[str, dt.date]:
+    """By model: the first day that it needs to build what it has not built yet."""
+    needed, progress = {}, table.progress()
+    for model in workspace.project.models.values():
+        if reads := [read for read in model.contract.inputs.values() if read.table == table.spec.name]:
+            seen = workspace.table(model.name).progress().inputs.get(table.spec.name)
+            unread = progress.days_changed_since(seen.version if seen and seen.uuid == table.uuid else 0)
+            if first := min(filter(None, map(date_of, unread)), default=None):
+                reach = max(read.lookback + read.lookahead for read in reads)
+                needed[model.name] = dt.date.fromordinal(max(first.toordinal() - reach, 1))
+    return needed
+
+
+def _batches(view: View, through: int) -> tuple[View, int]:
+    """The files that hold these batches, and how many of their rows do."""
+    files = view.between("_batch", None, through)
+    mixed = files.between("_batch", through + 1, None)
+    within = mixed.scan().filter(pl.col("_batch") <= through).select(pl.len()).collect().item()
+    return files, files.rows - mixed.rows + within
+
+
+def _from(progress: Progress, horizon: dt.date) -> Progress:
+    stored = progress.model_dump()
+    for part in stored.keys() & set(_BY_DAY):
+        kept = [day for day in stored[part] if not below(horizon, [parse_day(day)])]
+        stored[part] = {day: stored[part][day] for day in kept} if isinstance(stored[part], dict) else kept
+    return type(progress)(**stored | {"kept_from": max(horizon, progress.kept_from or horizon)})

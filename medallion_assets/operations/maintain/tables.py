@@ -1,0 +1,147 @@
+"""Maintaining one table: remove old rows, merge small files, expire snapshots, delete files."""
+
+import datetime as dt
+from dataclasses import dataclass, field
+
+from medallion_assets.contract.spec import TableSpec
+from medallion_assets.lake import publication, refs, releases, sweep
+from medallion_assets.lake.evolution import RebuildNeededError
+from medallion_assets.lake.lake import Lake
+from medallion_assets.lake.progress import Progress
+from medallion_assets.lake.table import Table
+from medallion_assets.lake.view import View
+from medallion_assets.layers.bronze.progress import BronzeProgress
+from medallion_assets.layers.gold.sync import product_lock
+from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations.maintain import compaction, expiry, retention
+from medallion_assets.operations.maintain.report import Report
+from medallion_assets.operations.maintain.retention import Removal
+from medallion_assets.operations.replay import store as replays
+from medallion_assets.operations.replay.decide import OPEN
+
+
+@dataclass(frozen=True)
+class Maintenance:
+    workspace: Workspace
+    now: dt.datetime
+    grace: dt.timedelta
+    dry_run: bool
+    report: Report = field(default_factory=Report)
+
+    @property
+    def lake(self) -> Lake:
+        return self.workspace.lake
+
+    def of_table(self, spec: TableSpec) -> None:
+        lake, change = self.lake, self.report.of(spec.name)
+        change.found(sweep.files_of(lake, lake.table(spec).stored))
+        with lake.lock(self._writer_lock(spec)):
+            self._rewrite(spec)
+            expiring = self._expire(spec)
+        change.snapshots_expired = len(expiring)
+
+        # A file that is listed here belongs to a writer that has ended, or that one of these locks waits for.
+        listed = sweep.files_of(lake, lake.table(spec).stored)
+        for replay in replays.all_replays(lake):
+            if replay.status == "building" and spec.name in replay.tables:
+                for name in {self._writer_lock(spec), spec.name}:
+                    with lake.lock(f"{replay.branch}.{name}"):
+                        pass
+        with lake.lock(self._writer_lock(spec)):
+            grace = min(self.grace, spec.keep_snapshots)
+            garbage, waiting = sweep.unreferenced(
+                lake, spec.name, listed, self.now - grace if grace else None, expiring
+            )
+            if not self.dry_run:
+                lake.store.delete(file.name for file in garbage)
+        change.swept(listed, garbage, waiting)
+
+    def _writer_lock(self, spec: TableSpec) -> str:
+        project = self.workspace.project
+        if spec.layer in ("silver", "quarantine"):
+            return project.source_of[spec.name].name
+        return product_lock(project.product_of[spec.name]) if spec.layer == "gold" else spec.name
+
+    def _rewrite(self, spec: TableSpec) -> None:
+        table, change = self.lake.table(spec), self.report.of(spec.name)
+        if table.snapshot is None:
+            return
+        if not _is_as_its_contract_says(table):
+            self.report.notes.append(f"{spec.name} keeps its rows and files as they are until it follows its contract.")
+            return
+        source = self.workspace.project.source_of.get(spec.name)
+        through = retention.batch_read(self.workspace, source) if source else None
+        removal = self._removal(table)
+        groups = compaction.groups_to_merge(table.view.without(removal.files) if removal else table.view, through)
+        change.data_files_before = change.data_files_after = len(table.view.files)
+        if self.dry_run:
+            change.data_files_after -= sum(len(group.files) - 1 for group in groups)
+            change.data_files_after -= len(removal.files.files) if removal else 0
+        elif removal or groups or (spec.layer != "gold" and compaction.has_scattered_manifests(table)):
+            self.lake.say(f"compacting {spec.name}")
+            with self.lake.writing(spec) as table:
+                view = removal.applied(table) if removal else table.view
+                order = compaction.row_order(spec, list(source.contract.key) if source else [])
+                old = view.of(file for group in groups for file in group.files)
+                view = view.without(old).plus(compaction.merged(table, groups, order))
+                assert view.rows == table.rows - (removal.rows if removal else 0), "maintenance must lose no other row"
+                self._commit(table, view, removal.progress if removal else table.progress())
+            change.data_files_after = len(view.files)
+        change.rows_removed = removal.rows if removal else 0
+
+    def _removal(self, table: Table) -> Removal | None:
+        workspace, spec, notes = self.workspace, table.spec, self.report.notes
+        source = workspace.project.source_of.get(spec.name)
+        if source and spec.layer == "quarantine":
+            bronze = workspace.table(source.bronze.name).progress_as(BronzeProgress)
+            return retention.of_quarantine(table, bronze) if bronze.removed_through else None
+        if (horizon := retention.horizon_of(spec, self.now)) is None:
+            return None
+        if source and spec.layer == "bronze":
+            removal = retention.of_bronze(workspace, source, table, horizon, notes)
+        else:
+            removal = retention.of_days(workspace, table, horizon, notes)
+        readers = {source.name if source else spec.name, *(m.name for m in workspace.project.models_below([spec.name]))}
+        for replay in replays.all_replays(self.lake) if removal else ():
+            if replay.status in OPEN and not readers.isdisjoint(replay.tables):
+                notes.append(f"{spec.name} keeps rows beyond retain_rows while the replay {replay.id} is open.")
+                return None
+        return removal
+
+    def _commit(self, table: Table, view: View, progress: Progress) -> None:
+        """Gold changes only by a release."""
+        name = table.spec.name
+        product = self.workspace.project.product_of.get(name)
+        previous = releases.latest(self.lake).get(product.name) if product else None
+        if not (product and previous and name in previous.tables):
+            table.commit(view, progress)
+            return
+        pending = publication.new_pending_tag()
+        table = table.commit(view, progress, tags=(pending, f"{refs.RELEASE}{releases.next_id(product, previous)}"))
+        released = previous.tables[name].model_copy(update={"snapshot_id": table.snapshot_id, "rows": table.rows})
+        release = previous.model_copy(
+            update={
+                "number": previous.number + 1,
+                "released_at": dt.datetime.now(dt.UTC),
+                "tables": previous.tables | {name: released},
+                "replay": None,
+            }
+        )
+        publication.publish(self.lake, pending, [name], [release.entry])
+
+    def _expire(self, spec: TableSpec) -> set[int]:
+        table, period = self.lake.table(spec), spec.storage.retain_rows or dt.timedelta()
+        decided = [(replay.id, replay.decided_at) for replay in replays.all_replays(self.lake)]
+        lapsed = [name for name, at in decided if at and period and self.now - at > period]
+        expiring = expiry.expiring(table, table.stored.metadata, self.now, lapsed)
+        if not self.dry_run:
+            sweep.expire(self.lake, spec.name, expiring, table.stored.metadata.refs)
+        return expiring
+
+
+def _is_as_its_contract_says(table: Table) -> bool:
+    """A commit takes on the contract's columns, which is for a run to audit."""
+    try:
+        return not table.pending_evolution
+    except RebuildNeededError:
+        return False
