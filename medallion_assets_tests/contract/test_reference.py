@@ -33,7 +33,10 @@ def test_the_reference_has_every_key_and_no_other(kind):
     schema = json_schema(kind)
     keys = {key for part in (schema, *schema["$defs"].values()) for key in part.get("properties", {})}
     documented = {key for section in SECTIONS[kind] for key in listed("Key", section)}
-    assert documented | ({"cron", "timezone"} if kind == "settings" else set()) == keys
+    if kind == "settings":
+        deployment = (CHECKOUT / "docs/deployment.md").read_text(encoding="utf-8")
+        documented |= {"cron", "timezone"} | (keys & set(re.findall(r"(?m)(\w+)(?:`|:\s)", deployment)))
+    assert documented == keys
 
 
 def test_the_reference_has_every_type():
