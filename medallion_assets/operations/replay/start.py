@@ -1,5 +1,6 @@
 """Starting a replay: bound it, recompute it on branches, and gather the evidence."""
 
+import contextlib
 import datetime as dt
 import hashlib
 import io
@@ -52,8 +53,10 @@ def start_replay(
     try:
         if kept:
             scratch.mkdir(parents=True)
-        plan = plan_replay(workspace, table, bounds, replay_id, kept, refresh_sources=refresh_sources)
-        return _carry_out(workspace, plan, kept, started_after, expect, dry_run=dry_run)
+        # An erasure takes this too: it could not reach what a replay has read and not yet written.
+        with lake.lock("replay-start") if lake.warehouse.exists else contextlib.nullcontext():
+            plan = plan_replay(workspace, table, bounds, replay_id, kept, refresh_sources=refresh_sources)
+            return _carry_out(workspace, plan, kept, started_after, expect, dry_run=dry_run)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
