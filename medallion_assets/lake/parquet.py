@@ -27,7 +27,8 @@ from medallion_assets.contract.spec import TableSpec
 
 EPOCH = dt.date(1970, 1, 1)
 ROW_GROUP_ROWS = 65_536
-_SAMPLE_ROWS = 1000
+_SAMPLE_ROWS, _SAMPLE_RUNS = 1000, 8
+_NEVER_REPEATING = ("payload", "_raw_sha256")
 
 
 @dataclass(frozen=True)
@@ -87,11 +88,17 @@ class ParquetWriter:
     def _repeating_columns(self, rows: pl.DataFrame) -> list[str]:
         """A dictionary of values that hardly repeat costs time and space."""
         if rows.height < 10 * _SAMPLE_ROWS:
-            return [path for path in self._field_ids if path not in ("payload", "_raw_sha256")]
-        step = rows.height // _SAMPLE_ROWS
-        flat = [rows[c.name] for c in self.spec.columns if not c.type.is_nested and c.name != "payload"]
-        distinct = {column.name for column in flat if column.gather_every(step).n_unique() > 0.9 * _SAMPLE_ROWS}
-        return [path for path in self._field_ids if path not in {"payload", *distinct}]
+            return [path for path in self._field_ids if path not in _NEVER_REPEATING]
+        flat = [c.name for c in self.spec.columns if not c.type.is_nested and c.name not in _NEVER_REPEATING]
+        # A few runs of rows cost no copy. Values that repeat mostly do so nearby too.
+        starts = range(0, rows.height, rows.height // _SAMPLE_RUNS)[:_SAMPLE_RUNS]
+        sample = pl.concat(rows.slice(start, _SAMPLE_ROWS // _SAMPLE_RUNS) for start in starts)
+        distinct = {
+            name
+            for name in flat
+            if sample[name].n_unique() > _SAMPLE_ROWS * (0.9 if sample[name].dtype == pl.String else 0.3)
+        }
+        return [path for path in self._field_ids if path not in {*_NEVER_REPEATING, *distinct}]
 
     @cached_property
     def _arrow_schema(self) -> pa.Schema:

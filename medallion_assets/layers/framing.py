@@ -4,25 +4,35 @@ import polars as pl
 
 from medallion_assets.contract.source import SourceContract
 from medallion_assets.layers import json_text
-from medallion_assets.layers.lookalikes import without_lookalikes
+from medallion_assets.layers.lookalikes import telling_pointers, without_lookalikes
 
 _NOT_A_WRAPPER = ""
+_DECLARED: dict[str | None, str] = {"wrapper": "/value", "kcat": "/payload"}
+_POINTERS = ["/topic", "/key", "/value", "/payload", "/offset", "/payload_error"]
 
 
 def value_pointers(lines: pl.Series, contract: SourceContract) -> pl.Series:
     """Where each line holds its value: `/value` in a wrapper, `/payload` in kcat's output, or `` if it is bare."""
-    bare = pl.repeat(_NOT_A_WRAPPER, len(lines), eager=True)
-    if contract.framing in ("wrapper", "kcat"):
-        return pl.repeat("/value" if contract.framing == "wrapper" else "/payload", len(lines), eager=True)
+    if root := _DECLARED.get(contract.framing):
+        return pl.repeat(root, len(lines), eager=True)
+    return wrappers(lines, contract)["_root"]
+
+
+def wrappers(lines: pl.Series, contract: SourceContract) -> pl.DataFrame:
+    """`_root`, the value's pointer. If any line is wrapped, also `_valid` and the kinds of the wrappers' fields."""
+    if root := _DECLARED.get(contract.framing):
+        return json_text.kinds(lines, _POINTERS).with_columns(_root=pl.lit(root))
+    bare = pl.repeat(_NOT_A_WRAPPER, len(lines), eager=True).to_frame("_root")
     if contract.framing == "value" or contract.format == "extract":
         return bare
     # A change event has none of these fields, so for Debezium fewer of them are proof enough.
     is_cdc = contract.format == "debezium"
     mentions = lines.str.contains('"topic"', literal=True)
-    rows = (mentions | lines.str.contains('"key"', literal=True) if is_cdc else mentions).arg_true()
-    if rows.is_empty():
+    mentions = (mentions | lines.str.contains('"key"', literal=True) if is_cdc else mentions).fill_null(False)
+    if not mentions.any():
         return bare
-    found = json_text.kinds(lines[rows], ["/topic", "/key", "/value", "/payload", "/offset"])
+    lines = lines if mentions.all() else lines.set(~mentions, None)
+    found = json_text.kinds(lines, list(dict.fromkeys([*_POINTERS, *([] if is_cdc else telling_pointers(contract))])))
     topic, key, offset = pl.col("/topic") == "VARCHAR", pl.col("/key").is_not_null(), pl.col("/offset").is_not_null()
     wrapped = (topic.fill_null(False) | key) if is_cdc else topic & (key | offset)
     where = (
@@ -33,7 +43,8 @@ def value_pointers(lines: pl.Series, contract: SourceContract) -> pl.Series:
         .otherwise(pl.lit(_NOT_A_WRAPPER))
     )
     pointers = found.select(where).to_series()
-    return bare.scatter(rows, pointers if is_cdc else without_lookalikes(lines[rows], pointers, contract))
+    roots = pointers if is_cdc else without_lookalikes(lines, pointers, found, contract)
+    return found.select(json_text.VALID, *_POINTERS, _root=roots)
 
 
 def kafka_coordinates(payloads: pl.Series, contract: SourceContract) -> pl.DataFrame | None:

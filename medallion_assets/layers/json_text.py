@@ -41,24 +41,27 @@ def path_names(path: str) -> tuple[str, ...]:
     return tuple(re.sub(r"\[(\d+)\]", r".\1", path).split("."))
 
 
+def as_text(payloads: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Each payload as text, or null with the reason why it is none that can be read."""
+    reasons = pl.repeat(None, len(payloads), dtype=pl.String, eager=True)
+    payloads, reasons = _refused(payloads, reasons, (payloads.bin.size() > MAX_RECORD_BYTES).arg_true(), "too_large")
+    try:
+        return payloads.cast(pl.String), reasons
+    except pl.exceptions.ComputeError:
+        broken = pl.Series(pc.match_substring_regex(payloads.to_arrow(), _UTF8)).not_().arg_true()
+        payloads, reasons = _refused(payloads, reasons, broken, "not_utf8")
+        return payloads.cast(pl.String), reasons
+
+
 def screen(payloads: pl.Series) -> tuple[pl.Series, pl.Series]:
     """Each payload as text, or null with the reason why it is not fit to parse."""
-    reasons = pl.repeat(None, len(payloads), dtype=pl.String, eager=True)
+    text, reasons = as_text(payloads)
+    text, reasons = _refused(text, reasons, _too_deep(text), "too_deep")
+    return _refused(text, reasons, _with_trailing_comma(text), "invalid_json")
 
-    def refuse(rows: pl.Series, reason: str) -> None:
-        nonlocal payloads, reasons
-        if len(rows):
-            payloads, reasons = payloads.clone().scatter(rows, None), reasons.scatter(rows, reason)
 
-    refuse((payloads.bin.size() > MAX_RECORD_BYTES).arg_true(), "too_large")
-    try:
-        payloads = payloads.cast(pl.String)
-    except pl.exceptions.ComputeError:
-        refuse(pl.Series(pc.match_substring_regex(payloads.to_arrow(), _UTF8)).not_().arg_true(), "not_utf8")
-        payloads = payloads.cast(pl.String)
-    refuse(_too_deep(payloads), "too_deep")
-    refuse(_with_trailing_comma(payloads), "invalid_json")
-    return payloads, reasons
+def _refused(values: pl.Series, reasons: pl.Series, rows: pl.Series, reason: str) -> tuple[pl.Series, pl.Series]:
+    return (values.clone().scatter(rows, None), reasons.scatter(rows, reason)) if len(rows) else (values, reasons)
 
 
 def _with_trailing_comma(text: pl.Series) -> pl.Series:
@@ -140,7 +143,8 @@ def unquote(values: pl.Series) -> pl.Series:
     text = values.set(nulls, None) if nulls.any() else values
     if not quoted.any():
         return text
-    text = text.str.strip_prefix('"').str.strip_suffix('"')
+    # That takes too much only of a string with an escape, which is decoded anew.
+    text = text.str.strip_chars('"')
     escaped = (quoted & values.str.contains("\\", literal=True)).arg_true()
     return text.scatter(escaped, values[escaped].str.json_decode(pl.String)) if len(escaped) else text
 

@@ -14,13 +14,21 @@ WRAPPER_FIELDS = {
 _ENVELOPE_FIELDS = {"schema", "payload"}
 
 
-def without_lookalikes(lines: pl.Series, pointers: pl.Series, contract: SourceContract) -> pl.Series:
-    """Where each line seems to hold its value, with `` for the lines that are events themselves."""
-    read = _fields_of(contract, contract.payload_fields)
+def telling_pointers(contract: SourceContract) -> list[str]:
+    """The fields that the contract reads and no wrapper has."""
+    return [json_text.pointer(name) for name in sorted(_fields_of(contract, contract.payload_fields) - WRAPPER_FIELDS)]
+
+
+def without_lookalikes(
+    lines: pl.Series, pointers: pl.Series, kinds: pl.DataFrame, contract: SourceContract
+) -> pl.Series:
+    """Where each line seems to hold its value, with `` for the lines that are events themselves.
+
+    `kinds` has those at the telling pointers.
+    """
     is_event = pl.repeat(False, len(lines), eager=True)
-    if others := [json_text.pointer(name) for name in read - WRAPPER_FIELDS]:
-        found = json_text.kinds(lines, others).drop(json_text.VALID)
-        is_event |= found.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
+    if others := telling_pointers(contract):
+        is_event |= kinds.select(pl.any_horizontal(pl.col(others).is_not_null())).to_series()
     for holder in ("value", "payload"):
         is_event |= (pointers == f"/{holder}") & _is_keyed_outside(lines, "", holder, WRAPPER_FIELDS, contract)
     return pointers.set(is_event, "")

@@ -12,6 +12,15 @@ _In = TypeVar("_In")
 _Out = TypeVar("_Out")
 
 
+def ahead(items: Iterator[_Out]) -> Iterator[_Out]:
+    """The next item is made in another thread while this one is used. None may be None."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
+
+
 def map_ordered(work: Callable[[_In], _Out], items: Iterable[_In], workers: int = WORKERS) -> Iterator[_Out]:
     """Threads are enough: Polars, Arrow and DuckDB release the interpreter's lock."""
     with ThreadPoolExecutor(workers) as pool:

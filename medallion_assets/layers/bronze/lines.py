@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from medallion_assets.layers import json_text
 from medallion_assets.layers.bronze.batches import CHUNK_BYTES
 from medallion_assets.layers.bronze.streams import blocks
+from medallion_assets.layers.parallel import ahead
 from medallion_resources.errors import RefusedFileError
 
 MAX_LINE_BYTES = 256 << 20
@@ -24,6 +25,7 @@ class LineReader:
         self.lines = 0
         self.cut_line = b""  # a last line with no end that is not whole JSON; it is not counted as taken
         self._stream = stream
+        self._rest = b""  # what follows the last line break
         self._hash = hashlib.sha256()
 
     @property
@@ -37,21 +39,11 @@ class LineReader:
 
     def chunks(self) -> Iterator[pl.DataFrame]:
         """Frames of `payload` and `_line`. Blank lines are no records."""
-        rest = b""
-        for block in blocks(self._stream, CHUNK_BYTES):
-            end = block.rfind(b"\n") + 1
-            if len(rest) + (block.find(b"\n") if end else len(block)) > MAX_LINE_BYTES:
-                raise RefusedFileError(f"has a line of over {MAX_LINE_BYTES >> 20} MiB. Write one record to a line")
-            if not end:
-                rest += block
-                continue
-            # The leading line break keeps Polars from taking the first bytes for a compression header.
-            whole = b"".join((b"\n", rest, memoryview(block)[:end]))
-            rest = block[end:]
-            self._take(memoryview(whole)[1:])
+        for whole in ahead(self._whole_lines()):
             payloads = _split(whole)[1:]
             yield self._numbered(payloads)
             self.lines += len(payloads)
+        rest = self._rest
         last = pl.Series([rest.removesuffix(b"\r")], dtype=pl.Binary)
         if not rest.strip(b" \t\r\x1a") or _is_whole(rest):
             self._take(rest)
@@ -61,6 +53,20 @@ class LineReader:
 
     def cut_line_record(self) -> pl.DataFrame:
         return self._numbered(pl.Series([self.cut_line], dtype=pl.Binary))
+
+    def _whole_lines(self) -> Iterator[bytes]:
+        for block in blocks(self._stream, CHUNK_BYTES):
+            end = block.rfind(b"\n") + 1
+            if len(self._rest) + (block.find(b"\n") if end else len(block)) > MAX_LINE_BYTES:
+                raise RefusedFileError(f"has a line of over {MAX_LINE_BYTES >> 20} MiB. Write one record to a line")
+            if not end:
+                self._rest += block
+                continue
+            # The leading line break keeps Polars from taking the first bytes for a compression header.
+            whole = b"".join((b"\n", self._rest, memoryview(block)[:end]))
+            self._rest = block[end:]
+            self._take(memoryview(whole)[1:])
+            yield whole
 
     def _take(self, block: bytes | memoryview) -> None:
         self._hash.update(block)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 from pyiceberg.manifest import DataFile
@@ -25,6 +25,7 @@ class Merged:
     current: pl.DataFrame  # the new current rows
     replaces: pl.DataFrame | None = None  # the keys whose old rows go
     history: list[DataFile] = field(default_factory=list)
+    written: list[DataFile] | None = None  # if set, `current` is only what these files of new rows leave over
     refused: pl.DataFrame | None = None  # quarantine rows
     incomplete: pl.DataFrame | None = None  # rows with a value that history lacks
     counts: Counter[str] = field(default_factory=Counter)
@@ -77,8 +78,22 @@ class CurrentRows:
         self.changed_days |= self.view.without(left).by_day().keys()
         self.base = self.view = left
 
-    def apply(self, rows: pl.DataFrame, replaces: pl.DataFrame | None) -> pl.DataFrame:
-        """Put these rows in place of those keys. Returns the rows that are new."""
+    def write_ahead(self, merged: Merged) -> Merged:
+        """Write the days that fill a file, if the range replaces no stored row. That changes nothing here yet."""
+        if merged.replaces is not None and self.base.holding(merged.replaces).files:
+            return merged
+        rows = merged.current.select(self.table.spec.schema.names())
+        days = self.table.spec.by_day(rows).values()
+        files = [file for part in days if part.height >= _SMALL_FILE_ROWS for file in self.table.write(part)]
+        left = pl.concat([rows.clear(), *(part for part in days if part.height < _SMALL_FILE_ROWS)])
+        return replace(merged, current=left, replaces=None, written=files)
+
+    def add(self, files: list[DataFile]) -> None:
+        self.view = self.view.plus(files)
+        self.changed_days |= self.view.of(files).by_day().keys()
+
+    def apply(self, rows: pl.DataFrame, replaces: pl.DataFrame | None) -> None:
+        """Put these rows in place of those keys."""
         spec = self.table.spec
         rows = rows.select(spec.schema.names())
         hit, leaving = self.view.of(()), rows.select(self._key).clear()
@@ -102,7 +117,6 @@ class CurrentRows:
 
         self.view = self.view.without(rewritten).plus(file for files in map_ordered(rewrite, days) for file in files)
         self.changed_days |= days
-        return rows
 
     def _small_files(self, view: View, arriving: dict[Day, pl.DataFrame]) -> Iterator[DataFile]:
         """Those to fold into their day's next write. This run's own go only into one as large, or it would crawl."""

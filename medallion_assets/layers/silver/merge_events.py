@@ -11,6 +11,7 @@ from medallion_assets.lake.parquet import EPOCH
 from medallion_assets.lake.view import View, day_of
 from medallion_assets.layers.silver import order
 from medallion_assets.layers.silver.draft import Merged
+from medallion_assets.layers.silver.horizon import is_kept
 from medallion_assets.layers.silver.merge import Merger
 from medallion_assets.layers.silver.splitter import IDENTITY
 
@@ -18,16 +19,32 @@ from medallion_assets.layers.silver.splitter import IDENTITY
 class EventMerger(Merger):
     def merge(self, rows: pl.DataFrame | None, touched: pl.DataFrame | None) -> Merged:
         assert rows is not None, "events have no history to fold again"
+        # Of a day that `retain_rows` has removed, nothing tells a late event from a repeat.
+        kept = rows.filter(is_kept(self.source.current, self.progress.kept_from)) if self.progress.kept_from else rows
+        merged = self._merge(kept) if kept.height else Merged(self.source.current.empty())
+        merged.counts["removed"] = rows.height - kept.height
+        return merged
+
+    def _merge(self, rows: pl.DataFrame) -> Merged:
         stored = self._within_window(rows).matching(rows.select(self.key)).collect()
         events = pl.concat([stored.with_columns(_new=False), rows.with_columns(_new=True)], how="diagonal")
-        events = events.sort(*self.key, *IDENTITY)
-        alone = events.select(order.starts_key(self.key) & order.ends_key(self.key)).to_series()
+        # Only the few events that may share a key need an order.
+        alone = events.select(pl.struct(self.key).hash().is_unique()).to_series()
         if alone.all():
-            return Merged(events)
-        firsts, conflicts, duplicates = self._settle(events.filter(~alone))
+            return Merged(self._in_order(events))
+        firsts, conflicts, duplicates = self._settle(events.filter(~alone).sort(*self.key, *IDENTITY))
         refused = conflicts.with_columns(_reason=pl.lit("conflicting_duplicate"), _column=pl.lit(None, pl.String))
-        accepted = pl.concat([events.filter(alone & pl.col("_new")), firsts]).sort(self.key)
-        return Merged(accepted, refused=self.splitter.to_quarantine(refused), counts=Counter(duplicates=duplicates))
+        accepted = pl.concat([events.filter(alone & pl.col("_new")), firsts])
+        return Merged(
+            self._in_order(accepted),
+            refused=self.splitter.to_quarantine(refused),
+            counts=Counter(duplicates=duplicates),
+        )
+
+    def _in_order(self, events: pl.DataFrame) -> pl.DataFrame:
+        """A table that has its own order is sorted as it is written."""
+        rows = events.select(self.source.current.schema.names())
+        return rows if self.source.current.sort_by else rows.sort(self.key)
 
     def _within_window(self, rows: pl.DataFrame) -> View:
         """A repeat has its original's event time, so this finds it however late it comes."""

@@ -6,8 +6,9 @@ import polars as pl
 
 from medallion_assets.contract.source import SourceContract
 from medallion_assets.layers import json_text
-from medallion_assets.layers.framing import value_pointers
+from medallion_assets.layers.framing import wrappers
 from medallion_assets.layers.lookalikes import is_connect_envelope
+from medallion_assets.layers.silver.schema_stand_ins import shortened
 
 
 def groups(rows: pl.DataFrame, *names: str) -> dict[tuple[Any, ...], pl.DataFrame]:
@@ -17,15 +18,29 @@ def groups(rows: pl.DataFrame, *names: str) -> dict[tuple[Any, ...], pl.DataFram
     return rows.partition_by(names, as_dict=True)
 
 
-def open_messages(records: pl.DataFrame, contract: SourceContract) -> pl.DataFrame:
+def open_messages(records: pl.DataFrame, contract: SourceContract, *, with_keys: bool = True) -> pl.DataFrame:
     """Bronze's rows with these in place of `payload` and `key`:
 
     _text    JSON that holds the value; `null` for a tombstone
     _root    where in it the value is
-    _key     the message key's JSON, if there is one
+    _key     the message key's JSON, if there is one; without `with_keys`, a wrapper's is not looked for
     _schema  the schema that came with the value
     _reason  why the record cannot be read
     """
+    may_have_schemas = contract.format != "extract" and records["_schema"].null_count() == records.height
+    if not (may_have_schemas and (short := shortened(records["payload"]))):
+        return _opened(records, contract, with_keys)
+    numbered = records.with_row_index("_record")
+    messages = _opened(numbered.with_columns(payload=short.payloads), contract, with_keys)
+    missed = short.changed[messages["_record"]] & ~messages["_schema"].is_in(list(short.schemas)).fill_null(False)
+    messages = messages.with_columns(pl.col("_schema").replace(short.schemas))
+    if missed.any():
+        as_they_came = _opened(numbered[messages["_record"].filter(missed)], contract, with_keys)
+        messages = pl.concat([messages.filter(~missed), as_they_came])
+    return messages.drop("_record")
+
+
+def _opened(records: pl.DataFrame, contract: SourceContract, with_keys: bool) -> pl.DataFrame:
     records, undecoded = _without_framing(records)
     text, reasons = json_text.screen(records["payload"])
     has_key = records["key"].null_count() < records.height
@@ -35,11 +50,15 @@ def open_messages(records: pl.DataFrame, contract: SourceContract) -> pl.DataFra
         _key=json_text.screen(records["key"])[0] if has_key else pl.lit(None, pl.String),
         _reason=reasons.set(undecoded, "invalid_avro"),
     )
-    lines = messages["_text"].set(messages["_encoding"] != "line", None)
-    roots = value_pointers(lines, contract).set(lines.is_null(), "")
+    is_line = messages["_encoding"] == "line"
+    lines = messages["_text"] if is_line.all() else messages["_text"].set(~is_line, None)
+    shapes = wrappers(lines, contract)
+    roots = shapes["_root"].set(lines.is_null(), "") if lines.has_nulls() else shapes["_root"]
     if (roots != "").any():
-        by_root = groups(messages.with_columns(_root=roots), "_root")
-        messages = pl.concat(_unwrapped(group, root) if root else group for (root,), group in by_root.items())
+        by_root = groups(messages.with_columns(_root=roots, _shape=shapes.to_struct()), "_root")
+        messages = pl.concat(
+            (_unwrapped(group, root, with_keys) if root else group).drop("_shape") for (root,), group in by_root.items()
+        )
     return messages if contract.format == "extract" else _without_connect_envelopes(messages, contract)
 
 
@@ -56,12 +75,14 @@ def _without_framing(records: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
     return records.with_columns(payload=payload, key=key), undecoded
 
 
-def _unwrapped(wrapped: pl.DataFrame, root: str) -> pl.DataFrame:
+def _unwrapped(wrapped: pl.DataFrame, root: str, with_keys: bool) -> pl.DataFrame:
     """kcat and some dumps hold the key and the value as strings of JSON."""
     text = wrapped["_text"]
-    shape = json_text.kinds(text, [root, "/payload_error"])
+    shape = wrapped["_shape"].struct.unnest()
     is_string = (shape[root] == "VARCHAR").fill_null(False)
-    key = json_text.unquote(json_text.extract(text, ["/key"], exact=["/key"])["/key"])
+    key = pl.lit(None, pl.String)
+    if with_keys:
+        key = pl.lit(json_text.unquote(json_text.extract(text, ["/key"], exact=["/key"])["/key"]))
     inner = json_text.unquote(json_text.extract(text.set(~is_string, None), [root])[root])
     inner, inner_reasons = json_text.screen(inner.cast(pl.Binary))
     is_tombstone = (shape[root] == "NULL").fill_null(False)
@@ -80,7 +101,9 @@ def _unwrapped(wrapped: pl.DataFrame, root: str) -> pl.DataFrame:
 def _without_connect_envelopes(messages: pl.DataFrame, contract: SourceContract) -> pl.DataFrame:
     """Kafka Connect's JSON converter writes {"schema": …, "payload": …} when schemas are on."""
     suspect = pl.col("_text").str.contains('"payload"', literal=True) & pl.col("_schema").is_null()
-    parts = groups(messages.with_columns(_suspect=suspect.fill_null(False)), "_suspect", "_root")
+    if not (suspects := messages.select(suspect.fill_null(False)).to_series()).any():
+        return messages
+    parts = groups(messages.with_columns(_suspect=suspects), "_suspect", "_root")
     return pl.concat(
         (_without_envelope(group, root, contract) if is_suspect else group).drop("_suspect")
         for (is_suspect, root), group in parts.items()

@@ -85,7 +85,7 @@ def _optional(name: str, read: pl.Expr) -> pl.Expr:
 
 
 def _digits(text: pl.Expr, width: int) -> pl.Expr:
-    return text.str.strip_chars('"').cast(pl.UInt64, strict=False).cast(pl.String).str.zfill(width)
+    return text.str.strip_chars('"').cast(pl.UInt64, strict=False).cast(pl.String).str.pad_start(width, "0")
 
 
 def _log_sequence(name: str) -> pl.Expr:

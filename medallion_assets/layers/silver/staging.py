@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-BUCKET_ROWS = 400_000
-BUCKET_BYTES = 128 << 20
+from medallion_assets.layers.silver.spill import Spill, read_around, sample_of
+
+BUCKET_ROWS = 250_000
+BUCKET_BYTES = 96 << 20
 _SAMPLE_EVERY = 200
 _SORTABLE = (pl.Int32, pl.Int64, pl.String, pl.Date, pl.Datetime, pl.Decimal, pl.Binary)
 
@@ -37,7 +39,8 @@ class Staging:
         self._folder = folder
         self._key = list(key)
         self._lead: str | None = None
-        self._parts: dict[str, list[pl.LazyFrame]] = {"changes": [], "keys": []}
+        self._parts: dict[str, list[pl.DataFrame | Spill]] = {"changes": [], "keys": []}
+        self._columns: dict[str, list[str]] = {}
         self._samples: list[pl.DataFrame] = []
         self._lock = threading.Lock()
 
@@ -74,21 +77,23 @@ class Staging:
     def _add(self, kind: str, rows: pl.DataFrame) -> None:
         if rows.is_empty():
             return
+        sample = sample_of(rows.select(self._key), _SAMPLE_EVERY)
         with self._lock:
             if self._lead is None:
                 self._lead = max(self._sortable(rows), key=lambda name: rows[name].n_unique())
             self.rows += rows.height
             self._bytes += rows.estimated_size()
-            self._samples.append(rows.select(self._key).gather_every(_SAMPLE_EVERY).rechunk())
+            self._samples.append(sample)
+            self._columns[kind] = rows.columns
             fits = self.rows <= BUCKET_ROWS and self._bytes < BUCKET_BYTES
-            path = self._folder / f"{len(self._samples)}.parquet"
-        if not fits:
-            # Sorted, so that a range reads only its own row groups.
-            rows.sort(self._lead).write_parquet(path, compression="uncompressed", row_group_size=16_384)
-        part = rows.lazy() if fits else pl.scan_parquet(path, glob=False, hive_partitioning=False)
+            path = self._folder / f"{len(self._samples)}.arrow"
+        part = rows if fits else Spill.write(rows, self._lead, path)
         with self._lock:
             self._parts[kind].append(part)
 
     def _read(self, kind: str, within: KeyRange) -> pl.DataFrame | None:
-        parts = self._parts[kind]
-        return pl.concat(part.filter(within.holds) for part in parts).collect() if parts else None
+        if not (parts := self._parts[kind]):
+            return None
+        held = [part for part in parts if isinstance(part, pl.DataFrame)]
+        spilled = read_around((part for part in parts if isinstance(part, Spill)), *within)
+        return pl.concat(rows.select(self._columns[kind]).filter(within.holds) for rows in (*held, *spilled))

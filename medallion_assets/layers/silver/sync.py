@@ -17,9 +17,10 @@ from medallion_assets.layers.audit import Audit
 from medallion_assets.layers.bronze.progress import BronzeProgress
 from medallion_assets.layers.declared_checks import State, run_declared_checks
 from medallion_assets.layers.outcome import Outcome, TableOutcome
-from medallion_assets.layers.parallel import map_ordered
+from medallion_assets.layers.parallel import WORKERS, map_ordered
 from medallion_assets.layers.silver import checks, resets, tokens
 from medallion_assets.layers.silver.draft import CurrentRows, Log, Merged
+from medallion_assets.layers.silver.horizon import allow_for_removed, refuse_removed_days, removed_from
 from medallion_assets.layers.silver.intake import CHUNK_ROWS, Intake
 from medallion_assets.layers.silver.merge import Merger
 from medallion_assets.layers.silver.merge_changes import ChangeMerger
@@ -33,6 +34,8 @@ from medallion_assets.layers.workspace import Workspace
 from medallion_resources.errors import MedallionError
 
 _MERGERS: dict[str, type[Merger]] = {"debezium": ChangeMerger, "events": EventMerger, "extract": ExtractMerger}
+_RANGES_AT_ONCE = 3
+_PLACE = "_place"
 
 
 def sync_silver(
@@ -87,13 +90,15 @@ class _Run:
         self.logs = {
             "quarantine" if table.spec.layer == "quarantine" else "history": Log(table, mark) for table in others
         }
+        refuse_removed_days(source, self.progress, rebuild_days)
+        allow_for_removed(source, self.progress, mark, self.bronze, self.logs["quarantine"].table)
         self.audit = Audit(workspace.lake, source.current)
         self.outcome = Outcome([])
         self.counts: Counter[str] = Counter()
 
     def complete(self, scratch: Path, already_split: SplitStore | None) -> Outcome:
         if self.intake.has_records or self.rebuild_days:
-            self._build(Staging(scratch, self.source.contract.key), already_split)
+            self._build(scratch, already_split)
         self.progress = self.progress.after_changing(self.current.changed_days)
         self._audit_tables()
         self._commit()
@@ -117,8 +122,9 @@ class _Run:
             )
         return mark.batch if mark else 0
 
-    def _build(self, staging: Staging, already_split: SplitStore | None) -> None:
+    def _build(self, scratch: Path, already_split: SplitStore | None) -> None:
         workspace, source = self.workspace, self.source
+        staging = Staging(scratch, source.contract.key)
         key = tokens.key_for_writing(workspace) if source.uses_tokens else None
         self.splitter = Splitter(source, key, resets.epoch_ends(workspace.lake, source, self.bronze.uuid))
         workspace.lake.keep_recipe(source.splitter(key.id if key else None))
@@ -135,21 +141,35 @@ class _Run:
         if self.rebuild_days:
             merger.touch_days(self.rebuild_days)
         self._absorb(merger.prepare(self.intake.new_records()))
-
-        def merge(keys: KeyRange) -> Merged:
-            return merger.merge(staging.changes(keys), staging.touched(keys))
-
-        ranges = list(staging.ranges())
-        for number, merged in enumerate(map_ordered(merge, ranges, workers=1), 1):
-            workspace.lake.say(f"merging part {number} of {len(ranges)}")
-            self._absorb(merged)
+        self._merge(merger, staging, Staging(scratch / "days", [_PLACE]))
         self._absorb(merger.finish())
+        checks.check_unique_key(self.audit, source, self.current.view.without(self.current.base), self.current.view)
         self.audit.same_days = self.rebuild_days - self.current.changed_days
         self.audit.ran("unique_key", "required_columns", days=self.current.changed_days | self.rebuild_days)
         if source.contract.format == "debezium":
             self.audit.ran("values_available", days=self.current.changed_days | self.rebuild_days)
-        for counter in ("duplicates", "control", "implied_deletes"):
+        for counter in ("removed", "duplicates", "control", "implied_deletes"):
             setattr(self.progress, counter, getattr(self.progress, counter) + self.counts[counter])
+
+    def _merge(self, merger: Merger, staging: Staging, by_day: Staging) -> None:
+        """A range of keys may give each day just a few rows. Those are regrouped by day, and so written once."""
+        ranges, spec = list(staging.ranges()), self.source.current
+
+        def merge(keys: KeyRange) -> Merged:
+            merged = merger.merge(staging.changes(keys), staging.touched(keys))
+            is_writable = len(ranges) > 1 and checks.is_complete(self.source, merged.current)
+            return self.current.write_ahead(merged) if is_writable else merged
+
+        for number, merged in enumerate(map_ordered(merge, ranges, min(WORKERS, _RANGES_AT_ONCE)), 1):
+            self.workspace.lake.say(f"merging part {number} of {len(ranges)}")
+            if merged.written is not None:
+                self.current.add(merged.written)
+                by_day.add(merged.current.with_columns(pl.struct(spec.day_columns).hash().alias(_PLACE)))
+                merged.current = merged.current.clear()
+            self._absorb(merged)
+        for days in by_day.ranges():
+            if (rows := by_day.changes(days)) is not None:
+                self.current.apply(rows.sort(spec.key), None)
 
     def _uncount_rowless(self, records: int) -> None:
         """Records that were split again and had left no row were counted, as control messages or as duplicates."""
@@ -216,14 +236,18 @@ class _Run:
                 "values_available", "history lacks a value that the connector left out", merged.incomplete
             )
         rows = checks.without_incomplete(self.audit, self.source, merged.current, self.splitter.digest)
-        written = self.current.apply(rows, merged.replaces)
-        checks.check_unique_key(self.audit, self.source, written, self.current.view)
+        if rows.height or merged.replaces is not None:
+            self.current.apply(rows, merged.replaces)
 
     def _audit_tables(self) -> None:
         contract, counts = self.source.contract, self.counts
         applied = self.logs["history"].view if "history" in self.logs else self.current.view
         checks.check_accounting(
-            self.audit, self.intake.records_in_all(), applied.rows, self.logs["quarantine"].view.rows, self.progress
+            self.audit,
+            self.intake.records_in_all() + removed_from(self.bronze),
+            applied.rows,
+            self.logs["quarantine"].view.rows + removed_from(self.logs["quarantine"].table),
+            self.progress,
         )
         if counts["records"]:
             checks.check_quarantine_rate(
@@ -231,6 +255,7 @@ class _Run:
             )
             set_aside = {name: counts[name] for name in ("duplicates", "control", "quarantined")}
             set_aside |= {"erased": counts["erased"]} if counts["erased"] else {}
+            set_aside |= {"older than retain_rows": counts["removed"]} if counts["removed"] else {}
             self.outcome.counts = {
                 "records": counts["records"],
                 "applied": counts["records"] - sum(set_aside.values()),
