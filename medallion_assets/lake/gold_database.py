@@ -44,10 +44,6 @@ def outdating(lake: Lake) -> Iterator[None]:
         yield
 
 
-def refresh(lake: Lake, file: Path, products: Collection[str], connect: Connect = duck.connect) -> None:
-    bring_up_to_date(lake, products, connect)
-
-
 def _label_of(file: Path) -> str | None:
     try:
         with duck.connect(threads=1) as connection:

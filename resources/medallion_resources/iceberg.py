@@ -14,14 +14,15 @@ from pyiceberg.catalog import Catalog
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
 from pyiceberg.io import FileIO
-from pyiceberg.io.pyarrow import PyArrowFileIO
-from sqlalchemy import text
+from sqlalchemy import event, text
+from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import DatabaseError
 
 from medallion_resources.errors import DamagedCatalogError, MedallionError
 from medallion_resources.locks import FileLocks, Locks
 from medallion_resources.s3 import S3, is_s3
 from medallion_resources.store import Store, store_at
+from medallion_resources.synced_io import SyncedFileIO
 
 if TYPE_CHECKING:
     from medallion_resources.catalogs import CatalogService
@@ -80,7 +81,7 @@ class Warehouse:
     def io(self) -> FileIO:
         """A catalog is given its properties, and so makes one like it."""
         if not self.url:
-            return PyArrowFileIO()
+            return SyncedFileIO()
         from medallion_resources.s3_io import S3FileIO, io_properties
 
         return S3FileIO(io_properties(self.s3))
@@ -92,7 +93,10 @@ class Warehouse:
         uri = f"sqlite:///{quote(str(self._catalog_file))}?timeout=60"
         # Two first runs would both create the catalog's own tables.
         with self.locks.hold("catalog"), self._reading_catalog_file():
-            return SqlCatalog(CATALOG_NAME, uri=uri, warehouse=self.location, **self.io.properties)
+            catalog = SqlCatalog(CATALOG_NAME, uri=uri, warehouse=self.location, **self.io.properties)
+        # Not before, since setting up probes with queries that fail.
+        event.listen(catalog.engine, "handle_error", self._explain)
+        return catalog
 
     @property
     def lists_at_once(self) -> bool:
@@ -129,7 +133,7 @@ class Warehouse:
     def _list_service(self, service: "CatalogService") -> dict[str, str]:
         def by_query(catalog: SqlCatalog) -> dict[str, str]:
             with catalog.engine.connect() as connection:
-                return dict(connection.execute(text(_METADATA_FILES), {"name": catalog.name}).tuples().all())
+                return {row[0]: row[1] for row in connection.execute(text(_METADATA_FILES), {"name": catalog.name})}
 
         if isinstance(catalog := self.catalog, SqlCatalog):
             return service.ask(partial(by_query, catalog))
@@ -141,6 +145,13 @@ class Warehouse:
                     with contextlib.suppress(NoSuchTableError, NoSuchNamespaceError):
                         listed[f"{namespace}.{table}"] = catalog.load_table((namespace, table)).metadata_location
         return listed
+
+    def _explain(self, context: ExceptionContext) -> None:
+        error = context.original_exception
+        # pyiceberg acts on an IntegrityError.
+        if isinstance(error, sqlite3.Error) and not isinstance(error, sqlite3.IntegrityError):
+            with self._reading_catalog_file():
+                raise error
 
     @contextlib.contextmanager
     def _reading_catalog_file(self) -> Iterator[None]:
