@@ -6,10 +6,11 @@ from medallion_assets.contract.project import Project
 from medallion_assets.contract.table import Schedule
 from medallion_assets.operations.maintain import maintain
 from medallion_assets.orchestration.resources import WORKSPACE_KEYS, workspace_of
-from medallion_assets.orchestration.run_history import MAINTAIN_JOB, prune_runs
+from medallion_assets.orchestration.run_history import prune_runs
 from medallion_assets.orchestration.schedules import schedule_for
 from medallion_resources.errors import MedallionError
 
+MAINTAIN_JOB = "medallion_maintain"
 _HOURLY = Schedule(cron="40 * * * *")
 _FIGURES = (
     "files_before", "files_after", "bytes_before", "bytes_after", "data_files_before", "data_files_after",

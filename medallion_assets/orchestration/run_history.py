@@ -10,6 +10,8 @@ from dagster._core.storage.dagster_run import FINISHED_STATUSES
 from dagster._core.storage.event_log import SqliteEventLogStorage
 from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable, SqlEventLogStorageTable
 from dagster._core.storage.event_log.sql_event_log import SqlEventLogStorage
+from dagster._core.storage.runs import SqlRunStorage
+from dagster._core.storage.runs.schema import RunsTable
 
 from medallion_assets.contract.project import Project
 from medallion_assets.orchestration.jobs import own_jobs
@@ -17,7 +19,7 @@ from medallion_assets.orchestration.specs import asset_key
 
 KEEP_FOR = dt.timedelta(days=30)
 MOST_RUNS = 1000  # of each job
-MAINTAIN_JOB = "medallion_maintain"
+_PREFIXES = ("medallion_", "kappa_replay")
 _FEWEST_RUNS = 20
 
 
@@ -26,7 +28,7 @@ def prune_runs(
 ) -> int:
     """Delete the old finished runs of Medallion's jobs. An instance may hold its user's too. Returns how many."""
     oldest, stale = (now or dt.datetime.now(dt.UTC)) - KEEP_FOR, set[str]()
-    for job in (*own_jobs(project), MAINTAIN_JOB):
+    for job in _own_jobs(instance, project):
         newest_first = instance.get_run_ids(dg.RunsFilter(job_name=job, statuses=FINISHED_STATUSES))
         old = instance.get_run_ids(dg.RunsFilter(job_name=job, statuses=FINISHED_STATUSES, updated_before=oldest))
         stale |= set(old).difference(newest_first[:_FEWEST_RUNS]).union(newest_first[MOST_RUNS:])
@@ -35,6 +37,13 @@ def prune_runs(
     for run_id in () if dry_run else stale:
         _delete(instance, run_id)
     return len(stale)
+
+
+def _own_jobs(instance: dg.DagsterInstance, project: Project) -> set[str]:
+    runs = instance.run_storage
+    query = sqlalchemy.select(RunsTable.c.pipeline_name).distinct()
+    names = [row["pipeline_name"] for row in runs.fetchall(query)] if isinstance(runs, SqlRunStorage) else []
+    return own_jobs(project) | {name for name in names if name.startswith(_PREFIXES)}
 
 
 def _last_to_build_a_partition(instance: dg.DagsterInstance, project: Project) -> set[str]:

@@ -26,6 +26,7 @@ from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.backfill import regions_to_rebuild
 from medallion_assets.operations.replay import origins
 from medallion_assets.operations.replay.bounds import Bounds
+from medallion_assets.operations.replay.horizon import refuse_below_horizon, refuse_losing_rows
 from medallion_assets.operations.replay.model import Impact, Manifest
 from medallion_assets.operations.replay.scope import Scope
 from medallion_assets.operations.replay.selection import Selection, Selector, SourceViews, below_bronze, replay_day
@@ -104,6 +105,7 @@ class _Planner:
         if refresh_sources and not any(model.sources for model in scope.models):
             raise UsageError(f"No table at or below {self.root} has a reference source. Leave out --refresh-sources.")
 
+        refuse_below_horizon(project, self.tables, self.root, bounds.first or bounds.last)
         anew = set(unusable)
         manifest = Manifest(
             id=replay_id, table=self.root, bounds=bounds, refresh_sources=refresh_sources, tables=[],
@@ -156,6 +158,7 @@ class _Planner:
 
     def _take_all_records(self, source: Source, manifest: Manifest) -> None:
         bronze = self.tables[source.bronze.name]
+        refuse_losing_rows(source, self.tables)
         if not bronze.rows:
             raise UsageError(f"{source.bronze.name} holds no record to replay. Use `medallion run` first.")
         if not manifest.through.get(source.name):

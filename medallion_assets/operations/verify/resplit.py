@@ -72,6 +72,9 @@ class Resplitter:
             records.height, self._marked(made, applied, refused), set_aside, altered.select(IDENTITY).unique()
         )
 
+    def as_stored(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return self._marked(self._shaped(rows), rows, rows.clear())
+
     @property
     def _is_cdc(self) -> bool:
         return "_op" in self.applied.spec.by_name

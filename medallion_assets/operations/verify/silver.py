@@ -9,8 +9,10 @@ import polars as pl
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.lake.view import View
 from medallion_assets.layers.bronze.deliveries import live_batches
+from medallion_assets.layers.bronze.progress import BronzeProgress
 from medallion_assets.layers.parallel import map_ordered
 from medallion_assets.layers.silver import tokens
+from medallion_assets.layers.silver.horizon import is_kept, removed_from
 from medallion_assets.layers.silver.intake import Intake
 from medallion_assets.layers.silver.progress import SilverProgress
 from medallion_assets.layers.silver.splitter import IDENTITY, Splitter
@@ -18,6 +20,7 @@ from medallion_assets.layers.silver.staging import Staging
 from medallion_assets.operations.verify.comparison import Comparison, parts_of
 from medallion_assets.operations.verify.folds import Changes, Events, Extracts
 from medallion_assets.operations.verify.inspection import Inspected, Inspection
+from medallion_assets.operations.verify.removed import expected_of_kept_days, without_records
 from medallion_assets.operations.verify.resplit import Resplit, Resplitter
 from medallion_assets.operations.verify.splitters import RecordedSplitter
 from medallion_assets.operations.verify.verdict import rows_text
@@ -39,6 +42,7 @@ class _SourceCheck:
         self.progress = self.current.table.progress_as(SilverProgress)
         self.mark = self.progress.inputs.get(source.bronze.name)
         self.last_batch = self.mark.batch if self.mark else 0
+        self.removed_through = self.bronze.table.progress_as(BronzeProgress).removed_through
         self.applied = self.tables.get("history", self.current)
         self.key = list(self.current.view.spec.key)
         self.comparisons = {name: self._comparison(each) for name, each in self.tables.items()}
@@ -51,7 +55,8 @@ class _SourceCheck:
         fold, staging = self._fold(), Staging(self.scratch, self.key)
         records = self._split(fold, staging)
         ranges = (rows for keys in staging.ranges() if (rows := staging.changes(keys)) is not None)
-        for name, rows in fold.expected(ranges):
+        kept = is_kept(self.current.view.spec, horizon := self.progress.kept_from)
+        for name, rows in expected_of_kept_days(fold, ranges, kept) if horizon else fold.expected(ranges):
             if name != "conflicts":
                 self.comparisons[name].expect(rows)
             elif rows.height:
@@ -78,6 +83,7 @@ class _SourceCheck:
         if reached > self.last_batch:
             each.verdict.notes.append(f"Rows of batches above {self.last_batch} wait for a run to complete.")
         if spec.layer == "quarantine":
+            within &= pl.col("_batch") > self.removed_through
             return Comparison(spec, each.verdict, self.scratch, within=within & span.rows(spec.partition))
         within &= span.rows(self.current.view.spec.partition)
         return Comparison(spec, each.verdict, self.scratch, within=within, named_by=self.key)
@@ -140,6 +146,15 @@ class _SourceCheck:
                 altered.report("differs", in_span.select(IDENTITY).collect(), ["payload"])
             if isinstance(fold, Extracts) and fold.live:
                 fold.refused.append(done.quarantine.filter(pl.col("_batch").is_in(fold.live))["key"].drop_nulls())
+        unproven = 0
+        for rows in without_records(self.applied.view, self.removed_through):
+            unproven += rows.height
+            rows = self.resplitter.as_stored(rows.with_columns(_window=self.source.contract.dedupe_window))
+            staging.add(fold.take(rows) if isinstance(fold, Changes) else rows)
+        if unproven:
+            self.applied.verdict.notes.append(
+                f"Not verified, as retain_rows removed the records: {rows_text(unproven)}."
+            )
         bronze.verdict.rows = records
         if bronze.view.rows > records:
             bronze.verdict.notes.append(f"Silver has yet to take in {rows_text(bronze.view.rows - records)}.")
@@ -166,6 +181,8 @@ class _SourceCheck:
             for each in (self.applied, self.tables["quarantine"])
         )
         total = rows - progress.implied_deletes + progress.duplicates + progress.control + progress.erased
+        total += progress.removed + removed_from(self.tables["quarantine"].table)
+        records += removed_from(self.bronze.table) if self.mark else 0
         explained = not all(each.verdict.ok for each in self.tables.values())
         if total != records and not explained and not self.inspection.span:
             self.current.verdict.problems.append(f"Bronze has {records:,} records, but Silver accounts for {total:,}.")
