@@ -9,6 +9,10 @@ from medallion_assets.layers.lookalikes import telling_pointers, without_lookali
 _NOT_A_WRAPPER = ""
 _DECLARED: dict[str | None, str] = {"wrapper": "/value", "kcat": "/payload"}
 _POINTERS = ["/topic", "/key", "/value", "/payload", "/offset", "/payload_error"]
+_SCALAR = r'(?:"[^"\\]*"|[-.0-9a-z]+)'
+_COORDINATES = rf'(?:, ?"(?:partition|offset|key|timestamp|ts|tstype|broker)": ?{_SCALAR})*'
+_USUAL_START = rf'^\{{"topic": ?"[^"\\]*"{_COORDINATES}, ?"(?:offset|key)": ?{_SCALAR}{_COORDINATES}, ?"value": ?\{{'
+_USUAL_KINDS = {"/topic": "VARCHAR", "/offset": "UBIGINT", "/value": "OBJECT"}  # a key says as much as an offset
 
 
 def value_pointers(lines: pl.Series, contract: SourceContract) -> pl.Series:
@@ -21,7 +25,7 @@ def value_pointers(lines: pl.Series, contract: SourceContract) -> pl.Series:
 def wrappers(lines: pl.Series, contract: SourceContract) -> pl.DataFrame:
     """`_root`, the value's pointer. If any line is wrapped, also `_valid` and the kinds of the wrappers' fields."""
     if root := _DECLARED.get(contract.framing):
-        return json_text.kinds(lines, _POINTERS).with_columns(_root=pl.lit(root))
+        return _kinds(lines, []).with_columns(_root=pl.lit(root))
     bare = pl.repeat(_NOT_A_WRAPPER, len(lines), eager=True).to_frame("_root")
     if contract.framing == "value" or contract.format == "extract":
         return bare
@@ -32,7 +36,7 @@ def wrappers(lines: pl.Series, contract: SourceContract) -> pl.DataFrame:
     if not mentions.any():
         return bare
     lines = lines if mentions.all() else lines.set(~mentions, None)
-    found = json_text.kinds(lines, list(dict.fromkeys([*_POINTERS, *([] if is_cdc else telling_pointers(contract))])))
+    found = _kinds(lines, [] if is_cdc else telling_pointers(contract))
     topic, key, offset = pl.col("/topic") == "VARCHAR", pl.col("/key").is_not_null(), pl.col("/offset").is_not_null()
     wrapped = (topic.fill_null(False) | key) if is_cdc else topic & (key | offset)
     where = (
@@ -45,6 +49,22 @@ def wrappers(lines: pl.Series, contract: SourceContract) -> pl.DataFrame:
     pointers = found.select(where).to_series()
     roots = pointers if is_cdc else without_lookalikes(lines, pointers, found, contract)
     return found.select(json_text.VALID, *_POINTERS, _root=roots)
+
+
+def _kinds(lines: pl.Series, others: list[str]) -> pl.DataFrame:
+    """The usual wrapper is told by its looks. If such a line is no JSON after all, reading its value finds that."""
+    pointers = [*_POINTERS, *(each for each in others if each not in _POINTERS)]
+    # With no brace before the value's own, no field can follow the value.
+    is_usual = (lines.str.find("}", literal=True) == lines.str.len_bytes() - 2).fill_null(False)
+    if not is_usual.any():
+        return json_text.kinds(lines, pointers)
+    is_usual &= lines.str.contains(_USUAL_START)
+    usual = [pl.lit(_USUAL_KINDS.get(each), pl.String).alias(each) for each in pointers]
+    found = is_usual.to_frame(json_text.VALID).with_columns(usual)
+    if len(rows := (~is_usual).arg_true()):
+        parsed = json_text.kinds(lines[rows], pointers)
+        found = pl.DataFrame([column.scatter(rows, parsed[column.name]) for column in found])
+    return found
 
 
 def kafka_coordinates(payloads: pl.Series, contract: SourceContract) -> pl.DataFrame | None:

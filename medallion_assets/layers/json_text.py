@@ -20,7 +20,7 @@ VALID = "_valid"
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _FRACTION = r"-?\d+(?:\.\d+(?:[eE][-+]?\d+)?|[eE][-+]?\d+)"
-_HAS_FRACTION = r"^-?\d+[.eE]|(?s)^[\[{].*\d[.eE]"
+_HAS_FRACTION = r"(?s)^(?:-?\d+|[\[{].*\d)[.eE]"
 _BEYOND_DOUBLE = "|".join([*(rf"\d{{{n}}}\.\d{{{16 - n}}}" for n in range(1, 16)), r"\d{16}[eE]", r"\d[eE][-+]?\d{3}"])
 _NUMBER_MARK = r"\u0001number\u0001"
 _UTF8 = (
@@ -104,8 +104,7 @@ def with_exact_fractions(
     """The second half of `extract`."""
     if not (exact or verbatim):
         return found
-    redo = found.select(_has_fraction(verbatim)).to_series()
-    rounded = found.select(_has_fraction(exact)).to_series()
+    redo, rounded = _has_fraction(found, verbatim), _has_fraction(found, exact)
     if rounded.any():
         redo = redo | (rounded & text.str.contains(_BEYOND_DOUBLE))
     rows = redo.arg_true()
@@ -139,20 +138,31 @@ def encoded(values: pl.Expr) -> pl.Expr:
 
 def unquote(values: pl.Series) -> pl.Series:
     """A JSON string's content, and any other value's JSON text. JSON's null becomes null."""
-    quoted, nulls = values.str.starts_with('"'), values.eq_missing("null")
-    text = values.set(nulls, None) if nulls.any() else values
-    if not quoted.any():
-        return text
+    return unquoted(values)[0]
+
+
+def unquoted(values: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """`unquote`, and which of the values were strings."""
     # That takes too much only of a string with an escape, which is decoded anew.
-    text = text.str.strip_chars('"')
-    escaped = (quoted & values.str.contains("\\", literal=True)).arg_true()
-    return text.scatter(escaped, values[escaped].str.json_decode(pl.String)) if len(escaped) else text
+    text, nulls = values.str.strip_chars('"'), values.eq_missing("null")
+    quoted = text.str.len_bytes() < values.str.len_bytes()
+    if quoted.any() and len(escaped := (quoted & text.str.contains("\\", literal=True)).arg_true()):
+        text = text.scatter(escaped, values[escaped].str.json_decode(pl.String))
+    return text.set(nulls, None) if nulls.any() else text, quoted
 
 
-def _has_fraction(pointers: Collection[str]) -> pl.Expr:
-    return pl.any_horizontal(
-        pl.repeat(False, pl.len()), *(pl.col(name).str.contains(_HAS_FRACTION) for name in pointers)
-    )
+def _has_fraction(found: pl.DataFrame, pointers: Collection[str]) -> pl.Series:
+    has_one = pl.repeat(False, found.height, eager=True)
+    for name in set(pointers):
+        values = found[name]
+        # Most columns hold only strings or only integers, which is quick to tell.
+        others = ~values.str.starts_with('"') & (values != "null")
+        if others.any() and (others := others & values.cast(pl.Int64, strict=False).is_null()).any():
+            rows = others.arg_true()
+            has_one |= (
+                has_one.clear(found.height).scatter(rows, values[rows].str.contains(_HAS_FRACTION)).fill_null(False)
+            )
+    return has_one
 
 
 def _with_fractions_quoted(text: pl.Series) -> pl.Series:

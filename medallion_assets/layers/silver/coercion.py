@@ -17,8 +17,8 @@ def coerce(raw: pl.Series, kind: ColumnType, column: SourceColumn, hint: Hint) -
     """`column` gives the options, which hold for the fields of a list or struct too."""
     if not column.nulls and (quick := _bare_integers(raw, kind, column, hint)):
         return quick
-    text = _tidied(json_text.unquote(raw), column, kind)
-    quoted = raw.str.starts_with('"')
+    text, quoted = json_text.unquoted(raw)
+    text = _tidied(text, column, kind)
     if kind.is_nested:
         return _nested(text, kind, column, hint)
     if kind.kind == "time" or kind.has_day:

@@ -83,8 +83,10 @@ def _unwrapped(wrapped: pl.DataFrame, root: str, with_keys: bool) -> pl.DataFram
     key = pl.lit(None, pl.String)
     if with_keys:
         key = pl.lit(json_text.unquote(json_text.extract(text, ["/key"], exact=["/key"])["/key"]))
-    inner = json_text.unquote(json_text.extract(text.set(~is_string, None), [root])[root])
-    inner, inner_reasons = json_text.screen(inner.cast(pl.Binary))
+    inner = inner_reasons = text.clear(len(text))
+    if is_string.any():
+        inner = json_text.unquote(json_text.extract(text.set(~is_string, None), [root])[root])
+        inner, inner_reasons = json_text.screen(inner.cast(pl.Binary))
     is_tombstone = (shape[root] == "NULL").fill_null(False)
     return wrapped.with_columns(
         _text=pl.when(is_string).then(inner).when(is_tombstone).then(pl.lit("null")).otherwise("_text"),

@@ -14,7 +14,7 @@ from medallion_assets.layers.silver.messages import groups, open_messages
 
 def read_rows(messages: pl.DataFrame, contract: SourceContract, root: str, hint: Hint) -> tuple[pl.DataFrame, set[str]]:
     """A row for each message, with `_control` set on tombstones; and the fields that the contract lacks."""
-    messages = messages.with_columns(_control=(pl.col("_text").str.strip_chars() == "null").fill_null(False))
+    messages = messages.with_columns(_control=pl.col("_text").str.contains(r"^\s*null\s*$").fill_null(False))
     if contract.mode == "full":
         # A CSV row that does not fit its header may come with its key, which its quarantine row then keeps alive.
         misfit = (pl.col("_encoding") == "csv") & pl.col("_key").is_not_null()

@@ -146,7 +146,7 @@ class Splitter:
             return rows
         columns = self.source.contract.columns.items()
         return rows.with_columns(
-            token(pl.col(n), c.parsed_type, self.token_key).alias(n) for n, c in columns if c.pii == "token"
+            _tokens(rows[n], c.parsed_type, self.token_key) for n, c in columns if c.pii == "token"
         )
 
     @cached_property
@@ -226,6 +226,16 @@ class Splitter:
                 f"{code.reference} does not give the contract's columns: {problems[0].message}. Mend one of them."
             )
         return typed
+
+
+def _tokens(values: pl.Series, kind: ColumnType, key: TokenKey) -> pl.Series:
+    """The same person is often in many rows, and looking a token up costs less than making it."""
+    texts = values.to_frame("text").select(canonical_text(pl.col("text"), kind))
+    made = token(pl.col("text"), ColumnType("string"), key).alias("token")
+    if texts["text"].head(_SAMPLE_ROWS * 10).n_unique() > _SAMPLE_ROWS * 8:
+        return texts.select(made).to_series().alias(values.name)
+    known = texts.unique().with_columns(made)
+    return texts.join(known, on="text", how="left", nulls_equal=True, maintain_order="left")["token"].alias(values.name)
 
 
 def _without_unavailable(made: pl.DataFrame, given: pl.DataFrame) -> pl.DataFrame:

@@ -1,8 +1,10 @@
 """Text and numbers to dates and times. No unit, zone or order is guessed."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import polars as pl
+import pyarrow as pa
 
 from medallion_assets.contract.fields import DateOrder, Unit
 from medallion_assets.contract.types import ColumnType
@@ -23,6 +25,7 @@ _USUAL = {
     "timestamp": (f"^{_USUAL_DATE}{_USUAL_CLOCK}$", "%Y-%m-%dT%H:%M:%S%.f"),
     "timestamptz": (f"^{_USUAL_DATE}{_USUAL_CLOCK}$", "%Y-%m-%dT%H:%M:%S%.f"),
 }
+_ARROW_TYPES = {"date": pa.date32(), "timestamp": pa.timestamp("us"), "timestamptz": pa.timestamp("us", "UTC")}
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,9 @@ def _usual(text: pl.Series, kind: ColumnType) -> pl.Series:
         pattern = pattern.removesuffix("$") + r"(?:Z|\+00:00)$"
     is_usual = text.str.contains(pattern)
     usual = text if is_usual.all() else text.set(~is_usual.fill_null(False), None)
+    # Arrow is several times quicker, but one day that no calendar has fails them all.
+    with suppress(pa.ArrowInvalid):
+        return pl.Series(text.name, usual.to_arrow().cast(_ARROW_TYPES[kind.kind]))
     if kind.kind == "timestamptz":
         usual = usual.str.strip_suffix("Z").str.strip_suffix("+00:00")
     if kind.kind == "date":
