@@ -7,6 +7,7 @@ import json
 import re
 import time
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
 import polars as pl
@@ -21,6 +22,8 @@ from medallion_assets.layers.bronze.progress import BronzeProgress, FileMark
 from medallion_assets.layers.bronze.readers.names import check_has_key
 from medallion_assets.layers.bronze.streams import MAX_FILE_BYTES, CutShortError, as_utf8, check_expansion, unzipped
 from medallion_assets.layers.framing import kafka_coordinates
+from medallion_assets.layers.suppression.kept_files import Withheld, copy_without
+from medallion_assets.layers.suppression.screen import Screen, screen_for
 from medallion_assets.layers.workspace import Workspace
 from medallion_resources.errors import RefusedFileError
 from medallion_resources.landing import LandingFile
@@ -43,7 +46,7 @@ class LandingFiles:
         self.awaited = progress.awaited
         self._committed = progress.files
         self._read: dict[str, dt.date] = {}
-        self._lake = workspace.lake
+        self._workspace, self._lake = workspace, workspace.lake
         marker = source.contract.marker
         listed = workspace.landing.files(source.source, source.table)
         self._listed = [file for file in listed if file.path.name != marker]
@@ -114,6 +117,12 @@ class LandingFiles:
             raise RefusedFileError(f"{file.problem}. Mend or remove it")
         if file.size > MAX_FILE_BYTES:
             raise RefusedFileError(f"is larger than {MAX_FILE_BYTES >> 30} GiB. Deliver it in parts")
+        with contextlib.ExitStack() as stack:
+            with _reading(file):
+                fetched = stack.enter_context(file.fetched(self._lake.scratch("")))
+            self._ingest_fetched(fetched, writer)
+
+    def _ingest_fetched(self, file: LandingFile, writer: BatchWriter) -> None:
         is_extract = self.source.contract.format == "extract"
         with _reading(file):
             check_expansion(file.open())
@@ -134,6 +143,10 @@ class LandingFiles:
         touched = {name: mark.model_dump() for name, mark in self.marks.items() if mark != self._committed.get(name)}
         if touched:
             self._lake.store.write(self._stamps_file, json.dumps(touched))
+
+    @cached_property
+    def _screen(self) -> Screen | None:
+        return screen_for(self._workspace, self.source)
 
     def _has_marker(self, file: LandingFile) -> bool:
         marker = self.source.contract.marker
@@ -186,7 +199,8 @@ class LandingFiles:
         encoding = "line" if kind == "json" else kind
         coordinates = kafka_coordinates(chunk["payload"], self.source.contract) if encoding == "line" else None
         located = chunk if coordinates is None else chunk.hstack(coordinates)
-        return located.with_columns(_file=pl.lit(file.name), _encoding=pl.lit(encoding))
+        located = located.with_columns(_file=pl.lit(file.name), _encoding=pl.lit(encoding))
+        return self._screen(located) if self._screen else located
 
     def _ingest_whole(self, file: LandingFile, kind: readers.Kind, writer: BatchWriter) -> FileMark:
         with _reading(file), file.open() as stream:
@@ -199,21 +213,32 @@ class LandingFiles:
         kept = f"bronze/{bronze.namespace}/{bronze.short_name}/files/batch_day={day}/{sha256}/{_safe_name(file.path)}"
 
         def chunks() -> Iterator[pl.DataFrame]:
-            rows = 0
+            rows, withheld = 0, Withheld()
             with _reading(file):
                 for chunk in readers.read(kind, file.path, self.source):
                     if not rows and kind in ("line", "json") and self.source.contract.mode == "full":
                         check_has_key(chunk["payload"], self.source.contract)
                     rows += chunk.height
-                    yield self._with_origin(chunk, file, kind)
+                    yield withheld.noting(self._with_origin(chunk, file, kind), kept)
             if not rows:
                 # A full extract with no rows says that every key is gone.
-                yield pl.DataFrame({"_encoding": ["empty"]})
-            _keep(file, self._lake.store, kept)
+                yield pl.DataFrame({"_encoding": ["empty"], "_kept_file": [kept]})
+            if withheld.records.is_empty():
+                _keep(file, self._lake.store, kept)
+            else:
+                self._keep_without(file, kept, withheld.records)
 
-        writer.add((chunk.with_columns(_file=pl.lit(file.name), _kept_file=pl.lit(kept)) for chunk in chunks()), day)
+        writer.add((chunk.with_columns(_file=pl.lit(file.name)) for chunk in chunks()), day)
         self._read[file.name] = day
         return mark
+
+    def _keep_without(self, file: LandingFile, kept: str, withheld: pl.DataFrame) -> None:
+        with contextlib.ExitStack() as stack:
+            with _reading(file):
+                copy = stack.enter_context(copy_without(file.path, file.name, self.source, withheld))
+            if file.changed_since_listing():
+                raise StillBeingWrittenError
+            self._lake.store.put(kept, copy)
 
 
 @contextlib.contextmanager
@@ -225,7 +250,9 @@ def _reading(file: LandingFile) -> Iterator[None]:
         if file.changed_since_listing() or (isinstance(error, CutShortError) and not _has_settled(file)):
             raise StillBeingWrittenError from None
         if isinstance(error, OSError):
-            raise RefusedFileError(f"cannot be read ({error.strerror}). Mend or remove it") from None
+            raise RefusedFileError(
+                f"cannot be read ({error.strerror or str(error).partition('. ')[0]}). Mend or remove it"
+            ) from None
         raise
 
 

@@ -2,11 +2,9 @@
 
 import contextlib
 import datetime as dt
-import glob
 import hashlib
 import io
 import json
-from pathlib import Path
 
 import polars as pl
 from pydantic import BaseModel
@@ -18,7 +16,10 @@ from medallion_assets.lake.lake import Lake
 from medallion_assets.layers import user_code
 from medallion_assets.layers.conform import conform
 from medallion_assets.layers.enriched.reference_file import Cells, broken_rules, read_cells, typed_cells
+from medallion_assets.layers.suppression.subjects import suppressed, without_erased
 from medallion_resources.errors import MedallionError, RefusedFileError
+from medallion_resources.landing import files_matching
+from medallion_resources.paths import ProjectPaths
 
 
 class Snapshot(BaseModel):
@@ -36,21 +37,17 @@ class ReferenceFiles:
     def __init__(self, lake: Lake, model: ModelTable, name: str) -> None:
         self.lake, self.model, self.name = lake, model, name
         self.source: ReferenceSource = model.sources[name]
-        self._root = model.code.root
-        found = {
-            each for pattern in self.source.files for each in glob.glob(pattern, root_dir=self._root, recursive=True)
-        }
-        self.files = sorted(each for each in found if _is_data(self._root / each))
+        found = (files_matching(pattern, model.code.root, lake.warehouse.s3) for pattern in self.source.files)
+        self.files = dict(sorted({file.name: file for files in found for file in files}.items()))
         self._note = f"{lake.state_folder}/{model.name}.{name}.reference.json"
 
     @property
     def stamp(self) -> str:
         """Differs when the files or the way to read them may. No file is opened for it."""
         reader = self.model.readers.get(self.name)
-        statuses = {name: (self._root / name).stat() for name in self.files}
         return Recipe.of(
             {
-                "files": {name: [each.st_size, each.st_mtime_ns, each.st_ctime_ns] for name, each in statuses.items()},
+                "files": {name: file.stamp for name, file in self.files.items()},
                 "source": self.source.model_dump(mode="json"),
                 "reader": reader.record() if reader else None,
             }
@@ -73,21 +70,21 @@ class ReferenceFiles:
             )
         stamp, key = self.stamp, self.source.key
         rows = pl.concat(map(self._rows_of, self.files)).unique(key, keep="last", maintain_order=True).sort(key)
-        content = io.BytesIO()
-        rows.rechunk().write_parquet(content, statistics=False)
+        if any(column.subject for column in self.source.columns.values()):
+            rows = without_erased(suppressed(self.lake, ProjectPaths(self._root).token_key), rows, self.source.columns)
         watermark = self.source.complete_through
         snapshot = Snapshot(
-            sha256=hashlib.sha256(content.getvalue()).hexdigest(),
+            sha256=keep_snapshot(self.lake, rows),
             complete_through=(rows.select(pl.col(watermark).max()).item() or dt.date.min) if watermark else None,
         )
-        self.lake.store.write(snapshot_name(snapshot.sha256), content.getvalue())
         self.lake.store.write(self._note, json.dumps({stamp: snapshot.model_dump(mode="json")}))
         return snapshot
 
     def _rows_of(self, file: str) -> pl.DataFrame:
         columns, key = self.source.columns, self.source.key
         try:
-            cells = read_cells(self._root / file)
+            with self.files[file].fetched(self.lake.scratch("")) as fetched:
+                cells = read_cells(fetched.path)
             if reader := self.model.readers.get(self.name):
                 cells = Cells(user_code.call(reader, [cells.rows.lazy()], {}))
             rows, problems = conform(typed_cells(cells, columns), {name: c.parsed_type for name, c in columns.items()})
@@ -103,6 +100,15 @@ class ReferenceFiles:
         return rows
 
 
+def keep_snapshot(lake: Lake, rows: pl.DataFrame) -> str:
+    """Returns its SHA-256."""
+    content = io.BytesIO()
+    rows.rechunk().write_parquet(content, statistics=False)
+    sha256 = hashlib.sha256(content.getvalue()).hexdigest()
+    lake.store.write(snapshot_name(sha256), content.getvalue())
+    return sha256
+
+
 def read_snapshot(lake: Lake, sha256: str) -> pl.DataFrame:
     name = snapshot_name(sha256)
     content = (lake.store.read(name) if sha256.isalnum() else None) or b""
@@ -112,11 +118,6 @@ def read_snapshot(lake: Lake, sha256: str) -> pl.DataFrame:
             "or replay the table with --refresh-sources."
         )
     return pl.read_parquet(io.BytesIO(content))
-
-
-def _is_data(path: Path) -> bool:
-    # Excel keeps such a file beside one that it has open.
-    return path.is_file() and not path.name.startswith("~$")
 
 
 def snapshot_name(sha256: str) -> str:

@@ -1,10 +1,13 @@
 """Keyed tokens for personal values: HMAC-SHA-256 of the value's canonical text."""
 
+from pathlib import Path
+
 import polars as pl
 import polars_hash as plh
 
 from medallion_assets.contract.types import ColumnType
 from medallion_assets.lake import ledger
+from medallion_assets.lake.lake import Lake
 from medallion_assets.layers.workspace import Workspace
 from medallion_resources.errors import UsageError
 from medallion_resources.token_key import KEY_VARIABLE, TokenKey, create_key, find_key
@@ -34,8 +37,11 @@ def token(values: pl.Expr, kind: ColumnType, key: TokenKey) -> pl.Expr:
 
 def checked_key(workspace: Workspace) -> TokenKey | None:
     """The key that the lake's tokens were made with. None if there is no key and no token yet."""
-    file = workspace.project.paths.token_key
-    key, recorded = find_key(file), ledger.latest(workspace.lake, KIND).get(SUBJECT)
+    return key_of(workspace.lake, workspace.project.paths.token_key)
+
+
+def key_of(lake: Lake, file: Path) -> TokenKey | None:
+    key, recorded = find_key(file), ledger.latest(lake, KIND).get(SUBJECT)
     if recorded and (key is None or key.id != recorded.detail["id"]):
         raise UsageError(
             f"The lake's tokens were made with the key {recorded.detail['id']}, and "

@@ -1,0 +1,1 @@
+"""Keeping erased people out: who they are, which records are theirs, and what is left of such a record."""

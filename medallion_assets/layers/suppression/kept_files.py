@@ -1,0 +1,147 @@
+"""A copy of a CSV, JSON, Avro or Parquet file without some of its records, in the same format."""
+
+import codecs
+import gzip
+import io
+import secrets
+import tempfile
+import zlib
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, cast
+
+import polars as pl
+
+from medallion_assets.contract.source_tables import Source
+from medallion_assets.layers.bronze import readers
+from medallion_assets.layers.bronze.charsets import charset_of
+from medallion_assets.layers.bronze.streams import as_utf8, peek, unzipped
+from medallion_assets.layers.suppression.screen import WITHHELD
+from medallion_resources.errors import RefusedFileError
+
+_BLOCK_BYTES = 12 << 20
+_AVRO_HEADER = {"type": "map", "values": "bytes"}
+
+
+class Withheld:
+    """The records of one landing file that its kept copy must lack."""
+
+    def __init__(self) -> None:
+        self.records = pl.DataFrame(schema={"_place": pl.Int64, "_line": pl.Int64})
+        self._count = 0
+
+    def noting(self, chunk: pl.DataFrame, kept: str) -> pl.DataFrame:
+        """A screened chunk with its `_kept_file`, which only the records that the copy holds name."""
+        first, self._count = self._count, self._count + chunk.height
+        if WITHHELD not in chunk:
+            return chunk.with_columns(_kept_file=pl.lit(kept))
+        places = chunk.select("_line", _place=pl.int_range(first, self._count)).filter(chunk[WITHHELD])
+        self.records = pl.concat([self.records, places], how="diagonal_relaxed")
+        return chunk.with_columns(_kept_file=pl.when(~pl.col(WITHHELD)).then(pl.lit(kept)))
+
+
+@contextmanager
+def copy_without(path: Path, name: str, source: Source, withheld: pl.DataFrame) -> Iterator[Path]:
+    """`withheld` has each such record's `_line`, and its `_place` among the file's records, from 0.
+
+    A text keeps its line numbers, and becomes UTF-8.
+    """
+    kind = readers.kind_of(path, name, is_extract=source.contract.format == "extract")
+    if kind is None:
+        raise RefusedFileError("is blank")
+    with path.open("rb") as raw:
+        was_zipped = peek(raw, 2) == b"\x1f\x8b"
+    with tempfile.TemporaryDirectory(prefix="medallion-") as scratch:
+        copy, where = Path(scratch) / "copy", set(withheld["_line" if kind in ("csv", "line") else "_place"])
+        with gzip.open(copy, "wb", 6) if was_zipped else copy.open("wb") as out:
+            _COPIERS[kind](path, source, where, cast(IO[bytes], out))
+        yield copy
+
+
+def _copy_lines(path: Path, source: Source, lines: Collection[int], out: IO[bytes]) -> None:
+    out.write(codecs.BOM_UTF8 * bool(source.contract.charset))
+    with unzipped(path.open("rb")) as stream:
+        for number, line in enumerate(as_utf8(stream, source.contract.charset), 1):
+            out.write(b"\n" if number in lines else line)
+
+
+def _copy_csv(path: Path, source: Source, lines: Collection[int], out: IO[bytes]) -> None:
+    from medallion_assets.layers.bronze.readers.csv_layout import find_layout, head_of
+    from medallion_assets.layers.bronze.readers.csv_syntax import BROKEN
+
+    charset = charset_of(path, source.contract.charset)
+    dialect = find_layout(head_of(path, charset), source.contract).dialect
+    out.write(codecs.BOM_UTF8 * bool(charset))
+    text = pl.col("text")
+    blank = text.str.replace_all(r"\r\n?", "\n").str.replace_all(r"[^\n]", "")
+    with unzipped(path.open("rb")) as stream:
+        for records in dialect.records(as_utf8(stream, charset), _BLOCK_BYTES):
+            kept = pl.when(pl.col("_line").is_in(list(lines))).then(blank).otherwise(text) + "\n"
+            out.write(records.select(kept.str.join("")).item().encode().replace(BROKEN.encode(), b"\xff"))
+
+
+def _copy_document(path: Path, source: Source, places: Collection[int], out: IO[bytes]) -> None:
+    records = (payload for chunk in readers.read("json", path, source) for payload in chunk["payload"])
+    out.write(codecs.BOM_UTF8 * bool(source.contract.charset) + b"[")
+    for count, payload in enumerate(each for place, each in enumerate(records) if place not in places):
+        out.write((b",\n" if count else b"\n") + payload)
+    out.write(b"\n]\n")
+
+
+def _copy_avro(path: Path, _: Source, places: Collection[int], out: IO[bytes]) -> None:
+    """The other records keep their bytes, which decoding and encoding them would not promise."""
+    from fastavro import schemaless_writer
+
+    from medallion_assets.layers.avro_json import decoder_for
+    from medallion_assets.layers.bronze.readers.avro_blocks import Container
+
+    with unzipped(path.open("rb")) as stream:
+        container, sync, place = Container(stream), secrets.token_bytes(16), 0
+        decode = decoder_for(container.schema)
+        out.write(b"Obj\x01")
+        schemaless_writer(out, _AVRO_HEADER, {"avro.schema": container.schema.encode(), "avro.codec": b"deflate"})
+        out.write(sync)
+        for rows, content in container.blocks():
+            here = range(place, place + rows)
+            place += rows
+            kept, count = content, rows
+            if any(each in here for each in places):
+                block, records = io.BytesIO(content), []
+                for each in here:
+                    start = block.tell()
+                    decode(block)
+                    records += [content[start : block.tell()]] * (each not in places)
+                kept, count = b"".join(records), len(records)
+            if count:
+                schemaless_writer(out, "long", count)
+                schemaless_writer(out, "bytes", zlib.compress(kept, wbits=-zlib.MAX_WBITS))
+                out.write(sync)
+
+
+def _copy_parquet(path: Path, _: Source, places: Collection[int], out: IO[bytes]) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    from medallion_assets.layers.bronze.readers.parquet_file import opened
+
+    def decoded(field: pa.Field) -> pa.Field:
+        # A dictionary would keep the values of the rows that are left out.
+        return field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field
+
+    with opened(path) as (_, file):
+        schema, place = pa.schema(map(decoded, file.schema_arrow)), 0
+        with pq.ParquetWriter(out, schema, compression="zstd") as writer:
+            for batch in file.iter_batches():
+                stays = ~pl.int_range(place, place + batch.num_rows, eager=True).is_in(list(places))
+                writer.write_batch(batch.cast(schema).filter(stays.to_arrow()))
+                place += batch.num_rows
+
+
+_COPIERS: dict[str, Callable[[Path, Source, Collection[int], IO[bytes]], None]] = {
+    "line": _copy_lines,
+    "csv": _copy_csv,
+    "json": _copy_document,
+    "avro": _copy_avro,
+    "parquet": _copy_parquet,
+}

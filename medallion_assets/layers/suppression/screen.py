@@ -1,0 +1,293 @@
+"""Telling which Bronze records are an erased person's, and what takes their place.
+
+Each record is judged alone, so it comes to the same whether it was stored before the erasure or arrives after it.
+"""
+
+import datetime as dt
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from medallion_assets.contract.columns import Column
+from medallion_assets.contract.source_tables import Source
+from medallion_assets.contract.table import TableContract
+from medallion_assets.lake.view import View
+from medallion_assets.layers.silver.hints import hint_for
+from medallion_assets.layers.silver.splitter import IDENTITY, Splitter
+from medallion_assets.layers.suppression import reading, subjects
+from medallion_assets.layers.suppression.editing import Editor
+from medallion_assets.layers.suppression.subjects import EMAILS, PERSONAL, Subjects, any_of
+from medallion_assets.layers.workspace import Workspace
+
+ERASED = "erased"  # the `_encoding` of a record's stub
+WITHHELD = "_withheld"
+REWRITTEN = ("payload", "key", "headers", "_encoding", "_schema", "_key_schema")
+_ENCODINGS = ["line", "message", "csv", "avro", "parquet"]
+_PIECE = r"""[^"\\,;|\t\[\]{}]+"""
+
+
+def screen_for(workspace: Workspace, source: Source) -> "Screen | None":
+    """None while nobody has been erased."""
+    people = subjects.suppressed(workspace.lake, workspace.project.paths.token_key)
+    return Screen(source, people) if people else None
+
+
+def blanked_columns(columns: Mapping[str, Column], named: Collection[str], *, unlink: bool) -> tuple[str, ...]:
+    """Of a row that stays, given the columns that name the person. Another person in the same row stays linked."""
+    hit = [name for name in named if columns[name].subject]
+    if not unlink:
+        return tuple(hit)
+    kinds = {columns[name].subject for name in hit}
+    return tuple(
+        name
+        for name, column in columns.items()
+        if name in hit
+        or (column.pii and not column.subject and named)
+        or (column.subject in kinds and column.type == "string" and not column.references)
+    )
+
+
+def is_own_table(contract: TableContract) -> bool:
+    """Whether a row is one person, whose key says who."""
+    return len(contract.key) == 1 and contract.columns[contract.key[0]].subject is not None
+
+
+def key_texts(columns: list[pl.Series]) -> pl.Series:
+    return pl.select(pl.concat_str([each.cast(pl.String) for each in columns], separator="\x1f")).to_series()
+
+
+@dataclass(frozen=True)
+class InSilver:
+    """What Silver made of stored records, under the contract of their day."""
+
+    applied: View  # history, or the events themselves
+    theirs: pl.DataFrame  # the records whose rows are the person's
+
+    def has_applied(self, records: pl.DataFrame) -> pl.Series:
+        return _among(records, self.applied.matching(records.select(IDENTITY)).select(IDENTITY).collect())
+
+
+def _among(records: pl.DataFrame, others: pl.DataFrame) -> pl.Series:
+    marked = others.select(IDENTITY).unique().with_columns(_found=True)
+    return records.select(IDENTITY).join(marked, on=IDENTITY, how="left", maintain_order="left")["_found"].is_not_null()
+
+
+@dataclass(frozen=True)
+class Screen:
+    source: Source
+    people: Subjects
+
+    def __call__(self, records: pl.DataFrame) -> pl.DataFrame:
+        """Records as they may enter Bronze. If any is changed, `_withheld` says which."""
+        changes = self.changes(records)
+        if changes.is_empty():
+            return records
+        changed = with_changes(records, changes)
+        return changed.with_columns(pl.int_range(pl.len()).is_in(changes["_row"].implode()).alias(WITHHELD))
+
+    def changes(self, records: pl.DataFrame, stored: InSilver | None = None) -> pl.DataFrame:
+        """For each record that must change: its `_row`, its new columns, and whether it was a `_control` message."""
+        records = with_changes(records, None).with_row_index("_row")
+        chosen = records["_encoding"].is_in(_ENCODINGS)
+        if not self._marks and not self._row_kinds:
+            has_at = pl.any_horizontal(
+                pl.col("payload").bin.contains(b"@"),
+                pl.col("payload").bin.contains(b"u0040"),
+                pl.col("key").bin.contains(b"@"),
+                pl.col("headers").is_not_null(),
+            )
+            chosen &= records.select(has_at.fill_null(False) & (EMAILS in self.people.values)).to_series()
+        records = records if chosen.all() else records.filter(chosen)
+        none = records.select("_row", *REWRITTEN, _control=False).clear()
+        if records.is_empty():
+            return none
+        read = reading.read_columns(records, self.source.contract, [name for name, _ in self._marks])
+        read = self._with_split_values(records, read)
+        verdicts = self._judged(records, read, stored)
+        hit = verdicts["_erase"] | verdicts["_edit"]
+        if not hit.any():
+            return none
+        records, read, verdicts = records.filter(hit), read.filter(hit), verdicts.filter(hit)
+        # What Silver refuses may have the person's values in any field.
+        refused, control = self._as_silver_sees(records)
+        erase = verdicts["_erase"] | (refused & (True if stored is None else ~stored.has_applied(records)))
+        erase |= control & (read["_text"].str.strip_chars() != "null").fill_null(True)
+        stubs = records.select("_row", _encoding=pl.lit(ERASED), _control=control).filter(erase)
+        edited = self._edited(records.filter(~erase), read.filter(~erase), verdicts.filter(~erase))
+        return pl.concat([none, stubs, edited], how="diagonal").sort("_row")
+
+    @cached_property
+    def _marks(self) -> list[tuple[str, str]]:
+        contract = self.source.contract
+        return [mark for mark in subjects.marks(contract, contract.payload_fields) if mark[1] in self.people.values]
+
+    @cached_property
+    def _row_kinds(self) -> list[str]:
+        kinds = dict.fromkeys(kind for _, kind in self._marks)
+        return [kind for kind in kinds if subjects.rows_kind(self.source.name, kind) in self.people.values]
+
+    def _stored_form(self, name: str, texts: pl.Series) -> pl.Series:
+        is_token = self.source.contract.payload_fields[name].pii == "token"
+        return subjects.tokenised(texts, self.people.token_key) if is_token else texts
+
+    def _named(self, read: pl.DataFrame, side: str) -> dict[str, pl.Series]:
+        found = dict.fromkeys((name for name, _ in self._marks), pl.repeat(False, read.height, eager=True))
+        for name, kind in self._marks:
+            if (texts := read[side + name]).null_count() < read.height:
+                found[name] = found[name] | self.people.holds(kind, texts)
+                if (stored := self._stored_form(name, texts)) is not texts:
+                    found[name] = found[name] | self.people.holds(kind, stored)
+        return found
+
+    def _judged(self, records: pl.DataFrame, read: pl.DataFrame, stored: InSilver | None) -> pl.DataFrame:
+        contract, count = self.source.contract, read.height
+        now, before = self._named(read, ""), self._named(read, "before.")
+        is_cdc = contract.format == "debezium"
+        has_row = read["_op"].is_in(["c", "r", "u"]).fill_null(False) | (not is_cdc)
+        listed = pl.repeat(False, count, eager=True)
+        for kind in self._row_kinds:
+            keys = key_texts([self._stored_form(name, read[name]) for name in contract.key])
+            of_kind = [name for name, each in self._marks if each == kind]
+            names_another = any_of({name: read[name].is_not_null() & ~now[name] for name in of_kind}, count)
+            theirs = self.people.holds(subjects.rows_kind(self.source.name, kind), keys) & ~names_another
+            # A delete that arrives later may be of a row that has passed to someone else, and names nobody.
+            theirs &= has_row | (stored is not None and contract.on_erase == "delete")
+            now |= {name: now[name] | theirs for name in of_kind}
+            listed |= theirs
+        if stored is not None:
+            unexplained = _among(records, stored.theirs) & ~any_of(now, count)
+            now = {name: hit | unexplained for name, hit in now.items()}
+            listed |= unexplained
+
+        named = any_of(now, count)
+        by_key = any_of({name: hit for name, hit in now.items() if name in contract.key}, count)
+        goes = named & (contract.on_erase == "delete") & (by_key | (not is_own_table(contract)))
+        # An earlier version that was someone else's must not become the current one.
+        becomes_delete = goes & ~by_key & ~listed & read["_op"].is_in(["r", "u"]).fill_null(False)
+        text = reading.whole_text(records, read)
+        opaque = ~read["_valid"] | read[contract.key[0]].is_null()
+        emails = self._emails(text, read["_reason"].eq_missing("invalid_avro"))
+        mentions = emails.list.len() > 0
+        erase = (goes & ~becomes_delete) | (opaque & (named | mentions)) | self._in_unreadable(text, opaque)
+        return pl.DataFrame(
+            {
+                "_erase": erase,
+                "_edit": named | any_of(before, count) | mentions,
+                "_delete": becomes_delete,
+                "_old_key": ~any_of({n: hit for n, hit in before.items() if n in contract.key}, count) | ~has_row,
+                "_emails": emails,
+                **now,
+            }
+        )
+
+    def _emails(self, text: pl.Series, is_binary: pl.Series) -> pl.Series:
+        """Each record's addresses that are an erased person's, wherever in it they stand."""
+        nothing = pl.repeat([], len(text), dtype=pl.List(pl.String), eager=True)
+        if EMAILS not in self.people.values:
+            return nothing
+        rows = pl.DataFrame({"text": text, "binary": is_binary}).with_row_index("_row")
+        words = (
+            rows.filter(pl.col("text").str.contains("@", literal=True))
+            .with_columns(pl.col("text").str.extract_all(reading.EMAIL))
+            .explode("text")
+            .with_columns(pl.col("text").str.to_lowercase())
+        )
+        # In Avro, the lengths on either side of a text may look like letters.
+        binary, word = words.filter("binary"), pl.col("text")
+        trimmed = (word.str.slice(1), word.str.head(-1), word.str.slice(1).str.head(-1))
+        words = pl.concat([words, *(binary.with_columns(each) for each in trimmed)])
+        found = words.filter(self.people.holds(EMAILS, words["text"])).group_by("_row").agg("text")
+        if found.is_empty():
+            return nothing
+        return rows.select("_row").join(found, on="_row", how="left", maintain_order="left")["text"].fill_null([])
+
+    def _in_unreadable(self, text: pl.Series, opaque: pl.Series) -> pl.Series:
+        """A number alone could be anything, so it counts after its field's name, or beside the person's name."""
+        found = pl.repeat(False, len(text), eager=True)
+        rows = opaque.arg_true()
+        if rows.is_empty() or not self._marks:
+            return found
+        columns, text = self.source.contract.payload_fields, text[rows]
+
+        def spread(lists: pl.Series) -> pl.DataFrame:
+            return pl.DataFrame({"_row": rows, "text": lists}).explode("text").drop_nulls()
+
+        pieces = spread(text.str.extract_all(_PIECE)).with_columns(pl.col("text").str.strip_chars())
+        personal = pieces["_row"].filter(self.people.holds(PERSONAL, pieces["text"].str.to_lowercase()))
+        telling = ~pieces["text"].str.contains(r"^[\d\W]*$") | pieces["_row"].is_in(personal.implode())
+        for name, kind in self._marks:
+            values = pl.concat([spread(reading.named_values(text, columns[name], name)), pieces.filter(telling)])
+            found.scatter(values["_row"].filter(self.people.holds(kind, values["text"])), True)
+        return found
+
+    def _with_split_values(self, records: pl.DataFrame, read: pl.DataFrame) -> pl.DataFrame:
+        """A split function may be what gives a column its value."""
+        names = [name for name, _ in self._marks if name in self.source.contract.columns]
+        if not self.source.split or not names:
+            return read
+        made = Splitter(self.source).split(self._numbered(records)).rows.unique("_ordinal", keep="first")
+        made = made.select(pl.col(dict.fromkeys(names)).cast(pl.String), _row=pl.col("_ordinal").cast(pl.UInt32))
+        return read.update(made, on="_row", maintain_order="left")
+
+    def _as_silver_sees(self, records: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
+        """Which records it refuses, and which are control messages."""
+        split = Splitter(self.source).split(numbered := self._numbered(records))
+        refused, applied = (
+            numbered["_ordinal"].is_in(rows["_ordinal"].implode()) for rows in (split.quarantine, split.rows)
+        )
+        return refused, ~refused & ~applied
+
+    def _numbered(self, records: pl.DataFrame) -> pl.DataFrame:
+        """With all of Bronze's columns, which records that are yet to be stored lack."""
+        now = dt.datetime.now(dt.UTC)
+        rows = records.drop(IDENTITY, strict=False).with_columns(
+            _batch=0, _ordinal=pl.int_range(pl.len()), _ingested_at=now, _batch_day=now.date()
+        )
+        return rows.select(
+            (pl.col(name) if name in rows else pl.lit(None)).cast(kind).alias(name)
+            for name, kind in self.source.bronze.schema.items()
+        )
+
+    def _edited(self, records: pl.DataFrame, read: pl.DataFrame, verdicts: pl.DataFrame) -> pl.DataFrame:
+        contract, editors, payloads = self.source.contract, {}, []
+        messages = read.select("_text", "_root", records["_encoding"], "_schema").iter_rows()
+        for (text, root, encoding, schema), verdict in zip(messages, verdicts.iter_rows(named=True), strict=True):
+            if (encoding, schema) not in editors:
+                editors[encoding, schema] = Editor(contract, hint_for(encoding, schema))
+            named = [name for name, _ in self._marks if verdict[name]]
+            blanked = blanked_columns(contract.payload_fields, named, unlink=contract.on_erase == "unlink")
+            payloads.append(
+                editors[encoding, schema].edited(
+                    text, root, blanked, verdict["_emails"], old_key=verdict["_old_key"], delete=verdict["_delete"]
+                )
+            )
+        # What stood around the value is gone, so a line that had a wrapper is a message now.
+        was_bare = (read["_root"] == "") & read["_text"].cast(pl.Binary).eq_missing(records["payload"])
+        needs_key = ~read["_op"].is_in(["c", "r", "u"]).fill_null(False) & (contract.format == "debezium")
+        edited = records.select(
+            "_row",
+            payload=pl.Series(payloads, dtype=pl.Binary),
+            key=pl.when(needs_key).then(read["_key"].cast(pl.Binary)),
+            _encoding=pl.when(~was_bare, pl.col("_encoding") == "line").then(pl.lit("message")).otherwise("_encoding"),
+            _schema=read["_schema"],
+            _key_schema=pl.when(needs_key).then("_key_schema"),
+            _control=False,
+        )
+        same = edited["payload"].eq_missing(records["payload"]) & edited["key"].eq_missing(records["key"])
+        return edited.filter(~same | records["headers"].is_not_null())
+
+
+def with_changes(records: pl.DataFrame, changes: pl.DataFrame | None) -> pl.DataFrame:
+    """`changes` has the `_row` of each record that it replaces. Columns that the records lack are added."""
+    kinds = {"payload": pl.Binary(), "key": pl.Binary(), "_schema": pl.String(), "_key_schema": pl.String()}
+    lacking = kinds | {"headers": pl.List(pl.Struct({"name": pl.String, "value": pl.Binary}))}
+    records = records.with_columns(
+        pl.lit(None, kind).alias(name) for name, kind in lacking.items() if name not in records
+    )
+    if changes is None:
+        return records
+    numbered = records.with_row_index("_row")
+    updated = numbered.update(changes.select("_row", *REWRITTEN), on="_row", include_nulls=True, maintain_order="left")
+    return updated.drop("_row")

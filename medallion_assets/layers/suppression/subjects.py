@@ -1,0 +1,141 @@
+"""The identifiers of erased people: in the clear while an erasure runs, and as keyed hashes on the suppression list."""
+
+import hashlib
+import io
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from medallion_assets.contract.columns import Column
+from medallion_assets.contract.table import TableContract
+from medallion_assets.contract.types import parse_type
+from medallion_assets.lake import ledger
+from medallion_assets.lake.lake import Lake
+from medallion_assets.lake.ledger_table import Entry
+from medallion_assets.layers.silver import tokens
+from medallion_assets.layers.workspace import Workspace
+from medallion_resources.errors import MedallionError, UsageError
+from medallion_resources.token_key import TokenKey
+
+KIND, SUBJECT = "suppression", "project"
+FOLDER = "erasures/suppressed"
+# Hashes cannot be made again under a new token key, so the list keeps its first one.
+EARLIER_KEY_VARIABLE = "MEDALLION_SUPPRESSION_KEY"
+# Kinds of value beside the contracts' own, whose names have no colon.
+EMAILS, PERSONAL = ":email", ":personal"
+_TEXT = parse_type("string")
+
+
+def rows_kind(table: str, kind: str) -> str:
+    """The keys of a table's rows that only ever belonged to an erased person."""
+    return f"{table}:{kind}"
+
+
+def unlinked_kind(parent: str) -> str:
+    """A referenced column's values in rows that stay. Those in rows that go have the column's name as their kind."""
+    return f"{parent}:unlinked"
+
+
+def marks(contract: TableContract, columns: Mapping[str, Column] | None = None) -> list[tuple[str, str]]:
+    """Each column that says whose a row is, with its kind. A table that names no person follows what it refers to."""
+    columns = columns or contract.columns
+    if own := [(name, column.subject) for name, column in columns.items() if column.subject]:
+        return own
+    parents = [(name, column.references.to) for name, column in columns.items() if column.references]
+    if any(column.pii for column in columns.values()):
+        return [*parents, *((name, unlinked_kind(parent)) for name, parent in parents)]
+    return parents if contract.on_erase == "delete" else []
+
+
+def tokenised(texts: pl.Series, key: TokenKey) -> pl.Series:
+    distinct = texts.drop_nulls().unique()
+    made = distinct.to_frame("text").select(tokens.token(pl.col("text"), _TEXT, key)).to_series()
+    return texts.replace_strict(distinct, made, default=None, return_dtype=pl.String)
+
+
+def spelled_alike(texts: pl.Series) -> pl.Series:
+    """An email address is the same in any case."""
+    alike = pl.when(texts.str.contains("@", literal=True)).then(texts.str.strip_chars().str.to_lowercase())
+    return pl.select(alike.otherwise(texts)).to_series()
+
+
+@dataclass(frozen=True)
+class Subjects:
+    values: Mapping[str, pl.Series]  # by kind; tokens are listed beside the values that they stand for
+    token_key: TokenKey
+    hash_key: TokenKey | None = None  # None if the values are in the clear
+
+    def holds(self, kind: str, texts: pl.Series) -> pl.Series:
+        if kind not in self.values:
+            return pl.repeat(False, len(texts), eager=True)
+        texts = spelled_alike(texts)
+        texts = _hashed(kind, texts, self.hash_key) if self.hash_key else texts
+        return texts.is_in(self.values[kind].implode()).fill_null(False)
+
+    def in_rows(self, rows: pl.DataFrame, contract_marks: list[tuple[str, str]]) -> dict[str, pl.Series]:
+        """For each marked column of stored rows, where it names an erased person."""
+        found: dict[str, pl.Series] = {}
+        for name, kind in contract_marks:
+            if kind in self.values and name in rows:
+                found[name] = self.holds(kind, rows[name].cast(pl.String)) | found.get(name, False)
+        return found
+
+
+def any_of(masks: Mapping[str, pl.Series], height: int) -> pl.Series:
+    return pl.select(pl.any_horizontal(pl.repeat(False, height), *masks.values())).to_series()
+
+
+def suppressed(lake: Lake, key_file: Path) -> Subjects | None:
+    """The suppression list, or None while nobody has been erased."""
+    if (entry := ledger.latest(lake, KIND).get(SUBJECT)) is None:
+        return None
+    name, store = f"{FOLDER}/{entry.detail['sha256']}.parquet", lake.store
+    content = store.read(name) or b""
+    if hashlib.sha256(content).hexdigest() != entry.detail["sha256"]:
+        raise MedallionError(
+            f"The suppression list {store.address(name)} is gone or changed, and without it erased people would "
+            "come back. Restore it from a backup."
+        )
+    token_key = tokens.key_of(lake, key_file)
+    assert token_key is not None, "an erasure binds the lake to a key"
+    earlier_key = TokenKey(os.environ.get(EARLIER_KEY_VARIABLE, "").strip())
+    hash_key = token_key if token_key.id == entry.detail["key"] else earlier_key
+    if hash_key.id != entry.detail["key"]:
+        raise UsageError(
+            f"The suppression list was made with the token key {entry.detail['key']}, which has been replaced since. "
+            f"Set {EARLIER_KEY_VARIABLE} to that key."
+        )
+    by_kind = pl.read_parquet(content).partition_by("kind", as_dict=True)
+    return Subjects({kind: rows["hash"] for (kind,), rows in by_kind.items()}, token_key, hash_key)
+
+
+def extended_list(workspace: Workspace, people: Subjects) -> Entry | None:
+    """Write the list with these people added. It is in force once the entry is recorded. None if it has them all."""
+    old = suppressed(workspace.lake, workspace.project.paths.token_key)
+    key = old.hash_key if old and old.hash_key else people.token_key
+    known = list(old.values.items()) if old else []
+    added = [(kind, _hashed(kind, values, key)) for kind, values in people.values.items()]
+    rows = pl.concat(hashes.to_frame("hash").with_columns(kind=pl.lit(kind)) for kind, hashes in known + added).unique()
+    if rows.height == sum(len(hashes) for _, hashes in known):
+        return None
+    content = io.BytesIO()
+    rows.sort("kind", "hash").write_parquet(content, statistics=False)
+    sha256 = hashlib.sha256(content.getvalue()).hexdigest()
+    workspace.lake.store.write(f"{FOLDER}/{sha256}.parquet", content.getvalue())
+    return Entry(kind=KIND, subject=SUBJECT, detail={"sha256": sha256, "key": key.id})
+
+
+def without_erased(people: Subjects | None, rows: pl.DataFrame, columns: Mapping[str, Column]) -> pl.DataFrame:
+    """Of a reference source."""
+    if people is None:
+        return rows
+    named = [(name, column.subject) for name, column in columns.items() if column.subject]
+    return rows.filter(~any_of(people.in_rows(rows, named), rows.height))
+
+
+def _hashed(kind: str, texts: pl.Series, key: TokenKey) -> pl.Series:
+    # The prefix keeps a hash from ever being a token.
+    return tokenised(f"\0suppressed\0{kind}\0" + texts, key).str.head(32)
