@@ -77,10 +77,7 @@ class ParquetWriter:
         return file
 
     def _to_arrow(self, rows: pl.DataFrame) -> pa.Table:
-        stored = rows.select(
-            pl.col(c.name).str.replace_all("-", "").str.decode("hex") if c.type.kind == "uuid" else pl.col(c.name)
-            for c in self.spec.columns
-        )
+        stored = (rows[column.name] for column in self.spec.columns)
         columns = [_as_arrow(column, field.type) for column, field in zip(stored, self._arrow_schema, strict=True)]
         fields = [field.with_type(column.type) for column, field in zip(columns, self._arrow_schema, strict=True)]
         return pa.Table.from_arrays(columns, schema=pa.schema(fields))
@@ -119,8 +116,9 @@ class ParquetWriter:
 
 def _as_arrow(column: pl.Series, kind: pa.DataType) -> pa.Array:
     if kind == pa.uuid():
-        return column.to_arrow().cast(pa.binary(16)).cast(kind)
+        return column.str.replace_all("-", "").str.decode("hex").to_arrow().cast(pa.binary(16)).cast(kind)
     if column.dtype in (pl.String, pl.Binary):
         # As views, which need no copy and give the same Parquet.
         return column.to_arrow(compat_level=pl.CompatLevel.newest())
-    return column.to_arrow().cast(kind)
+    values = column.to_arrow()
+    return values if values.type == kind else values.cast(kind)
