@@ -120,5 +120,5 @@ def _as_arrow(column: pl.Series, kind: pa.DataType) -> pa.Array:
     if column.dtype in (pl.String, pl.Binary):
         # As views, which need no copy and give the same Parquet.
         return column.to_arrow(compat_level=pl.CompatLevel.newest())
-    values = column.to_arrow()
-    return values if values.type == kind else values.cast(kind)
+    # Also where the types are equal, since nested fields get their ids this way.
+    return column.to_arrow().cast(kind)
