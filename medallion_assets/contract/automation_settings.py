@@ -13,5 +13,7 @@ class AutomationSettings(Section):
     """When a full rebuild is compared with the tables. By default, on Sundays at 03:00 UTC."""
     maintenance: Schedule | None = None
     """When tables are compacted, and what is old is deleted. By default, every hour."""
+    erasure: Schedule | None = None
+    """When waiting erasure requests are carried out. By default, at 01:00 UTC."""
     webhook: str | None = Field(None, pattern=r"^https?://\S+$")
     """Where a failed run or blocking check is posted. Put a secret URL in MEDALLION_WEBHOOK instead."""
