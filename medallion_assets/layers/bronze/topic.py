@@ -11,6 +11,7 @@ from medallion_assets.contract.source_tables import Source
 from medallion_assets.layers.bronze.batches import CHUNK_BYTES, BatchWriter
 from medallion_assets.layers.bronze.progress import BronzeProgress, TopicMark
 from medallion_assets.layers.bronze.topic_schemas import WriterSchemas
+from medallion_assets.layers.suppression.screen import screen_for
 from medallion_assets.layers.workspace import Workspace
 from medallion_resources.errors import ContractError, TopicError
 from medallion_resources.kafka import Kafka
@@ -123,14 +124,15 @@ def ingest_topic(
     assert topic is not None
     position = TopicPosition(source, connection.state(topic), mark)
     unread = position.unread()
-    schemas = WriterSchemas(cluster_of(workspace, source), source)
+    schemas, screen = WriterSchemas(cluster_of(workspace, source), source), screen_for(workspace, source)
 
     def chunks() -> Iterator[pl.DataFrame]:
         done, total = 0, sum(map(len, unread.values()))
         for chunk in connection.read(topic, unread, CHUNK_BYTES):
             done += chunk.height
             workspace.lake.say(f"read {done:,} of up to {total:,} messages")
-            yield schemas.attach(chunk).with_columns(_encoding=pl.lit("message"))
+            messages = schemas.attach(chunk).with_columns(_encoding=pl.lit("message"))
+            yield screen(messages) if screen else messages
 
     writer.add(chunks())
     return position.mark_at_end()

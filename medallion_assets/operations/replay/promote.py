@@ -15,10 +15,12 @@ from medallion_assets.layers.release_guard import refuse_breaking_changes
 from medallion_assets.layers.silver import tokens
 from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.preflight import check_code
+from medallion_assets.operations.reissue import reissued
 from medallion_assets.operations.replay import store
 from medallion_assets.operations.replay.candidate import Candidate
 from medallion_assets.operations.replay.certified import as_reviewed, keep_other_certified_days, restated_by_rollback
 from medallion_assets.operations.replay.decide import LOCK, decided, drop_branches, named
+from medallion_assets.operations.replay.earlier import earlier_states
 from medallion_assets.operations.replay.model import Impact, Manifest, Replay, TableStates
 from medallion_assets.operations.replay.plan import open_in_order
 from medallion_assets.operations.replay.report import write_report
@@ -83,10 +85,18 @@ def roll_back_replay(workspace: Workspace, replay_id: str, actor: str) -> Dossie
             if replay.old_token_key:
                 tokens.checked_key(candidate.workspace)
             with _production_held(lake, scope):
-                anew = _start_from_before(candidate, replay)
+                # An erasure may have taken a table's old rows. Only the replay's own certified days may change then.
+                erased = {
+                    name for name, old in earlier_states(lake, replay).items() if not old and replay.tables[name].old
+                }
+                anew = _start_from_before(candidate, replay) - erased
                 keep_other_certified_days(candidate, lambda table, day: table in anew or manifest.restates(table, day))
-                may_restate = restated_by_rollback(candidate, replay, manifest, anew)
-                _switch(candidate, decided(replay, "rolled back", actor), may_restate)
+                restated = restated_by_rollback(candidate, replay, manifest, anew)
+                _switch(
+                    candidate,
+                    decided(replay, "rolled back", actor),
+                    lambda table, day: restated(table, day) or (table in erased and manifest.restates(table, day)),
+                )
         return _finish(workspace, replay)
 
 
@@ -163,14 +173,16 @@ def _undoing(replay: Replay) -> list[Entry]:
 
 def _start_from_before(candidate: Candidate, replay: Replay) -> set[str]:
     """Returns the tables that have no earlier state, and so start from nothing."""
-    before = {}
+    before, earlier = {}, earlier_states(candidate.production.lake, replay)
     for spec in candidate.scope.specs:
         table, states = candidate.production.table(spec.name), replay.tables.get(spec.name, TableStates())
         # A model's table that was added or made again since follows from its inputs.
-        old = states.old if states.uuid == table.uuid or spec.name not in candidate.production.project.models else None
+        is_same = states.uuid == table.uuid or spec.name not in candidate.production.project.models
+        old = earlier.get(spec.name) if is_same else None
         if old and (then := table.at(old)) is None:
             raise MedallionError(
-                f"What {spec.name} was before replay {replay.id} has expired. Replay it with the old code instead."
+                f"What {spec.name} was before replay {replay.id} has expired, or went with an erasure. "
+                "Replay it with the old code instead."
             )
         if old and then:
             try:
@@ -209,14 +221,10 @@ def _switch(candidate: Candidate, replay: Replay, may_restate: MayRestate) -> No
             update={"replay": replay.id}
         )
         replay.releases.append(release.id)
-        entries.append(release.entry)
-        if product.name in certified:
-            detail = certified[product.name].model_copy(update={"release": release.id}).model_dump(mode="json")
-            entries.append(
-                Entry(kind=releases.CERTIFICATION, subject=product.name, detail=detail, actor=replay.decided_by)
-            )
+        recorded, release_tags = reissued(lake, release, replay.decided_by)
+        entries += recorded
         for name in release.tables:
-            tags[name] += [f"{refs.RELEASE}{release.id}", f"{refs.CERTIFIED}{release.id}"]
+            tags[name] += release_tags
     replay.certified = certified
 
     switched = []

@@ -1,0 +1,107 @@
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from medallion_assets.cli.console import ProjectOption, counted, open_workspace, print_table, say
+from medallion_resources.errors import UsageError
+
+if TYPE_CHECKING:
+    from medallion_assets.operations.erase import Plan, Receipt
+
+_SHOWN_FILES = 10
+
+
+def erase(
+    kind: Annotated[
+        str | None, typer.Argument(help="A contract's `subject`, such as customer. Without it: finish what waits.")
+    ] = None,
+    ids: Annotated[list[str] | None, typer.Argument(help="Values of such a column: ids or email addresses.")] = None,
+    by: Annotated[str | None, typer.Option(metavar="NAME", help="Who decided, for the receipt.")] = None,
+    from_file: Annotated[
+        Path | None, typer.Option("--from-file", metavar="FILE", help="More ids, one to a line.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would go, and change nothing.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    later: Annotated[bool, typer.Option("--later", help="Leave the request for the scheduled job.")] = False,
+    project: ProjectOption = None,
+) -> None:
+    """Remove people from every table, file and snapshot for good, and search the lake to prove it."""
+    from medallion_assets.operations import erase as erasure
+    from medallion_assets.operations.erase.requests import waiting
+    from medallion_assets.operations.replay.decide import named
+
+    workspace = open_workspace(project)
+    if kind is None:
+        if from_file:
+            raise UsageError("Say what the ids are, as in `medallion erase customer --from-file ids.txt --by NAME`.")
+        requests = waiting(workspace.lake)
+        lines = [f"Request {each.id} of {each.by} waits: {counted(len(each.ids), each.kind)}." for each in requests]
+        say(*lines or ["No erasure is waiting."])
+        if dry_run or later:
+            return
+    else:
+        people = [*(ids or ()), *_lines_of(from_file)]
+        actor = "" if dry_run else named(by or "")
+        if not (dry_run or yes or sys.stdin.isatty()):
+            raise UsageError("An erasure cannot be undone. Look at it with --dry-run, then pass --yes.")
+        if dry_run or not yes:
+            _show_plan(erasure.preview(workspace, kind, people))
+            if dry_run or not typer.confirm("This cannot be undone. Erase?"):
+                say("Nothing was changed.")
+                return
+        request = erasure.request_erasure(workspace, kind, people, actor)
+        if later:
+            say(f"Request {request.id} waits for the erasure job, or for `medallion erase`.")
+            return
+    for receipt in erasure.finish_erasures(workspace):
+        _show_receipt(receipt)
+
+
+def _lines_of(file: Path | None) -> list[str]:
+    try:
+        return [line for line in file.read_text(encoding="utf-8-sig").splitlines() if line.strip()] if file else []
+    except (OSError, UnicodeError):
+        raise UsageError(f"{file} cannot be read as UTF-8 text. Give a file with one id to a line.") from None
+
+
+def _show_records(erased: dict[str, int], unlinked: dict[str, int]) -> None:
+    if tables := sorted({*erased, *unlinked}):
+        rows = ([name, f"{erased.get(name, 0):,}", f"{unlinked.get(name, 0):,}"] for name in tables)
+        print_table(["records of", "erased", "unlinked"], rows, right=(1, 2))
+    else:
+        say("No Bronze record is theirs. They are kept out from now on all the same.")
+
+
+def _show_list(title: str, lines: list[str]) -> None:
+    if lines:
+        say(title, *(f"  {line}" for line in lines))
+
+
+def _show_shared(count: int) -> None:
+    if count:
+        say(f"Also someone else's, and so kept in that person's rows: {counted(count, 'identifier')}.")
+
+
+def _show_plan(plan: "Plan") -> None:
+    _show_records(plan.records(erased=True), plan.records(erased=False))
+    _show_shared(plan.shared)
+    if plan.snapshots:
+        say(f"{counted(len(plan.snapshots), 'reference snapshot')} would be rewritten.")
+    _show_list("Built again, certified days included:", [model.name for model in plan.scope.models])
+    if plan.since:
+        say(f"The tables that change lose their snapshots since {plan.since:%Y-%m-%d %H:%M} UTC.")
+    _show_list("These open replays end:", [replay.id for replay in plan.open_replays])
+    files = plan.landing_files
+    more = [f"and {len(files) - _SHOWN_FILES:,} more"] * (len(files) > _SHOWN_FILES)
+    _show_list("These landing files held them:", [*files[:_SHOWN_FILES], *more])
+    _show_list("Out of reach:", plan.unreachable)
+
+
+def _show_receipt(receipt: "Receipt") -> None:
+    _show_records(receipt.erased, receipt.unlinked)
+    _show_shared(receipt.shared_identifiers)
+    say(*receipt.summary)
+    _show_list("A namesake, or a number that someone else has too, is in:", receipt.namesakes)
+    _show_list("Out of reach, and for you to see to:", receipt.unreachable)

@@ -1,0 +1,165 @@
+"""Erasing people from the whole lake. A request waits in the lake until a search finds no trace, so a rerun ends it."""
+
+import contextlib
+import datetime as dt
+import secrets
+from collections.abc import Iterator, Sequence
+
+from medallion_assets.lake import custody, ledger
+from medallion_assets.layers.gold.sync import refresh_gold_database
+from medallion_assets.layers.silver import tokens
+from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations.erase import requests
+from medallion_assets.operations.erase.identify import spellings
+from medallion_assets.operations.erase.plan import Plan, plan_erasure
+from medallion_assets.operations.erase.purge import let_go, purge
+from medallion_assets.operations.erase.requests import Receipt, Request
+from medallion_assets.operations.erase.search import search_lake
+from medallion_assets.operations.erase.switch import Switch
+from medallion_assets.operations.preflight import preflight
+from medallion_assets.operations.replay import decide, store
+from medallion_assets.operations.replay.scope import Scope
+from medallion_assets.operations.steps import steps_of
+from medallion_resources.errors import MedallionError, UnreachableError
+from medallion_resources.token_key import TokenKey
+
+__all__ = ["Plan", "Receipt", "erase", "finish_erasures", "preview", "request_erasure"]
+# One erasure at a time; then no replay is being started; then none is being decided.
+_LOCKS = ("erasure", "replay-start", decide.LOCK)
+_SHOWN_FILES = 5
+
+
+def preview(workspace: Workspace, kind: str, ids: Sequence[str]) -> Plan:
+    """Writes nothing."""
+    preflight(workspace)
+    return plan_erasure(workspace, kind, ids, tokens.checked_key(workspace) or TokenKey(secrets.token_hex()))
+
+
+def request_erasure(workspace: Workspace, kind: str, ids: Sequence[str], actor: str) -> Request:
+    """Leaves it for `finish_erasures`."""
+    spellings(workspace.project, kind, ids)
+    now = dt.datetime.now(dt.UTC)
+    request = Request(id=store.new_id(), kind=kind, ids=sorted(set(ids)), by=decide.named(actor), requested_at=now)
+    _require_own(workspace)
+    requests.save(workspace.lake, request)
+    return request
+
+
+def erase(workspace: Workspace, kind: str, ids: Sequence[str], actor: str) -> list[Receipt]:
+    request_erasure(workspace, kind, ids, actor)
+    return finish_erasures(workspace)
+
+
+def finish_erasures(workspace: Workspace) -> list[Receipt]:
+    """Carry out every waiting request, in one pass for each kind of subject."""
+    lake = workspace.lake
+    if not requests.waiting(lake):
+        return []
+    _require_own(workspace)
+    preflight(workspace)
+    done, problems = [], []
+    with _holding(workspace, [*_LOCKS, *(source.bronze.name for source in workspace.project.sources)]):
+        waiting = requests.waiting(lake)
+        for kind in dict.fromkeys(request.kind for request in waiting):
+            try:
+                done.append(_finish(workspace, [request for request in waiting if request.kind == kind]))
+            except MedallionError as error:
+                problems.append(error)
+    if problems:
+        raise problems[0]
+    return done
+
+
+def _finish(workspace: Workspace, waiting: list[Request]) -> Receipt:
+    lake, kind, project = workspace.lake, waiting[0].kind, workspace.project
+    key, stuck = tokens.key_for_writing(workspace), _catch_up(workspace)
+    with _holding(workspace, list(Scope.below(project, project.tables).locks)):
+        ids = sorted({each for request in waiting for each in request.ids})
+        plan = plan_erasure(workspace, kind, ids, key, [request.values for request in waiting])
+        switch, receipt = Switch(plan, stuck), _receipt(workspace, waiting, plan)
+        tables = sorted({*switch.build(), *(name for request in waiting for name in request.tables)})
+        since = min(filter(None, [plan.since, *(request.since for request in waiting)]), default=None)
+        values = {name: sorted(each) for name, each in plan.values.items()}
+        requests.save(lake, waiting[0].model_copy(update={"values": values, "since": since, "tables": tables}))
+        receipt.tables = tables
+        switch.publish(receipt)
+
+        refresh_gold_database(workspace)
+        purge(workspace, tables, since, receipt)
+        _search(plan, kind, receipt)
+        receipt.finished_at = dt.datetime.now(dt.UTC)
+        ledger.record_all(lake, [receipt.entry])
+        # The first goes last, as it has what the others would need.
+        for request in reversed(waiting):
+            lake.store.delete([request.file])
+    return receipt
+
+
+def _catch_up(workspace: Workspace) -> set[str]:
+    """Take in what Bronze has, so that all later changes are the erasure's. Returns the tables that cannot follow."""
+    stuck: set[str] = set()
+    for step in steps_of(workspace.project):
+        if step.tables[0].layer != "bronze":
+            try:
+                blocked = step.run(workspace).blocked
+            except UnreachableError:
+                raise
+            except MedallionError:
+                if step.tables[0].layer == "silver":
+                    raise
+                blocked = True
+            stuck.update(spec.name for spec in step.tables if blocked)
+    return stuck
+
+
+def _receipt(workspace: Workspace, waiting: list[Request], plan: Plan) -> Receipt:
+    """It goes on from that of an attempt that was cut short."""
+    first = waiting[0]
+    earlier = [each for each in requests.receipts(workspace.lake) if first.id in each.requests]
+    receipt = (
+        earlier[-1] if earlier else Receipt(requests={}, kind=first.kind, subjects=0, requested_at=first.requested_at)
+    )
+    receipt.requests |= {request.id: request.by for request in waiting}
+    receipt.subjects = max(receipt.subjects, len({each for request in waiting for each in request.ids}))
+    receipt.shared_identifiers = max(receipt.shared_identifiers, plan.shared)
+    receipt.unreachable = list(dict.fromkeys([*receipt.unreachable, *plan.unreachable]))
+    receipt.finished_at = None
+    return receipt
+
+
+def _search(plan: Plan, kind: str, receipt: Receipt) -> None:
+    workspace = plan.workspace
+    found, files = search_lake(workspace, kind, plan.people), workspace.lake.store
+    # A name is a namesake's only if a table or a table's input has it too.
+    sources = (*custody.LAYER_FOLDERS, "reference/", "code/")
+    stray = set() if any(name.startswith(sources) for name in found.names) else found.names
+    hits = found.hits | dict.fromkeys(stray, "a name or another personal value")
+    let_go(workspace, hits, receipt)
+    if left := [f"{files.address(name)} has {what}" for name, what in sorted(hits.items()) if files.exists(name)]:
+        more = [f"and {len(left) - _SHOWN_FILES:,} more files"] * (len(left) > _SHOWN_FILES)
+        raise MedallionError(
+            "\n".join(
+                [
+                    f"The marked columns no longer hold the {kind}, but the search still finds a trace:",
+                    *(f"  {line}" for line in (*left[:_SHOWN_FILES], *more)),
+                    "Mark that column with `subject`, take the value out of the model or mapping table and replay, "
+                    "or delete the file if no table needs it. The request waits; `medallion erase` goes on with it.",
+                ]
+            )
+        )
+    receipt.files_searched, receipt.bytes_searched = found.files, found.bytes
+    receipt.namesakes = sorted({"/".join(name.split("/")[:3]) for name in found.names - stray})
+
+
+def _require_own(workspace: Workspace) -> None:
+    custody.require(workspace.lake.warehouse)
+    for stored in filter(None, map(workspace.lake.load, workspace.project.tables)):
+        workspace.lake.require_own(stored)
+
+
+@contextlib.contextmanager
+def _holding(workspace: Workspace, locks: Sequence[str]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for name in locks:
+            stack.enter_context(workspace.lake.lock(name))
+        yield

@@ -1,0 +1,191 @@
+"""From the ids in a request to all that identifies those people: other spellings, tokens, earlier ids, emails."""
+
+import json
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from medallion_assets.contract.columns import Column, SourceColumn
+from medallion_assets.contract.project import Project
+from medallion_assets.contract.source_tables import Source
+from medallion_assets.contract.table import TableContract
+from medallion_assets.layers.silver.fields import Fields
+from medallion_assets.layers.silver.hints import NO_HINT
+from medallion_assets.layers.silver.intake import CHUNK_ROWS, CHUNK_STORED_BYTES
+from medallion_assets.layers.silver.order import CHANGE_POINT
+from medallion_assets.layers.silver.standardise import standardise
+from medallion_assets.layers.silver.tokens import canonical_text
+from medallion_assets.layers.suppression import reading
+from medallion_assets.layers.suppression.screen import is_own_table
+from medallion_assets.layers.suppression.subjects import EMAILS, PERSONAL, spelled_alike, tokenised
+from medallion_assets.layers.workspace import Workspace
+from medallion_resources.errors import UsageError
+from medallion_resources.token_key import TokenKey
+
+# A value in a person's own row. `key` and `value` are tokens, which is all that some tables have.
+_PAIRS = pl.Schema(
+    dict.fromkeys(("table", "key", "value", "key_text", "text"), pl.String()) | {"identifies": pl.Boolean()}
+)
+
+
+@dataclass(frozen=True)
+class Identity:
+    values: dict[str, set[str]]  # by kind
+    shared: int  # identifiers that are left out, as they are someone else's too
+
+
+def subject_columns(project: Project) -> Iterator[Column]:
+    for source in project.sources:
+        yield from (column for column in source.contract.payload_fields.values() if column.subject)
+    for model in project.models.values():
+        for columns in (model.contract.columns, *(each.columns for each in model.sources.values())):
+            yield from (column for column in columns.values() if column.subject)
+
+
+def spellings(project: Project, kind: str, ids: Sequence[str]) -> set[str]:
+    """The ids as each column of this kind would store them."""
+    marked = list(subject_columns(project))
+    if not (columns := [column for column in marked if column.subject == kind]):
+        kinds = ", ".join(sorted({str(column.subject) for column in marked}))
+        known = f"The contracts have: {kinds}." if kinds else "Mark the columns that identify a person."
+        raise UsageError(f"No column has `subject: {kind}`. {known}")
+    if not ids or not all(each.strip() and each.isprintable() for each in ids):
+        raise UsageError(f"Name each {kind} by an id on one line, as in `medallion erase {kind} 42`.")
+    raw, fits, found = pl.Series([json.dumps(each.strip()) for each in ids]), pl.Series([False] * len(ids)), set()
+    for column in columns:
+        as_source = column if isinstance(column, SourceColumn) else SourceColumn(type=column.type)
+        values = Fields({"id": as_source}, "", NO_HINT).typed(raw, "id").values
+        values = standardise(values, as_source, None).values if as_source.standardise else values
+        texts = values.to_frame("id").select(canonical_text(pl.col("id"), column.parsed_type)).to_series()
+        fits |= texts.is_not_null()
+        found.update(texts.drop_nulls(), spelled_alike(texts).drop_nulls())
+    if not fits.all():
+        types = " or ".join(sorted({column.type for column in columns}))
+        raise UsageError(f"Id number {fits.arg_min() + 1} cannot be a {kind}'s, whose columns are of type {types}.")  # type: ignore[operator]
+    return found
+
+
+def identify(workspace: Workspace, kind: str, given: Collection[str], key: TokenKey) -> Identity:
+    """Only a person's own rows, those whose key is the person, say what else identifies them."""
+    texts = pl.Series(sorted(given), dtype=pl.String)
+    asked = {*tokenised(texts, key), *texts}
+    pairs = pl.concat([_PAIRS.to_frame(), *_own_rows(workspace, kind, key)]).unique()
+    # A value that is a key of its own table is another person: the one who referred them, say.
+    links = pairs.filter(pl.col("identifies") & ~pl.col("value").is_in(pl.col("key").implode()).over("table"))
+
+    first = set(pairs.filter(pl.col("key").is_in(asked))["key"])
+    by_value = links.filter(pl.col("value").is_in(asked - first))
+    first = _with_earlier_keys(workspace, kind, key, pairs, first | set(by_value["key"]))
+    # These tables have said who is meant, so their other rows are other people.
+    is_settled = pl.col("table").is_in(set(pairs.filter(pl.col("key").is_in(first))["table"]))
+    is_first = pl.col("key").is_in(first)
+    strangers = set(pairs.filter(is_settled & ~is_first).select(pl.concat_list("key", "value").explode()).to_series())
+    known = asked | first | (set(links.filter(is_first)["value"]) - strangers)
+    elsewhere = pairs.filter(~is_settled, ~pl.col("key").is_in(strangers))
+    holding = elsewhere.join(links.filter(pl.col("value").is_in(known)), on=["table", "key"], how="semi")
+    keys = first | set(elsewhere.filter(pl.col("key").is_in(known))["key"]) | set(holding["key"])
+
+    own, others = (pairs.filter(pl.col("key").is_in(keys) == side) for side in (True, False))
+    theirs = set(links.filter(pl.col("key").is_in(keys))["value"])
+    known |= keys | (theirs - set(others["value"]) - strangers)
+    in_clear = {*texts, *own["key_text"].drop_nulls(), *own.filter(pl.col("value").is_in(known))["text"].drop_nulls()}
+    personal = own.filter(~pl.col("identifies")).drop_nulls("text")
+    unshared = personal.join(others, on="value", how="anti")["text"]
+    emails = pl.Series([*in_clear, *unshared], dtype=pl.String).str.to_lowercase()
+    values = {
+        kind: known | in_clear,
+        EMAILS: set(emails.filter(emails.str.contains(f"^{reading.EMAIL}$"))),
+        PERSONAL: set(personal["text"].str.to_lowercase().str.strip_chars()) - {""},
+    }
+    return Identity({name: each for name, each in values.items() if each}, len(theirs - known))
+
+
+def _is_own(contract: TableContract, kind: str) -> bool:
+    return is_own_table(contract) and contract.columns[contract.key[0]].subject == kind
+
+
+def _own_rows(workspace: Workspace, kind: str, key: TokenKey) -> Iterator[pl.DataFrame]:
+    for source in workspace.project.sources:
+        if _is_own(contract := source.contract, kind):
+            yield from _from_bronze(workspace, source, kind, key)
+            # Bronze may have let its oldest records go.
+            yield from _stored(workspace, (source.history or source.current).name, source.name, contract, kind, key)
+    for name, model in workspace.project.models.items():
+        if _is_own(model.contract, kind):
+            yield from _stored(workspace, name, name, model.contract, kind, key)
+
+
+def _telling(contract: TableContract, kind: str) -> dict[str, bool]:
+    """The key and the personal texts, with whether each identifies the person."""
+    return {contract.key[0]: False} | {
+        name: column.subject == kind and not column.references
+        for name, column in contract.columns.items()
+        if column.type == "string"
+        and name not in contract.key
+        and (column.subject == kind or (column.pii and not column.subject))
+    }
+
+
+def _pairs(
+    table: str, rows: pl.DataFrame, telling: dict[str, bool], are_tokens: Collection[str], key: TokenKey
+) -> pl.DataFrame:
+    def both(name: str) -> tuple[pl.Series, pl.Series]:
+        texts = rows[name].cast(pl.String)
+        if name in are_tokens:
+            return texts, texts.clear(len(texts))
+        return tokenised(spelled_alike(texts), key), spelled_alike(texts)
+
+    lead, *others = telling
+    keys, key_texts = both(lead)
+    nothing = keys.clear(len(keys))
+    parts = [(nothing, nothing, False), *((*both(name), telling[name]) for name in others)]
+    frames = (
+        pl.DataFrame({"key": keys, "value": values, "key_text": key_texts, "text": texts})
+        .with_columns(table=pl.lit(table), identifies=identifies)
+        .filter(pl.col("key").is_not_null() & (pl.col("value").is_not_null() | (values is nothing)))
+        for values, texts, identifies in parts
+    )
+    return pl.concat(frames).select(_PAIRS.names()).unique()
+
+
+def _from_bronze(workspace: Workspace, source: Source, kind: str, key: TokenKey) -> Iterator[pl.DataFrame]:
+    telling = _telling(source.contract, kind)
+    for part in workspace.lake.table(source.bronze).view.in_parts(CHUNK_ROWS, CHUNK_STORED_BYTES):
+        if (records := part.scan().drop("headers").drop_nulls("payload").collect()).is_empty():
+            continue
+        read = reading.read_columns(records, source.contract, telling)
+        # A delete's `before` may hold made-up values, and a value that was left out is nobody's.
+        old = read.filter(_op="u").select(pl.col(f"before.{name}").alias(name) for name in telling)
+        rows = pl.concat([read.select(list(telling)), old]).unique()
+        rows = rows.with_columns(pl.all().replace([source.contract.unavailable_value, ""], None))
+        yield _pairs(source.name, rows, telling, (), key)
+
+
+def _stored(
+    workspace: Workspace, name: str, label: str, contract: TableContract, kind: str, key: TokenKey
+) -> Iterator[pl.DataFrame]:
+    telling = _telling(contract, kind)
+    are_tokens = [column for column in telling if contract.columns[column].pii == "token"]
+    for part in workspace.table(name).view.in_parts(CHUNK_ROWS):
+        yield _pairs(label, part.read(list(telling)).unique(), telling, are_tokens, key)
+
+
+def _with_earlier_keys(workspace: Workspace, kind: str, key: TokenKey, pairs: pl.DataFrame, keys: set[str]) -> set[str]:
+    """A key change is a delete and a create at one place in the log, of rows that have a personal value in common."""
+    moves = [pl.DataFrame(schema={"key": pl.String, "other": pl.String})]
+    for source in workspace.project.sources:
+        if source.history and source.contract.format == "debezium" and _is_own(source.contract, kind):
+            lead = source.contract.key[0]
+            changes = workspace.lake.table(source.history).view.scan().filter(pl.col("_position") != "")
+            changes = changes.select("_op", "_epoch", CHANGE_POINT, key=pl.col(lead).cast(pl.String))
+            gone, made = (changes.filter(_op=op).unique(["_epoch", "_point"], keep="none") for op in "dc")
+            found = gone.join(made, on=["_epoch", "_point"]).select("key", other="key_right").collect()
+            if source.contract.columns[lead].pii != "token":
+                found = found.select(tokenised(spelled_alike(each), key).alias(each.name) for each in found)
+            moves += [found, found.select(key="other", other="key")]
+    values = pairs.select("key", "value").drop_nulls()
+    alike = pl.concat(moves).join(values, on="key").join(values, left_on=["other", "value"], right_on=["key", "value"])
+    while more := set(alike.filter(pl.col("key").is_in(keys))["other"]) - keys:
+        keys = keys | more
+    return keys

@@ -1,0 +1,93 @@
+"""Which of Silver's rows are the person's, and which rows of other tables go with them."""
+
+import datetime as dt
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import polars as pl
+
+from medallion_assets.contract.source_tables import Source
+from medallion_assets.lake.table import FILE_ROWS
+from medallion_assets.lake.view import View
+from medallion_assets.layers.silver.splitter import IDENTITY
+from medallion_assets.layers.suppression import subjects
+from medallion_assets.layers.suppression.screen import is_own_table, key_texts
+from medallion_assets.layers.suppression.subjects import Subjects, any_of, spelled_alike
+from medallion_assets.layers.workspace import Workspace
+from medallion_resources.token_key import TokenKey
+
+
+@dataclass(frozen=True)
+class Owned:
+    records: pl.DataFrame  # the Bronze records that gave those rows
+    deleted_keys: pl.DataFrame
+    since: dt.datetime | None
+
+
+def in_clear(values: Mapping[str, set[str]], key: TokenKey) -> Subjects:
+    series = {kind: spelled_alike(pl.Series(list(each), dtype=pl.String)).unique() for kind, each in values.items()}
+    return Subjects({kind: each for kind, each in series.items() if len(each)}, key)
+
+
+def owned_rows(workspace: Workspace, values: dict[str, set[str]], key: TokenKey) -> dict[str, Owned]:
+    """By source. Adds to `values` the keys of those rows, and the values by which other tables refer to them."""
+    sources, owned = workspace.project.sources, {}
+    referred = {kind.removesuffix(":unlinked") for source in sources for _, kind in subjects.marks(source.contract)}
+    seen: dict[str, list[int]] = {}
+    while due := [source for source in sources if seen.get(source.name) != _extent(source, values)]:
+        for source in due:
+            seen[source.name] = _extent(source, values)
+            owned[source.name] = _of_source(workspace, source, values, key, referred)
+    return owned
+
+
+def rows_naming(view: View, people: Subjects, marks: list[tuple[str, str]], columns: list[str]) -> pl.DataFrame:
+    marks = [mark for mark in marks if mark[1] in people.values]
+    names = list(dict.fromkeys([*columns, *(name for name, _ in marks)]))
+    parts = (part.read(names) for part in view.in_parts(FILE_ROWS) if marks)
+    found = (rows.filter(any_of(people.in_rows(rows, marks), rows.height)) for rows in parts)
+    return pl.concat([view.spec.empty().select(names), *found])
+
+
+def _extent(source: Source, values: Mapping[str, set[str]]) -> list[int]:
+    return [len(values.get(kind, ())) for _, kind in subjects.marks(source.contract)]
+
+
+def _of_source(
+    workspace: Workspace, source: Source, values: dict[str, set[str]], key: TokenKey, referred: set[str]
+) -> Owned:
+    contract, people, row_key = source.contract, in_clear(values, key), list(source.contract.key)
+    marks = [mark for mark in subjects.marks(contract) if mark[1] in people.values]
+    parents = [name for name in contract.columns if f"{source.name}.{name}" in referred]
+    columns = list(dict.fromkeys([*IDENTITY, "_ingested_at", *row_key, *parents, *(name for name, _ in marks)]))
+    applied = workspace.lake.table(source.history or source.current).view
+    named = rows_naming(applied, people, marks, columns)
+    records, deletes = [named], contract.on_erase == "delete"
+    # Someone else's own row, which only mentions the person, stays theirs.
+    owning = [mark for mark in marks if mark[0] in row_key] if is_own_table(contract) else marks
+    theirs = named.filter(any_of(people.in_rows(named, owning), named.height))
+
+    if source.history and theirs.height and not is_own_table(contract):
+        versions = applied.matching(theirs.select(row_key).unique()).select(columns).collect()
+        hits = people.in_rows(versions, marks)
+        is_anothers = versions.select(pl.any_horizontal(pl.col(list(hits)).is_not_null())).to_series()
+        shared = versions.filter(is_anothers & ~any_of(hits, versions.height)).select(row_key)
+        whole = versions.join(shared, on=row_key, how="anti")
+        for kind in dict.fromkeys(kind for _, kind in marks):
+            listed = values.setdefault(subjects.rows_kind(source.name, kind), set())
+            listed.update(key_texts(whole.select(row_key).unique().get_columns()))
+        current = rows_naming(workspace.lake.table(source.current).view.holding(shared), people, marks, columns)
+        theirs = pl.concat([whole, current.join(shared, on=row_key, how="semi")])
+        if deletes:
+            # An extract has no way to say that a row is gone, so an earlier version would take its place.
+            doomed = theirs if contract.format == "extract" else whole
+            records.append(versions.join(doomed, on=row_key, how="semi"))
+
+    for name in parents:
+        kind = f"{source.name}.{name}" if deletes else subjects.unlinked_kind(f"{source.name}.{name}")
+        if kind in {each for child in workspace.project.sources for _, each in subjects.marks(child.contract)}:
+            values.setdefault(kind, set()).update(theirs[name].drop_nulls().cast(pl.String))
+    found = pl.concat(records)
+    deleted = theirs.select(row_key).unique()
+    since = found.select(pl.col("_ingested_at").min()).item()
+    return Owned(found.select(IDENTITY).unique(), deleted if deletes else deleted.clear(), since)

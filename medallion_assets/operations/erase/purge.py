@@ -1,0 +1,93 @@
+"""After the switch: letting go of every old snapshot and file that held the person."""
+
+import datetime as dt
+import shutil
+from collections.abc import Collection
+
+import polars as pl
+
+from medallion_assets.lake import ledger, sweep
+from medallion_assets.lake.lake import Lake
+from medallion_assets.layers.enriched.references import snapshot_name
+from medallion_assets.layers.suppression import subjects
+from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations.erase import references, replays, switch
+from medallion_assets.operations.erase.requests import Receipt
+from medallion_assets.operations.replay import store
+from medallion_assets.operations.replay.candidate import drop_branch
+from medallion_assets.operations.replay.earlier import earlier_states
+
+
+def purge(workspace: Workspace, tables: Collection[str], since: dt.datetime | None, receipt: Receipt) -> None:
+    """`tables` held the person, in snapshots from `since` on. Earlier snapshots stay."""
+    lake, everything = workspace.lake, workspace.project.tables
+    for branch in (switch.BRANCH, replays.BRANCH):
+        drop_branch(lake, branch, everything)
+    replays.clear(lake, tables)
+    rewritten = _rollback_states(lake)
+    for name in tables:
+        if since and (stored := lake.load(name)):
+            recent = {
+                each.snapshot_id for each in stored.snapshots() if each.timestamp_ms >= int(since.timestamp() * 1000)
+            }
+            _expire(lake, name, recent - {stored.metadata.current_snapshot_id, *rewritten}, receipt)
+    # A run that was killed may have left their rows in a file of any table.
+    for name in everything:
+        receipt.files_deleted += len(sweep.delete_unreferenced(lake, name))
+    present = ledger.latest(lake, subjects.KIND)[subjects.SUBJECT].detail["sha256"]
+    lake.store.delete(
+        [
+            *map(snapshot_name, references.replaced(lake)),
+            *(file.name for file in lake.store.list(subjects.FOLDER) if present not in file.name),
+            # The checks run again, and their findings name rows by key.
+            *(f"{lake.state_folder}/{name}.checks.json" for name in tables),
+        ]
+    )
+    lake.store.clear("scratch")
+    shutil.rmtree(lake.scratch(""), ignore_errors=True)
+
+
+def let_go(workspace: Workspace, files: Collection[str], receipt: Receipt) -> None:
+    """Delete those of the files, which the search has named, that no table needs as it is now."""
+    lake = workspace.lake
+    for name in workspace.project.tables:
+        if (stored := lake.load(name)) and (folder := lake.store.name_of(stored.location())):
+            if not (own := {file for file in files if file.startswith(f"{folder}/")}):
+                continue
+            heads = {ref.snapshot_id for ref in stored.metadata.refs.values() if ref.snapshot_ref_type == "branch"}
+            holding = {
+                snapshot.snapshot_id
+                for snapshot in stored.snapshots()
+                for manifest in snapshot.manifests(stored.io)
+                for path in (
+                    manifest.manifest_path,
+                    *(e.data_file.file_path for e in manifest.fetch_manifest_entry(stored.io)),
+                )
+                if lake.store.name_of(path) in own
+            }
+            _expire(lake, name, holding - heads, receipt)
+            receipt.files_deleted += len(sweep.delete_unreferenced(lake, name))
+    in_use = _recipes_in_use(workspace) if any(file.startswith("code/") for file in files) else set()
+    unneeded = [file for file in files if file.startswith(("state/", "code/")) and file not in in_use]
+    lake.store.delete(unneeded)
+    receipt.files_deleted += len(unneeded)
+
+
+def _expire(lake: Lake, name: str, snapshots: set[int], receipt: Receipt) -> None:
+    sweep.expire(lake, name, snapshots)
+    receipt.snapshots_expired += len(snapshots)
+
+
+def _rollback_states(lake: Lake) -> set[int | None]:
+    approved = (replay for replay in store.all_replays(lake) if replay.status == "approved")
+    return {each for replay in approved for each in earlier_states(lake, replay).values()}
+
+
+def _recipes_in_use(workspace: Workspace) -> set[str]:
+    digests = set()
+    for name, spec in workspace.project.tables.items():
+        table = workspace.table(name)
+        digests.add(getattr(table.progress(), "model", None))
+        for column in spec.by_name.keys() & {"_splitter", "_operator"}:
+            digests.update(table.view.scan().select(pl.col(column).unique()).collect().to_series())
+    return {f"code/{digest}.json" for digest in digests}

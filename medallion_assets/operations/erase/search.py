@@ -1,0 +1,136 @@
+"""The search that ends an erasure: every file of the lake, decompressed.
+
+A number is looked for only in the columns that identify a person, since it could be anything elsewhere. An email
+address or a UUID is looked for everywhere. A name may be a namesake's, and is reported apart.
+"""
+
+import contextlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import polars as pl
+
+from medallion_assets.contract.source_tables import Source
+from medallion_assets.layers.bronze import readers
+from medallion_assets.layers.parallel import map_ordered
+from medallion_assets.layers.silver.splitter import IDENTITY
+from medallion_assets.layers.suppression import reading, subjects
+from medallion_assets.layers.suppression.screen import InSilver, Screen
+from medallion_assets.layers.suppression.subjects import EMAILS, PERSONAL, Subjects, tokenised
+from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations.erase import requests
+from medallion_assets.operations.erase.contents import UNREADABLE, frames_of, texts_of
+from medallion_resources.errors import RefusedFileError
+from medallion_resources.store import StoredFile
+
+_UUID = r"^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"
+_TELLING = r"^\S+ +\S+|^\+?\d{8,}$"  # a full name or a phone number; one word alone is too common
+
+
+@dataclass
+class Found:
+    files: int = 0
+    bytes: int = 0
+    hits: dict[str, str] = field(default_factory=dict)  # by file: what it holds, in words that do not show it
+    names: set[str] = field(default_factory=set)  # the files that hold only a name or the like
+
+
+def search_lake(workspace: Workspace, kind: str, people: Subjects) -> Found:
+    store, search, found = workspace.lake.store, _Search(workspace, kind, people), Found()
+    files = [file for file in store.list() if not file.name.startswith(("locks/", f"{requests.FOLDER}/"))]
+    for file, (hit, has_name) in zip(files, map_ordered(search.in_file, files), strict=True):
+        found.files, found.bytes = found.files + 1, found.bytes + file.size
+        workspace.lake.say(f"searching file {found.files:,} of {len(files):,}")
+        if hit:
+            found.hits[file.name] = hit
+        elif has_name:
+            found.names.add(file.name)
+    return found
+
+
+class _Search:
+    def __init__(self, workspace: Workspace, kind: str, people: Subjects) -> None:
+        self.workspace, self.people, self.store = workspace, people, workspace.lake.store
+        nothing = pl.Series(dtype=pl.String)
+        self.emails = people.values.get(EMAILS, nothing)
+        uuids = people.values[kind].filter(people.values[kind].str.contains(_UUID)).str.to_lowercase()
+        # No other text has these within it by chance.
+        self.unique = [*uuids, *tokenised(pl.concat([self.emails, uuids]), people.token_key)]
+        personal = people.values.get(PERSONAL, nothing)
+        self.names = personal.filter(personal.str.contains(_TELLING)).to_list()
+        self.needles = [*self.emails, *self.unique, *self.names]
+        self.tables = {
+            f"{self.store.name_of(table.stored.location())}/": name
+            for name in workspace.project.tables
+            if (table := workspace.table(name)).exists
+        }
+        self.stored = {source.bronze.name: self._in_silver(source) for source in workspace.project.sources}
+
+    def in_file(self, file: StoredFile) -> tuple[str | None, bool]:
+        table = next((name for folder, name in self.tables.items() if file.name.startswith(folder)), None)
+        has_name = False
+        try:
+            with self.store.fetched(file.name) as path:
+                for place, texts in texts_of(path) if self.needles else ():
+                    texts = texts.filter(texts.str.contains_any(self.needles, ascii_case_insensitive=True))
+                    if self._identifies(texts):
+                        return f"an identifier{f' in {place}' * bool(place)}", False
+                    has_name |= (
+                        bool(self.names) and texts.str.contains_any(self.names, ascii_case_insensitive=True).any()
+                    )
+                return self._by_column(path, file.name, table), has_name
+        except FileNotFoundError:
+            return None, False
+        except UNREADABLE:
+            return "content that cannot be decompressed", False
+
+    def _identifies(self, texts: pl.Series) -> bool:
+        if texts.is_empty():
+            return False
+        if self.unique and texts.str.contains_any(self.unique, ascii_case_insensitive=True).any():
+            return True
+        # Someone else's address may end in the person's.
+        words = reading.unescaped(texts).str.extract_all(reading.EMAIL).explode().str.to_lowercase()
+        return words.is_in(self.emails.implode()).any()
+
+    def _by_column(self, path: Path, name: str, table: str | None) -> str | None:
+        project = self.workspace.project
+        if table in self.stored:
+            source = next(each for each in project.sources if each.bronze.name == table)
+            return "a record of theirs" if self._in_bronze(path, name, source) else None
+        if table in project.models:
+            marks = subjects.marks(project.models[table].contract)
+            marks = [mark for mark in marks if project.models[table].contract.columns[mark[0]].subject]
+        elif table and project.tables[table].layer == "silver":
+            marks = subjects.marks(project.source_of[table].contract)
+        elif name.startswith("reference/"):
+            columns = (each.columns for model in project.enriched for each in model.sources.values())
+            marks = [(each, column.subject) for some in columns for each, column in some.items() if column.subject]
+        else:
+            return None
+        marks = [mark for mark in marks if mark[1] in self.people.values]
+        for rows in frames_of(path, [column for column, _ in marks]) if marks and name.endswith(".parquet") else ():
+            for column, hit in self.people.in_rows(rows, marks).items():
+                if hit.any():
+                    return f"an identifier in {column}"
+        return None
+
+    def _in_bronze(self, path: Path, name: str, source: Source) -> bool:
+        screen, part = Screen(source, self.people), name.split("/")[3]
+        if part == "data":
+            return any(screen.changes(rows, self.stored[source.bronze.name]).height for rows in frames_of(path))
+        # A kept file that the contract can no longer read has been searched as text.
+        with contextlib.suppress(RefusedFileError):
+            if part == "files" and (
+                kind := readers.kind_of(path, name, is_extract=source.contract.format == "extract")
+            ):
+                encoding = pl.lit("line" if kind == "json" else kind)
+                return any(
+                    screen.changes(rows.with_columns(_encoding=encoding)).height
+                    for rows in readers.read(kind, path, source)
+                )
+        return False
+
+    def _in_silver(self, source: Source) -> InSilver:
+        applied = self.workspace.lake.table(source.history or source.current).view
+        return InSilver(applied, applied.spec.empty().select(IDENTITY))

@@ -1,0 +1,242 @@
+import json
+from decimal import Decimal
+
+import pytest
+
+from medallion_assets.layers.silver.progress import SilverProgress
+from medallion_assets.operations.erase import finish_erasures
+from medallion_assets_tests.operations.erase.support import (
+    ANN,
+    BOB,
+    CUSTOMERS,
+    DAYS,
+    ORDERS,
+    assert_verified,
+    deliver,
+    files_with,
+    forget,
+    order,
+    shop,
+)
+from medallion_assets_tests.support import Killed, change, invoke, killed_at_commit
+from medallion_resources.errors import MedallionError
+
+
+def revenue(house):
+    return [amount for (amount,) in house.gold("select amount from test_mart.revenue order by day")]
+
+
+def counts(house, table):
+    progress = house.workspace().table(f"test_clean.{table}").progress_as(SilverProgress)
+    return progress.erased, progress.duplicates, progress.control
+
+
+def test_an_erased_person_is_in_no_file_and_a_redelivery_does_not_bring_them_back(house):
+    shop(house)
+    assert files_with(house)
+    token = next(email for number, email in house.rows("test_clean.customers", "id", "email") if number == 42)
+
+    receipt = forget(house)
+
+    assert receipt.erased == {"raw_app.customers": 1, "raw_app.orders": 2}
+    assert files_with(house) == files_with(house, token) == []
+    assert revenue(house) == [Decimal("5.00"), Decimal("42.00")]
+    deliver(house)
+    house.run()
+    assert files_with(house) == []
+    assert house.rows("test_clean.customers", "id", "name") == [(7, "Bob Marsh")]
+    assert house.rows("test_clean.orders_history", "order_id") == [(2,), (42,)]
+    assert counts(house, "orders") == (4, 2, 0)
+    assert_verified(house)
+
+
+def test_unlinked_rows_keep_their_revenue_through_later_changes_and_a_rebuild(house):
+    shop(house, "unlink")
+    exact = json.dumps(change("c", 20, order(4, 42, "AMOUNT", note="Ann Quillfeather")))
+    house.land(exact.replace('"AMOUNT"', "12345678901234567.89"), table="orders")
+    house.run()
+    before = revenue(house)
+
+    assert forget(house).unlinked == {"raw_app.orders": 3}
+
+    assert revenue(house) == before
+    deliver(house)
+    house.land(
+        change("u", 30, order(1, 42, "11.00"), before=order(1, 42)),
+        change("u", 31, order(3, None, "2.00", DAYS[1], address="1 Wren Lane")),
+        change("d", 32, before=order(4, 42)),
+        table="orders",
+    )
+    house.run()
+    assert house.rows("test_clean.orders", "order_id", "customer_id", "address", "amount") == [
+        (1, None, None, Decimal("11.00")),
+        (2, 7, "2 Oak Road", Decimal("5.00")),
+        (3, None, None, Decimal("2.00")),
+        (42, 7, "2 Oak Road", Decimal("42.00")),
+    ]
+    assert files_with(house) == []
+    assert_verified(house)
+
+
+def test_every_kind_of_record_that_holds_the_person_goes_and_no_other(house):
+    house.source(CUSTOMERS, "customers")
+    house.source(ORDERS, "orders", partition="day")
+    house.source({"id": "long", "text": "string"}, "notes", format="events")
+    lines = {"line": "long", "order_id": {"type": "long", "references": "test_clean.orders.order_id"}}
+    house.source(lines, "lines")
+    moved = ANN | {"id": 142, "email": "Ann.Q@example.com"}
+    namesake = {"id": 420, "email": "other@example.com", "name": "Ann Namesake"}
+
+    def land():
+        house.land(
+            change("c", 1, ANN | {"id": "042", "name": "Ann Namesake"}),
+            change("u", 2, ANN),
+            change("c", 3, BOB),
+            change("c", 4, namesake),
+            change("d", 5, before={"id": 42}),
+            {"topic": "customers", "key": {"id": 42}, "value": None},
+            change("c", 5, moved),
+            '{"op": "u", "after": {"id": 42, "name": "Ann Quillfeather", "em',
+            b"\xff ANN@example.com",
+            '{"op": "u", "after": {"id": 7, "visits": 42, "em',
+            table="customers",
+        )
+        house.land(
+            change("c", 10, order(1, 42)),
+            change("u", 11, order(1, 7), before=order(1, 42)),  # passes to Bob
+            change("c", 12, order(2, 7)),
+            change("u", 13, order(2, 42)),  # passes to Ann
+            change("c", 14, {"order_id": 3, "buyer": "42", "address": "1 Wren Lane"}),
+            change("d", 15, before={"order_id": 3}),
+            change("c", 16, order(4, 42, "not a number")),
+            change("c", 17, order(5, 142)),
+            table="orders",
+        )
+        house.land(*(change("c", n, {"line": n, "order_id": n}) for n in (1, 2, 5)), table="lines")
+        house.land({"id": 42, "text": "ask ann@example.com or joann@example.com"}, table="notes")
+        house.run()
+
+    def assert_gone():
+        assert files_with(house) == files_with(house, "ann.q@") == []
+        assert house.rows("test_clean.customers_history", "id", "name") == [(7, "Bob Marsh"), (420, "Ann Namesake")]
+        assert house.rows("test_clean.orders", "order_id", "customer_id") == [(1, 7)]
+        assert house.rows("test_clean.lines", "line") == [(1,)]
+        assert house.rows("test_clean.notes", "id", "text") == [(42, "ask erased or joann@example.com")]
+        assert house.reasons("orders") == []
+        assert_verified(house)
+
+    land()
+    receipt = forget(house, "042")
+    assert_gone()
+    assert counts(house, "customers") == (7, 0, 0)
+    assert len(house.reasons("customers")) == 1
+    assert house.rows("test_clean.orders_history", "order_id", "_op") == [(1, "u"), (2, "c"), (2, "d")]
+    assert receipt.namesakes
+    land()
+    assert_gone()
+
+
+def test_someone_who_shares_an_address_or_was_referred_stays(house):
+    house.source(CUSTOMERS | {"referrer": {"type": "long", "subject": "customer"}}, "customers")
+    family = {"id": 8, "email": ANN["email"], "name": "Cy Marsh"}
+    house.land(
+        change("c", 1, ANN | {"referrer": 8}), change("c", 2, BOB | {"referrer": 42}), change("c", 3, family),
+        table="customers",
+    )  # fmt: skip
+    house.run()
+
+    assert forget(house).shared_identifiers == 1
+
+    assert house.rows("test_clean.customers", "id", "name", "referrer") == [
+        (7, "Bob Marsh", None),
+        (8, "Cy Marsh", None),
+    ]
+    assert files_with(house, "Quillfeather") == []
+
+
+def test_erasing_a_rider_leaves_the_driver_of_the_same_number_linked(house):
+    columns = {"id": "long", "fare": "long", "place": {"type": "string", "pii": "restricted"}} | {
+        kind: {"type": "long", "pii": "token", "subject": kind} for kind in ("rider", "driver")
+    }
+    house.source(columns, format="events", on_erase="unlink", versions={"1": {"rider": {"path": "who.id"}}, "2": {}})
+    house.land(
+        {"schema_version": "1", "id": 1, "fare": 5, "who": {"id": 42, "name": "Quillfeather"}, "driver": 42},
+        {"schema_version": "2", "id": 2, "fare": 6, "rider": 42, "driver": 9, "place": "Wren Lane"},
+        {"schema_version": "2", "id": 3, "fare": 7, "rider": 9, "driver": 42, "place": "Oak Road"},
+    )
+    house.run()
+    one, two, three = house.rows("test_clean.t", "id", "fare", "rider", "driver", "place")
+
+    forget(house, kind="rider")
+
+    assert house.rows("test_clean.t", "id", "fare", "rider", "driver", "place") == [
+        (1, 5, None, one[3], None),
+        (2, 6, None, two[3], None),
+        three,
+    ]
+    assert files_with(house) == []
+    assert_verified(house)
+
+
+def test_the_search_fails_on_a_trace_and_the_request_waits_until_it_is_gone(house):
+    shop(house, gold=False)
+    stray = house.write("lake/export.csv", "id,email\n42,ANN@example.com\n")
+
+    with pytest.raises(MedallionError, match=r"export\.csv has an identifier") as failure:
+        forget(house, "ann@example.com")
+
+    assert "example.com" not in str(failure.value)
+    stray.unlink()
+    (receipt,) = finish_erasures(house.workspace())
+    assert receipt.erased == {"raw_app.customers": 1, "raw_app.orders": 2}
+    assert files_with(house) == []
+    assert finish_erasures(house.workspace()) == []
+
+
+def test_a_check_that_the_erasure_would_break_stops_it_before_any_table_changes(house):
+    shop(house, "unlink", gold=False)
+    columns = {"order_id": "long", "customer_id": {"type": "long", "required": True}}
+    fact = {"sql": "select order_id, customer_id from orders", "key": ["order_id"], "columns": columns}
+    house.product({"fact": fact | {"inputs": {"orders": "test_clean.orders"}}})
+    house.run()
+
+    with pytest.raises(MedallionError, match=r"test_mart\.fact fails its check schema"):
+        forget(house)
+
+    assert house.rows("test_clean.customers", "id") == [(7,), (42,)]
+
+
+@pytest.mark.parametrize(("commit", "lands"), [(9, False), (24, True), (27, True), (36, False)])
+def test_a_rerun_finishes_a_killed_erasure_whatever_ran_in_between(house, commit, lands):
+    shop(house, "unlink")
+    with pytest.raises(Killed), killed_at_commit(commit, lands=lands):
+        forget(house)
+    deliver(house)
+    house.run()
+
+    (receipt,) = finish_erasures(house.workspace())
+
+    assert receipt.finished_at
+    assert files_with(house) == []
+    assert revenue(house) == [Decimal("15.00"), Decimal("43.00")]
+    assert_verified(house)
+
+
+def test_the_command_changes_nothing_until_it_is_told_to_and_shows_no_personal_data(house):
+    shop(house, gold=False)
+    before = house.snapshots()
+
+    assert "landing/app/orders" in invoke(house, "erase", "customer", 42, "--dry-run")
+    assert "--yes" in invoke(house, "erase", "customer", 42, "--by", "Dana", status=2)
+    assert "--by" in invoke(house, "erase", "customer", 42, "--yes", status=2)
+    assert "The contracts have: customer" in invoke(house, "erase", "rider", 42, "--dry-run", status=2)
+    ids = house.write("ids.txt", "ann@example.com\n7\n")
+    assert "waits" in invoke(house, "erase", "customer", "--from-file", ids, "--by", "Dana", "--yes", "--later")
+    assert house.snapshots() == before
+    printed = invoke(house, "erase")
+
+    assert "found no trace" in printed
+    assert "landing/app/customers" in printed
+    assert "example.com" not in printed
+    assert files_with(house, "example.com", "Marsh") == []
+    assert ("erasure", "customer", "Dana") in house.rows("medallion.ledger", "kind", "subject", "actor")
