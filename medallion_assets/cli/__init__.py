@@ -14,6 +14,7 @@ from medallion_assets.cli import (
     contracts,
     demo,
     dev,
+    erase,
     init,
     maintain,
     metrics,
@@ -52,6 +53,7 @@ for command in (
     certify.certify,
     reset.reset,
     maintain.maintain,
+    erase.erase,
     recover.recover,
     metrics.metrics,
 ):

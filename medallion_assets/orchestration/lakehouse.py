@@ -13,6 +13,7 @@ from medallion_assets.orchestration import alerts
 from medallion_assets.orchestration.assets import Watcher, step_assets
 from medallion_assets.orchestration.calendars import calendars
 from medallion_assets.orchestration.consumers import consumer_specs
+from medallion_assets.orchestration.erasure_job import erasure_definitions
 from medallion_assets.orchestration.freshness import freshness_checks, freshness_sensor
 from medallion_assets.orchestration.jobs import lakehouse_jobs
 from medallion_assets.orchestration.maintenance import maintenance
@@ -39,6 +40,7 @@ def build_definitions(project: Project, watcher: Watcher | None = None) -> dg.De
     named = named_jobs(project, groups)
     jobs, publishing = lakehouse_jobs(project, groups, named), [job for job in named.values() if job.publishes]
     (upkeep, upkeep_schedule), (recovery_jobs, damage_check) = maintenance(project), recovery(project)
+    erase, erasure = erasure_definitions(project)
     return dg.Definitions(
         assets=[
             *(
@@ -49,8 +51,8 @@ def build_definitions(project: Project, watcher: Watcher | None = None) -> dg.De
             *consumer_specs(project),
         ],
         asset_checks=[freshness_checks(project)],
-        jobs=[*jobs.values(), *replay_jobs(project), upkeep, *recovery_jobs],
-        schedules=[*lakehouse_schedules(project, groups, named, jobs), upkeep_schedule, damage_check],
+        jobs=[*jobs.values(), *replay_jobs(project), upkeep, erase, *recovery_jobs],
+        schedules=[*lakehouse_schedules(project, groups, named, jobs), upkeep_schedule, erasure, damage_check],
         sensors=[
             input_sensor(live, groups, named, jobs),
             *([publish_sensor(live, publishing, jobs)] if publishing else []),

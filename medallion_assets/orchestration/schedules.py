@@ -77,10 +77,12 @@ def _day_of(context: dg.ScheduleEvaluationContext) -> dt.date:
 
 
 def schedule_for(
-    name: str, when: Schedule, job: Any, request: Callable[[dt.date], dg.RunRequest], description: str
+    name: str, when: Schedule, job: Any, request: Callable[[dt.date], dg.RunRequest | dg.SkipReason], description: str
 ) -> dg.ScheduleDefinition:
-    def evaluate(context: dg.ScheduleEvaluationContext) -> dg.RunRequest:
-        return request(_day_of(context)).with_replaced_attrs(run_config=quiet(context, job.name))
+    def evaluate(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        if isinstance(wanted := request(_day_of(context)), dg.SkipReason):
+            return wanted
+        return wanted.with_replaced_attrs(run_config=quiet(context, job.name))
 
     try:
         return dg.ScheduleDefinition(

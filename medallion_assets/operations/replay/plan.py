@@ -263,8 +263,10 @@ class _Planner:
         self.asked[name] = _union(self.asked.get(name, set()), self._reached(model, inputs, self.asked))
         built = self.tables[name].progress_as(EnrichedProgress)
         same_code = (built.model, built.rules) == (model.recipe.digest, model.rules_digest)
+        # An enriched row keeps its operator until a replay reaches it.
+        same_rows = same_code or model.is_enriched
         waiting = _union(
-            inputs.stale_days(built.inputs) if same_code else None, self._reached(model, inputs, self.days)
+            inputs.stale_days(built.inputs) if same_rows else None, self._reached(model, inputs, self.days)
         )
         waiting = _union(waiting, set(map(parse_day, [*built.provisional, *built.held])))
         product = self.project.product_of.get(name)
