@@ -30,6 +30,20 @@ def environment():
     }
 
 
+@contextlib.contextmanager
+def sent(s3, see, event="before-send.s3"):
+    """Shows each request that the product sends to this service. What `see` returns stands for the answer."""
+
+    def handler(request, **_):
+        return see(request)
+
+    s3.client.meta.events.register(event, handler)
+    try:
+        yield
+    finally:
+        s3.client.meta.events.unregister(event, handler)
+
+
 class CloudLakehouse(Lakehouse):
     """With a database, its catalog is in PostgreSQL. What it lands goes to the bucket."""
 

@@ -31,6 +31,14 @@ def free_ports(count):
         return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
 
 
+@contextlib.contextmanager
+def closed_port():
+    """One that is ours, and refuses connections."""
+    with socket.socket() as holder:
+        holder.bind((HOST, 0))
+        yield holder.getsockname()[1]
+
+
 @dataclass
 class Server:
     process: subprocess.Popen
@@ -95,7 +103,7 @@ def _running(command, folder, *, stop=signal.SIGKILL, **options):
 
 
 def _when_ready(server, folder, ask):
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + 90
     while True:
         try:
             ask()
@@ -153,8 +161,8 @@ def seaweedfs():
     command += ["-master.volumeSizeLimitMB=64", "-volume.max=100", "-volume.minFreeSpace=10MiB"]
     command += ["-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"]
     command += [f"-{name}={port}" for name, port in ports.items()]
-    plain = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
-    with _folder() as folder, _running(command, folder, env=plain) as process:
+    login = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
+    with _folder() as folder, _running(command, folder, env=os.environ | login) as process:
         store, catalog = ObjectStore(process, ports["s3.port"]), Server(process, ports["s3.port.iceberg"])
         _when_ready(catalog, folder, lambda: requests.get(f"{catalog.url}/v1/config", timeout=5).raise_for_status())
         yield _when_ready(store, folder, store.new_bucket), catalog
