@@ -49,7 +49,7 @@ def row_order(spec: TableSpec, key: list[str]) -> list[str]:
 
 
 def has_scattered_manifests(table: Table) -> bool:
-    return bool(table.snapshot) and small_manifests(table.snapshot.manifests(table.io)) > _SMALL_MANIFESTS
+    return table.snapshot is not None and small_manifests(table.snapshot.manifests(table.io)) > _SMALL_MANIFESTS
 
 
 def _in_order(view: View) -> View:

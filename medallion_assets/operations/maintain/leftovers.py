@@ -3,7 +3,6 @@
 import contextlib
 import datetime as dt
 import re
-import shutil
 from collections.abc import Callable
 
 import polars as pl
@@ -90,21 +89,20 @@ def sweep_drafts(work: Maintenance) -> None:
 
 
 def sweep_scratch(work: Maintenance) -> None:
-    """A step's folder is free when its lock is. Nothing tells that of a replay's, but its end or its age."""
-    lake, top = work.lake, work.lake.scratch("")
-    if top.is_symlink() or not top.is_dir():
-        return
+    """A step's folder is free when its lock is. Nothing tells that of another, but its replay's end or its age."""
+    lake, local = work.lake, LocalStore(work.lake.folder)
     sources = {source.name for source in work.workspace.project.sources}
     ended = tuple(f"{replay.branch}." for replay in replays.all_replays(lake) if replay.status != "building")
     found, deleted = [], []
-    for folder in sorted(each for each in top.iterdir() if each.is_dir() and not each.is_symlink()):
-        with lake.lock(folder.name) if folder.name in sources else contextlib.nullcontext():
-            found += (files := list(LocalStore(top).list(folder.name)))
-            is_stale = bool(files) and all(work.now - file.modified > _STALE for file in files)
-            if folder.name in sources or folder.name.startswith(ended) or is_stale:
-                deleted += files
-                if not work.dry_run:
-                    shutil.rmtree(folder, ignore_errors=True)
+    # A cluster's workers share theirs through the store.
+    for store in [local] if lake.store == local else [local, lake.store]:
+        for name in sorted({file.name.split("/")[1] for file in store.list("scratch") if file.name.count("/") > 1}):
+            with lake.lock(name) if name in sources else contextlib.nullcontext():
+                found += (files := list(store.list(f"scratch/{name}")))
+                if name in sources or name.startswith(ended) or all(work.now - f.modified > _STALE for f in files):
+                    deleted += files
+                    if files and not work.dry_run:
+                        store.clear(f"scratch/{name}")
     if found:
         work.report.of("scratch/").found(found)
         work.report.of("scratch/").swept(found, deleted, ())
