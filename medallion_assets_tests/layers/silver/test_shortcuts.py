@@ -1,0 +1,90 @@
+"""The splitter's shortcuts, against the long way and against Python's own JSON, on seeded and damaged records."""
+
+import json
+import random
+
+import polars as pl
+import pytest
+
+from medallion_assets.layers import framing, json_text
+from medallion_assets.layers.silver import messages
+from medallion_assets.layers.silver.schema_stand_ins import shortened
+from medallion_assets_tests.layers.silver.splitting import Refused, fates, split
+from medallion_assets_tests.support import change
+
+COLUMNS = {"id": "long", "v": "string", "at": "timestamptz", "cost": "decimal(9,2)"}
+_DAMAGE = ['"', "}", "{", ",", "\\", " ", "]", ',"id":7', ',"x":1', ',"payload_error":"e"', '},"v":{', "é", ""]
+
+
+def connect_schema(kind, unit):
+    fields = [{"field": "id", "type": "int64"}, {"field": "v", "type": "string", "doc": 'a "long" é/' * 20}]
+    row = {"type": "struct", "fields": [*fields, {"field": "at", "type": "int64", "name": f"io.debezium.time.{unit}"}]}
+    return {"type": "struct", "fields": [row | {"field": "after"}]} if kind == "debezium" else row
+
+
+def records(kind, seed, count=600):
+    """Bare, wrapped and kcat's; with no schema or one of two; a third of them damaged somewhere."""
+    draw = random.Random(seed)
+    spelling = draw.choice([{"separators": (",", ":")}, {}, {"separators": (",", ":"), "ensure_ascii": False}])
+    for number in range(count):
+        schema = connect_schema(kind, draw.choice(["Timestamp", "MicroTimestamp"]))
+        texts = ["a", '"', "}", "é\\", "", None, 1.50, schema, json.dumps(schema, **spelling)]
+        row = {"id": number, "v": draw.choice(texts), "cost": draw.choice([1.5, "2.25", 1.239, 3])}
+        has_schema = draw.random() < 0.6
+        row["at"] = 1_790_000_000_000 if has_schema else f"2026-02-{draw.randint(10, 29)}T10:00:00.5Z"
+        value = change("c", number, row) if kind == "debezium" else row
+        value = {"schema": schema, "payload": value} if has_schema else value
+        key = draw.choice([None, "k", "}", {"schema": schema, "payload": {"id": number}}])
+        record = draw.choice(
+            [
+                value,
+                {"topic": "t", "partition": 0, "offset": number, "key": key, "value": value},
+                {"topic": "t", "key": key, "value": value, draw.choice(["id", "headers", "payload_error"]): 1},
+                {"topic": "t", "partition": 0, "value": value},
+                {"topic": "t", "offset": number, "key": None, "payload": json.dumps(value, **spelling)},
+            ]
+        )
+        line = json.dumps(record, **spelling)
+        if draw.random() < 0.33:
+            at = draw.choice([draw.randrange(len(line)), len(line) - draw.randrange(4)])
+            line = line[:at] + draw.choice(_DAMAGE) + line[at + draw.choice([0, 0, 1, len(line)]) :]
+        yield line
+
+
+@pytest.mark.parametrize("kind", ["debezium", "events"])
+@pytest.mark.parametrize("seed", [0, 1])
+def test_wrappers_and_repeated_schemas_are_read_as_they_are_the_long_way(house, monkeypatch, kind, seed):
+    lines = list(records(kind, seed))
+    assert shortened(pl.Series(lines).cast(pl.Binary)).changed.sum() > len(lines) / 4
+    quick = split(house, COLUMNS, lines, format=kind)
+    monkeypatch.setattr(messages, "shortened", lambda payloads: None)
+    monkeypatch.setattr(framing, "_USUAL_START", "^$")
+    thorough = split(house, COLUMNS, lines, format=kind)
+    assert min(quick.rows.height, quick.quarantine.height) > len(lines) / 5
+    assert quick.rows.sort("_ordinal").equals(thorough.rows.sort("_ordinal"))
+    assert quick.quarantine.sort("_ordinal").equals(thorough.quarantine.sort("_ordinal"))
+    assert (quick.control, quick.unknown_fields) == (thorough.control, thorough.unknown_fields)
+
+
+def test_the_usual_wrapper_is_parsed_once(house, monkeypatch):
+    parsed, query = [], json_text._query
+    monkeypatch.setattr(json_text, "_query", lambda text, sql: parsed.append(len(text)) or query(text, sql))
+    lines = [{"topic": "t", "partition": 0, "offset": n, "key": None, "value": {"id": n, "v": "a"}} for n in range(9)]
+    assert split(house, COLUMNS, lines, format="events").rows.height == sum(parsed) == 9
+
+
+def test_no_repeated_or_unknown_field_hides_behind_the_length_of_the_others(house):
+    draw = random.Random(0)
+    names = ['"v"', '"\\u0076"', '"w"', '"é/\\t"', '""', '"x"', '"vv"']
+    values = ["1.50000000", "1e5", '"\\u0041"', '"a,\\"x\\":1"', "null", '{"v":1,"v":2}', "[ ]"]
+    columns = {"id": "long", "v": {"type": "string", "aliases": ["é/\t"]}, "w": "string"}
+    members = [[(draw.choice(names), draw.choice(values)) for _ in range(draw.randrange(4))] for _ in range(1500)]
+    lines = ['{"id": 1' + "".join(f",{name}:{value}" for name, value in each) + "}" for each in members]
+    given = [[json.loads(name) for name, _ in each] for each in members]
+    wanted = [Refused("repeated_field") if len(set(each)) < len(each) else 1 for each in given]
+    result = split(house, columns, lines, format="events")
+    assert fates(result, len(lines), "id") == wanted
+    assert result.unknown_fields == {"", "x", "vv"}
+    known = [line for line, each in zip(lines, given, strict=True) if set(each) <= {"v", "w", "é/\t"}]
+    odd_one = '{"id":1,"v":1.50000,"":0}'  # as long as it would be without the unknown field, with its zeros
+    assert split(house, columns, [*known, odd_one], format="events").unknown_fields == {""}
