@@ -20,6 +20,7 @@ class PooledEventLog(SqliteEventLogStorage):
 
     def __init__(self, base_dir: str, inst_data: ConfigurableClassData | None = None) -> None:
         self._engines: dict[str, sqlalchemy.Engine] = {}  # the least recently used first
+        self._tables: set[str] = set()
         super().__init__(base_dir, inst_data)
 
     @classmethod
@@ -45,6 +46,12 @@ class PooledEventLog(SqliteEventLogStorage):
             self._initialized_dbs.add(shard)
         return engine
 
+    def has_table(self, table_name: str) -> bool:
+        """Dagster asks this for each check result, through a new engine."""
+        if table_name not in self._tables and super().has_table(table_name):
+            self._tables.add(table_name)
+        return table_name in self._tables
+
     def store_event(self, event: EventLogEntry) -> None:
         super().store_event(event)
         # The UI follows a run by watching this file, and the event has only reached the write-ahead log.
@@ -53,6 +60,7 @@ class PooledEventLog(SqliteEventLogStorage):
 
     def wipe(self) -> None:
         self._close()
+        self._tables.clear()
         super().wipe()
 
     def dispose(self) -> None:
