@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -15,8 +16,7 @@ from pathlib import Path
 STEPS = ("first", "increment")
 FULL_SIZE = 5_000_000
 MEDALLION = Path(sys.executable).with_name("medallion")
-_FILES = {
-    "contracts/sources/shop/orders.yaml": """
+CONTRACT = """
 domain: commerce
 owner: commerce-data
 format: {format}
@@ -30,7 +30,9 @@ columns:
   currency: string
   order_date: {{type: date, required: true}}
   updated_at: {{type: timestamptz, unit: us}}
-""",
+"""
+_FILES = {
+    "contracts/sources/shop/orders.yaml": CONTRACT,
     "contracts/data-products/revenue.yaml": """
 domain: commerce
 owner: commerce-data
@@ -70,6 +72,24 @@ def timed(command: list, folder: Path) -> dict[str, float]:
     return {"wall_s": time.monotonic() - started, "cpu_s": usage.ru_utime + usage.ru_stime, "peak_mb": peak_mb}
 
 
+def medians(commands: dict[str, list], folder: Path, runs: int) -> dict[str, float]:
+    """The commands take turns, so that a busy moment falls on all of them."""
+    return median_of(
+        [
+            {
+                f"{name}_{unit}": value
+                for name, command in commands.items()
+                for unit, value in timed(command, folder).items()
+            }
+            for _ in range(runs)
+        ]
+    )
+
+
+def median_of(runs: list[dict[str, float]]) -> dict[str, float]:
+    return {name: statistics.median(run[name] for run in runs) for name in runs[0]}
+
+
 @contextmanager
 def generated(write: Callable[[Path, int], None], records: int) -> Iterator[Path]:
     """A folder with a file for each step, and answers.json. They are kept in BENCH_FEEDS, if that is set."""
@@ -103,7 +123,7 @@ def trial(feeds: Path, source_format: str, peer: str | None = None) -> dict[str,
             by_hand = [sys.executable, Path(__file__).with_name("_peers.py"), peer, landing / feed.name, project]
             taken = timed(by_hand if peer else [MEDALLION, "run"], project)
             figures |= {f"{step}_{unit}": value for unit, value in taken.items()}
-            if apart(_daily_revenue, project, peer) != answers[step]:
+            if apart(daily_revenue, project, peer) != answers[step]:
                 sys.exit(f"{peer or 'medallion'} gave wrong daily revenue after the {step} file")
     return figures
 
@@ -117,7 +137,7 @@ def with_rate(figures: dict[str, float], records: int) -> dict[str, float]:
     return {"records": records, "records_per_s": records / figures["first_wall_s"], **figures}
 
 
-def _daily_revenue(project: Path, peer: str | None) -> dict[str, list[int]]:
+def daily_revenue(project: Path, peer: str | None) -> dict[str, list[int]]:
     import duckdb
 
     with duckdb.connect() if peer else duckdb.connect(project / "lake/gold.duckdb", read_only=True) as connection:

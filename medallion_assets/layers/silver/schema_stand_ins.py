@@ -37,19 +37,19 @@ def shortened(payloads: pl.Series) -> Shortened | None:
     text = json_text.as_text(payloads)[0]
     changed, schemas = pl.repeat(False, len(text), eager=True), {}
     for spelling, schema in spellings.items():
+        # Nested as deep as in any wrapper, so that a schema that is too deep there is left alone.
+        nested = json_text.screen(pl.Series([f"[[[{schema}]]]".encode()]))[0]
+        if (canonical := json_text.extract(nested, ["/0/0/0"])["/0/0/0"][0]) is None:
+            continue
         stand_in = f'{{"type":"{uuid.uuid4()}"}}'
-        canonical = json_text.extract(json_text.screen(pl.Series([f"[[[{schema}]]]".encode()]))[0], ["/0/0/0"])
-        if canonical["/0/0/0"][0] is not None:
-            schemas[stand_in] = canonical["/0/0/0"][0]
-            rows = (~changed).arg_true()
-            short = text[rows].str.replace(
-                spelling, stand_in if spelling == schema else _escaped(stand_in), literal=True
-            )
-            changed.scatter(rows, (short.str.len_bytes() < text[rows].str.len_bytes()).fill_null(False))
-            text = text.scatter(rows, short)
-    return Shortened(
-        pl.select(pl.when(changed).then(text.cast(pl.Binary)).otherwise(payloads)).to_series(), changed, schemas
-    )
+        schemas[stand_in] = canonical
+        # Several times quicker than `replace`, for a pattern this long.
+        at = (text.set(changed, None) if changed.any() else text).str.find(spelling, literal=True).cast(pl.Int64)
+        whole, short = pl.lit(payloads), (stand_in if spelling == schema else _escaped(stand_in)).encode()
+        cut = whole.bin.slice(0, pl.lit(at)) + pl.lit(short) + whole.bin.slice(pl.lit(at) + len(spelling.encode()))
+        payloads = pl.select(pl.when(at.is_not_null()).then(cut).otherwise(whole)).to_series()
+        changed |= at.is_not_null()
+    return Shortened(payloads, changed, schemas)
 
 
 def _spellings(payload: bytes) -> Iterator[tuple[str, str]]:
