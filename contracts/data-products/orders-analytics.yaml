@@ -41,7 +41,11 @@ tables:
       email: {type: string, pii: token, subject: customer, derived_from: [history.email], description: A token.}
       country: {type: string, derived_from: [history.country], description: ISO 3166 alpha-2.}
       tier: {type: string, derived_from: [history.tier], description: The loyalty tier.}
-      contact_id: {type: string, derived_from: [customers.contact_id], description: Today's contact in the CRM.}
+      contact_id:
+        type: string
+        subject: customer
+        derived_from: [customers.contact_id]
+        description: Today's contact in the CRM.
       current_segment: {type: string, derived_from: [customers.segment], description: Today's segment in the CRM.}
 
   dim_product:
@@ -72,7 +76,11 @@ tables:
       order_id: long
       order_date: {type: date, required: true, references: commerce_mart.dim_date.day}
       created_at: {type: timestamptz, required: true}
-      customer_id: {type: long, required: true, subject: customer, references: commerce_mart.dim_customer.customer_id}
+      customer_id:
+        type: long
+        subject: customer
+        references: commerce_mart.dim_customer.customer_id
+        description: Null once the customer has been erased.
       customer_valid_from:
         type: timestamptz
         description: With customer_id, the row of dim_customer that held when the order was placed.
@@ -112,7 +120,7 @@ tables:
       line_number: {type: int, derived_from: [items.line_number]}
       order_date: {type: date, required: true, derived_from: [orders.order_date]}
       status: {type: string, required: true, derived_from: [orders.status]}
-      customer_id: {type: long, required: true, subject: customer, derived_from: [orders.customer_id]}
+      customer_id: {type: long, subject: customer, derived_from: [orders.customer_id]}
       customer_country: {type: string, derived_from: [customers.country], description: When the order was placed.}
       customer_tier: {type: string, derived_from: [customers.tier], description: When the order was placed.}
       customer_segment: {type: string, derived_from: [customers.current_segment], description: Today's.}

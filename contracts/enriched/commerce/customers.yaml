@@ -7,7 +7,11 @@ inputs:
 key: [customer_id]
 columns:
   customer_id: {type: long, subject: customer, derived_from: [accounts.customer_id]}
-  contact_id: {type: string, derived_from: [contacts.contact_id], description: Null where the CRM has no match.}
+  contact_id:
+    type: string
+    subject: customer
+    derived_from: [contacts.contact_id]
+    description: Null where the CRM has no match.
   matched_on:
     type: string
     values: [email, phone]

@@ -19,7 +19,7 @@ key: [order_id]
 partition: order_date
 columns:
   order_id: {type: long, derived_from: [orders.order_id]}
-  customer_id: {type: long, required: true, subject: customer, derived_from: [orders.customer_id]}
+  customer_id: {type: long, subject: customer, derived_from: [orders.customer_id]}
   status: {type: string, required: true, derived_from: [orders.status]}
   currency: {type: string, required: true, derived_from: [orders.currency]}
   total_amount: {type: "decimal(12,2)", required: true, derived_from: [orders.total_amount]}

@@ -5,7 +5,7 @@ format: extract
 mode: full
 key: [contact_id]
 columns:
-  contact_id: string
+  contact_id: {type: string, subject: customer}
   email:
     type: string
     trim: true

@@ -12,7 +12,7 @@ def agg_daily_revenue(orders: pl.LazyFrame) -> pl.LazyFrame:
         .group_by("order_date")
         .agg(
             orders=pl.len(),
-            unique_customers=pl.col("customer_id").n_unique(),
+            unique_customers=pl.col("customer_id").drop_nulls().n_unique(),  # an erased customer's orders have none
             # The sum of no values would be zero.
             revenue_eur=pl.when(EUROS.count() > 0).then(EUROS.sum()),
             p50_eur=percentile(50),

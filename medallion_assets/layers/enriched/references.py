@@ -71,7 +71,9 @@ class ReferenceFiles:
         stamp, key = self.stamp, self.source.key
         rows = pl.concat(map(self._rows_of, self.files)).unique(key, keep="last", maintain_order=True).sort(key)
         if any(column.subject for column in self.source.columns.values()):
-            rows = without_erased(suppressed(self.lake, ProjectPaths(self._root).token_key), rows, self.source.columns)
+            rows = without_erased(
+                suppressed(self.lake, ProjectPaths(self.model.code.root).token_key), rows, self.source.columns
+            )
         watermark = self.source.complete_through
         snapshot = Snapshot(
             sha256=keep_snapshot(self.lake, rows),

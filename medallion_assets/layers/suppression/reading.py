@@ -1,6 +1,5 @@
 """Reading whom Bronze records name, also where Silver would refuse them."""
 
-import re
 from collections.abc import Collection, Iterator, Mapping
 
 import polars as pl
@@ -10,13 +9,13 @@ from medallion_assets.contract.source import SourceContract
 from medallion_assets.layers import json_text
 from medallion_assets.layers.silver import fields
 from medallion_assets.layers.silver.fields import Fields
-from medallion_assets.layers.silver.hints import NO_HINT, Hint, hint_for
+from medallion_assets.layers.silver.hints import Hint, hint_for
 from medallion_assets.layers.silver.messages import groups, open_messages
 from medallion_assets.layers.silver.tokens import canonical_text
 
 EMAIL = r"\w[\w.+%'-]*@[\w-]+(?:\.[\w-]+)+"
 _PARTS = {"payload": pl.Binary(), "key": pl.Binary(), "_schema": pl.String(), "_key_schema": pl.String()}
-_INTEGER = r"^\s*\+?(-?\d+)(?:\.0*)?\s*$"
+INTEGER = r"^\s*\+?(-?\d+)(?:\.0*)?\s*$"
 _PLAIN_KEY = r"^Struct\{[^=]+=([^=]*)\}$"
 
 
@@ -56,7 +55,7 @@ def as_text(raw: pl.Series, layout: Fields, name: str) -> pl.Series:
         return texts
     written = json_text.unquote(raw)
     if column.parsed_type.is_number:
-        written = written.str.extract(_INTEGER).cast(pl.Int128, strict=False).cast(pl.String).fill_null(written)
+        written = written.str.extract(INTEGER).cast(pl.Int128, strict=False).cast(pl.String).fill_null(written)
     return texts.fill_null(written)
 
 
@@ -76,17 +75,6 @@ def unescaped(text: pl.Series) -> pl.Series:
     if not text.str.contains("\\", literal=True).any():
         return text
     return text.str.replace_all(r"\\+u0040", "@").str.replace_all(r"\\+[nrt]", " ")
-
-
-def named_values(text: pl.Series, column: SourceColumn, name: str) -> pl.Series:
-    """For each text that is no JSON, the values that follow one of a column's field names."""
-    spellings = {path[-1] for path in Fields({name: column}, "", NO_HINT).places[name]}
-    field = rf"""\b(?:{"|".join(map(re.escape, sorted(spellings)))})[\\"']*\s*[:=]\s*[\\"']*"""
-    # A value that the cut runs through may be the start of someone else's.
-    found = text.str.extract_all(rf"""{field}[^\\"',}}\s]+[\\"',}}\s]""")
-    value = pl.element().str.replace(f"^{field}", "").str.head(-1)
-    number = value.str.extract(_INTEGER).cast(pl.Int128, strict=False).cast(pl.String)
-    return found.list.eval(number if column.parsed_type.is_number else value)
 
 
 def _read_group(group: pl.DataFrame, contract: SourceContract, names: list[str], root: str, hint: Hint) -> pl.DataFrame:

@@ -18,14 +18,14 @@ from medallion_assets.layers.silver.hints import hint_for
 from medallion_assets.layers.silver.splitter import IDENTITY, Splitter
 from medallion_assets.layers.suppression import reading, subjects
 from medallion_assets.layers.suppression.editing import Editor
-from medallion_assets.layers.suppression.subjects import EMAILS, PERSONAL, Subjects, any_of
+from medallion_assets.layers.suppression.mentions import emails_in, named_in_unreadable
+from medallion_assets.layers.suppression.subjects import EMAILS, Subjects, any_of
 from medallion_assets.layers.workspace import Workspace
 
 ERASED = "erased"  # the `_encoding` of a record's stub
 WITHHELD = "_withheld"
 REWRITTEN = ("payload", "key", "headers", "_encoding", "_schema", "_key_schema")
 _ENCODINGS = ["line", "message", "csv", "avro", "parquet"]
-_PIECE = r"""[^"\\,;|\t\[\]{}]+"""
 
 
 def screen_for(workspace: Workspace, source: Source) -> "Screen | None":
@@ -168,9 +168,16 @@ class Screen:
         becomes_delete = goes & ~by_key & ~listed & read["_op"].is_in(["r", "u"]).fill_null(False)
         text = reading.whole_text(records, read)
         opaque = ~read["_valid"] | read[contract.key[0]].is_null()
-        emails = self._emails(text, read["_reason"].eq_missing("invalid_avro"))
+        emails = emails_in(self.people, text, read["_reason"].eq_missing("invalid_avro"))
         mentions = emails.list.len() > 0
-        erase = (goes & ~becomes_delete) | (opaque & (named | mentions)) | self._in_unreadable(text, opaque)
+        erase = (
+            (goes & ~becomes_delete)
+            | (opaque & (named | mentions))
+            | named_in_unreadable(self.people, contract, self._marks, text, opaque)
+        )
+        if mentions.any():
+            # With its key redacted, it would be one row with every other such record.
+            erase |= any_of({name: self.people.holds(EMAILS, read[name]) for name in contract.key}, count)
         return pl.DataFrame(
             {
                 "_erase": erase,
@@ -181,46 +188,6 @@ class Screen:
                 **now,
             }
         )
-
-    def _emails(self, text: pl.Series, is_binary: pl.Series) -> pl.Series:
-        """Each record's addresses that are an erased person's, wherever in it they stand."""
-        nothing = pl.repeat([], len(text), dtype=pl.List(pl.String), eager=True)
-        if EMAILS not in self.people.values:
-            return nothing
-        rows = pl.DataFrame({"text": text, "binary": is_binary}).with_row_index("_row")
-        words = (
-            rows.filter(pl.col("text").str.contains("@", literal=True))
-            .with_columns(pl.col("text").str.extract_all(reading.EMAIL))
-            .explode("text")
-            .with_columns(pl.col("text").str.to_lowercase())
-        )
-        # In Avro, the lengths on either side of a text may look like letters.
-        binary, word = words.filter("binary"), pl.col("text")
-        trimmed = (word.str.slice(1), word.str.head(-1), word.str.slice(1).str.head(-1))
-        words = pl.concat([words, *(binary.with_columns(each) for each in trimmed)])
-        found = words.filter(self.people.holds(EMAILS, words["text"])).group_by("_row").agg("text")
-        if found.is_empty():
-            return nothing
-        return rows.select("_row").join(found, on="_row", how="left", maintain_order="left")["text"].fill_null([])
-
-    def _in_unreadable(self, text: pl.Series, opaque: pl.Series) -> pl.Series:
-        """A number alone could be anything, so it counts after its field's name, or beside the person's name."""
-        found = pl.repeat(False, len(text), eager=True)
-        rows = opaque.arg_true()
-        if rows.is_empty() or not self._marks:
-            return found
-        columns, text = self.source.contract.payload_fields, text[rows]
-
-        def spread(lists: pl.Series) -> pl.DataFrame:
-            return pl.DataFrame({"_row": rows, "text": lists}).explode("text").drop_nulls()
-
-        pieces = spread(text.str.extract_all(_PIECE)).with_columns(pl.col("text").str.strip_chars())
-        personal = pieces["_row"].filter(self.people.holds(PERSONAL, pieces["text"].str.to_lowercase()))
-        telling = ~pieces["text"].str.contains(r"^[\d\W]*$") | pieces["_row"].is_in(personal.implode())
-        for name, kind in self._marks:
-            values = pl.concat([spread(reading.named_values(text, columns[name], name)), pieces.filter(telling)])
-            found.scatter(values["_row"].filter(self.people.holds(kind, values["text"])), True)
-        return found
 
     def _with_split_values(self, records: pl.DataFrame, read: pl.DataFrame) -> pl.DataFrame:
         """A split function may be what gives a column its value."""

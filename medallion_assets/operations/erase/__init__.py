@@ -99,16 +99,13 @@ def _catch_up(workspace: Workspace) -> set[str]:
     """Take in what Bronze has, so that all later changes are the erasure's. Returns the tables that cannot follow."""
     stuck: set[str] = set()
     for step in steps_of(workspace.project):
-        if step.tables[0].layer != "bronze":
-            try:
-                blocked = step.run(workspace).blocked
-            except UnreachableError:
-                raise
-            except MedallionError:
-                if step.tables[0].layer == "silver":
-                    raise
-                blocked = True
-            stuck.update(spec.name for spec in step.tables if blocked)
+        try:
+            blocked = step.tables[0].layer != "bronze" and bool(stuck & step.upstream or step.run(workspace).blocked)
+        except UnreachableError:
+            raise
+        except MedallionError:
+            blocked = True
+        stuck.update(spec.name for spec in step.tables if blocked)
     return stuck
 
 

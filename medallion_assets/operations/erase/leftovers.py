@@ -43,10 +43,7 @@ def remove_rows(lake: Lake, spec: TableSpec, contract: TableContract, people: Su
 def clean_model(
     workspace: Workspace, model: ModelTable, people: Subjects, deleted: Mapping[str, pl.DataFrame], *, stuck: bool
 ) -> None:
-    """After its rebuild, which leaves held days and those below the horizon alone, and all if the table is `stuck`.
-
-    Its version stays, since the tables below are cleaned in the same way and could not be built again either.
-    """
+    """After its rebuild, which leaves held days and those below the horizon alone, and all if the table is `stuck`."""
     project, contract = workspace.project, model.contract
     above = [
         source
@@ -82,7 +79,8 @@ def clean_model(
                 left = left.join(keys, on=keys.columns, how="anti", maintain_order="left")
             view = view.without(part).plus(table.write(left))
         if hit.files:
-            table.commit(view, table.progress())
+            # Gold's version stays: it would have days built again that cannot be, or that are held anyway.
+            table.commit(view, table.progress().after_changing(hit.by_day() if model.is_enriched else ()))
 
 
 def _horizon_of(workspace: Workspace, model: ModelTable) -> dt.date | None:

@@ -1,0 +1,36 @@
+"""The subjects of the shipped lakehouses."""
+
+import datetime as dt
+import json
+
+from medallion_assets.domains.commerce import demo
+from medallion_assets_tests.operations.erase.support import assert_verified, files_with, forget
+from medallion_assets_tests.support import copy_contracts
+
+REVENUE = "select order_date, orders, revenue_eur from commerce_mart.agg_daily_revenue order by 1"
+
+
+def test_a_customer_goes_from_the_shop_and_the_crm_and_revenue_stays(house):
+    copy_contracts(house.root, demo.CONTRACTS)
+    for name, content in demo.files([dt.datetime(2026, 3, 3, 15, tzinfo=dt.UTC)]).items():
+        house.write(name, content)
+    house.run()
+    lines = (line for path in house.root.glob("landing/shop/customers/*") for line in path.read_text().splitlines())
+    # The CRM knows the first by email, and the second only by phone.
+    people = [row for line in lines if (row := _row_of(json.loads(line))) and row["customer_id"] in (11, 15)]
+    traces = ["office15@example.org", "C-7011", "C-7015", *(row["email"] for row in people)]
+    revenue = house.gold(REVENUE)
+    assert all(files_with(house, trace) for trace in traces[:4])
+
+    forget(house, 11, 15)
+
+    assert files_with(house, *traces) == []
+    assert house.gold(REVENUE) == revenue
+    assert house.gold("select distinct customer_id from commerce_mart.fact_orders where customer_id in (11, 15)") == []
+    assert house.gold("select count(*) from commerce_mart.fact_orders where customer_id is null") != [(0,)]
+    assert_verified(house)
+
+
+def _row_of(message):
+    value = message.get("value", message)
+    return value and value.get("after")

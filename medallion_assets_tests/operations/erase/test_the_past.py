@@ -1,0 +1,149 @@
+"""Replays, certified days, and rows whose input is gone."""
+
+import datetime as dt
+from decimal import Decimal
+
+import pytest
+
+from medallion_assets.layers.suppression.subjects import EARLIER_KEY_VARIABLE
+from medallion_assets.operations.certify import certify_complete_days, pending_restatements
+from medallion_assets.operations.erase import finish_erasures
+from medallion_assets.operations.replay.promote import roll_back_replay
+from medallion_assets_tests.operations.erase.support import (
+    ANN,
+    BOB,
+    CUSTOMERS,
+    DAYS,
+    ORDERS,
+    assert_verified,
+    deliver,
+    files_with,
+    forget,
+    order,
+    shop,
+)
+from medallion_assets_tests.operations.maintain.support import feed, tidy
+from medallion_assets_tests.operations.replay.support import approve, start
+from medallion_assets_tests.support import change
+from medallion_resources.errors import MedallionError
+
+
+def revenue(house):
+    return [int(amount) for (amount,) in house.gold("select amount from test_mart.revenue order by day")]
+
+
+def certify(house):
+    workspace = house.workspace()
+    assert certify_complete_days(workspace, workspace.project.products[0])
+
+
+def multiply(house, factor):
+    code = f"import polars as pl\ndef split(rows):\n    return rows.with_columns(pl.col('amount') * {factor})"
+    house.write("splitters.py", code)
+    house.source(ORDERS, "orders", partition="day", on_erase="unlink", split="splitters:split")
+
+
+def test_neither_a_replay_nor_its_rollback_brings_the_person_back(house):
+    shop(house, "unlink")
+    certify(house)
+    multiply(house, 2)
+    approved = approve(house, start(house, "orders"))
+    multiply(house, 3)
+    waiting = start(house, "orders")
+
+    receipt = forget(house)
+
+    # Each row keeps the splitter that read it, though the code has moved on.
+    assert revenue(house) == [30, 86]
+    assert receipt.replays_ended == [waiting.replay.id]
+    with pytest.raises(MedallionError, match="is expired"):
+        approve(house, waiting)
+    assert not list(house.root.glob("lake/replays/*/keys.parquet"))
+    assert files_with(house) == []
+    roll_back_replay(house.workspace(), approved.replay.id, "finance")
+    assert revenue(house) == [15, 43]
+    assert house.gold("select distinct customer_id from test_mart.fact order by 1") == [(7,), (None,)]
+    approve(house, start(house, "orders"))
+    assert revenue(house) == [45, 129]
+    assert files_with(house) == []
+    assert_verified(house)
+
+
+def test_a_certified_day_loses_the_person_and_its_late_data_still_waits_for_a_review(house):
+    shop(house)
+    certify(house)
+    house.land(change("c", 20, order(5, 7, "100.00")), table="orders")
+    house.run()
+
+    forget(house)
+
+    assert house.gold("select order_id from test_mart.fact order by 1") == [(2,), (42,)]
+    assert revenue(house) == [15, 42]
+    assert pending_restatements(house.workspace())["test_mart.revenue"] == [dt.date.fromisoformat(DAYS[0])]
+    assert_verified(house)
+    approve(house, start(house, "revenue", bounds={"pending": True}))
+    assert revenue(house) == [105, 42]
+
+
+def test_a_product_that_a_check_blocks_loses_the_person_all_the_same(house):
+    shop(house)
+    house.write("models/revenue.sql", "select day, amount from orders")
+
+    forget(house)
+
+    assert house.gold("select order_id from test_mart.fact order by 1") == [(2,), (42,)]
+    assert_verified(house)
+
+
+def test_rows_go_whose_bronze_records_have_expired(house):
+    house.source(CUSTOMERS, "customers", bronze={"retain_rows": "7d"})
+    house.source(ORDERS, "orders", on_erase="unlink", bronze={"retain_rows": "7d"})
+    house.land(change("c", 1, ANN), change("c", 2, BOB), table="customers")
+    feed(house, change("c", 10, order(1, 42)), table="orders", days_ago=30)
+    tidy(house)
+    assert house.rows("raw_app.customers") == []
+
+    forget(house)
+
+    assert files_with(house) == []
+    assert house.rows("test_clean.orders", "order_id", "customer_id", "amount") == [(1, None, Decimal("10.00"))]
+    house.land(change("c", 3, ANN | {"id": 43}), table="customers")
+    house.run()
+    assert files_with(house, "ann@example.com") == []
+    assert_verified(house)
+
+
+def test_a_mapping_table_fails_the_search_until_no_row_depends_on_it(house):
+    house.write("splitters.py", "def split(rows, staff):\n    return rows")
+    house.write("staff.csv", "email\nann@example.com\n")
+    house.source(CUSTOMERS, split="splitters:split", mappings={"staff": "staff.csv"})
+    house.land(change("c", 1, ANN), change("c", 2, BOB))
+    house.run()
+    with pytest.raises(MedallionError, match=r"code/\w+\.json has an identifier"):
+        forget(house)
+
+    house.write("staff.csv", "email\n")
+    approve(house, start(house))
+
+    assert finish_erasures(house.workspace())
+    assert files_with(house, "\\nann@example.com") == []
+
+
+def test_nothing_is_ingested_without_the_suppression_list_and_its_key(house, monkeypatch):
+    monkeypatch.setenv("MEDALLION_TOKEN_KEY", first := "the first key of the project")
+    shop(house, gold=False)
+    forget(house)
+    monkeypatch.setenv("MEDALLION_TOKEN_KEY", "the second key of the project")
+    approve(house, start(house, "customers"))
+    deliver(house)
+    with pytest.raises(MedallionError, match=EARLIER_KEY_VARIABLE):
+        house.run()
+
+    monkeypatch.setenv(EARLIER_KEY_VARIABLE, first)
+    house.run()
+    assert files_with(house) == []
+
+    next(house.root.glob("lake/erasures/suppressed/*")).unlink()
+    deliver(house)
+    with pytest.raises(MedallionError, match="suppression list"):
+        house.run()
