@@ -1,0 +1,90 @@
+import re
+import shutil
+
+import dagster as dg
+import pytest
+
+from medallion_assets.orchestration.lakehouse import load_definitions
+from medallion_assets_tests.operations.recover.support import assert_goes_on
+from medallion_assets_tests.shop import money, revenue
+from medallion_assets_tests.support import invoke
+
+SILVER = "test_clean.t"
+
+
+def data_file(house, table):
+    return house.root / next(iter(house.iceberg(table).scan().plan_files())).file.file_path.removeprefix("file://")
+
+
+def test_without_dagsters_storage_nothing_is_lost_or_ingested_twice(shop):
+    invoke(shop, "run")
+    before = shop.snapshots()
+    shutil.rmtree(shop.root / ".dagster")
+    shutil.rmtree(shop.root / "lake/state", ignore_errors=True)
+    invoke(shop, "run")
+    assert shop.snapshots() == before
+    assert_goes_on(shop)
+
+
+@pytest.mark.parametrize("left", [None, b"not a database"])
+def test_gold_duckdb_comes_back_with_no_commit(shop, left):
+    before = shop.snapshots()
+    (shop.root / "lake/gold.duckdb").unlink()
+    if left:
+        shop.write("lake/gold.duckdb", left)
+    assert "35.00" in invoke(shop, "sql", "select sum(revenue) from test_mart.daily")
+    assert "Wrote gold.duckdb" in invoke(shop, "recover")
+    assert revenue(shop) == money({1: 10, 2: 25})
+    assert shop.snapshots() == before
+
+
+@pytest.mark.parametrize("table", [SILVER, "raw_app.t", "medallion.ledger"])
+def test_a_table_that_was_dropped_is_registered_again_from_its_files(shop, table):
+    before = shop.snapshots()
+    shop.catalog().drop_table(table)
+    if table != SILVER:
+        assert "medallion recover" in invoke(shop, "run", status=1)
+    assert f"Registered {table}." in invoke(shop, "recover")
+    assert shop.snapshots() == before
+
+
+@pytest.mark.parametrize(
+    ("table", "loss"),
+    [
+        (SILVER, lambda house: shutil.rmtree(house.root / "lake/silver")),
+        (SILVER, lambda house: data_file(house, SILVER).write_bytes(b"PAR1")),
+        (f"{SILVER}_history", lambda house: data_file(house, f"{SILVER}_history").unlink()),
+        ("test_mart.daily", lambda house: [each.write_bytes(b"") for each in house.root.glob("lake/gold/**/*.avro")]),
+    ],
+)
+def test_a_table_whose_files_are_lost_is_named_and_rebuilt_from_bronze(shop, table, loss):
+    rows = shop.rows(SILVER, "id", "amount", "_batch", "_ordinal")
+    loss(shop)
+    shutil.rmtree(shop.root / "landing/app/t")
+    assert f"`medallion recover --rebuild {table}`" in invoke(shop, "recover", status=1)
+    replay = re.search(r"replay approve (\S+)", invoke(shop, "recover", "--rebuild", table))[1]
+    invoke(shop, "replay", "approve", replay, "--by", "tests")
+    assert invoke(shop, "recover") == "Nothing is lost or damaged.\n"
+    assert shop.rows(SILVER, "id", "amount", "_batch", "_ordinal") == rows
+    assert_goes_on(shop)
+
+
+def test_neither_bronze_nor_a_sound_table_is_given_up(shop):
+    assert "is not damaged" in invoke(shop, "recover", "--rebuild", SILVER, status=2)
+    before = shop.snapshots()
+    for table in ("raw_app.t", SILVER):
+        data_file(shop, table).unlink()
+    for table in ("raw_app.t", SILVER):
+        assert "raw_app.t has 1 of 2 data files gone" in invoke(shop, "recover", "--rebuild", table, status=1)
+    assert shop.snapshots() == before
+
+
+def test_the_scheduled_job_only_finds_damage_and_the_other_mends_it(shop):
+    definitions = load_definitions(shop.root)
+    check = definitions.resolve_job_def(definitions.resolve_schedule_def("damage_check").job_name)
+    with dg.DagsterInstance.ephemeral() as instance:
+        (shop.root / "lake/catalog.db").unlink()
+        assert not check.execute_in_process(instance=instance, raise_on_error=False).success
+        assert not (shop.root / "lake/catalog.db").exists()
+        assert definitions.resolve_job_def("medallion_recover").execute_in_process(instance=instance).success
+        assert check.execute_in_process(instance=instance).success
