@@ -1,6 +1,10 @@
 """The project's optional medallion.yaml."""
 
 import datetime as dt
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator
 
 from medallion_assets.contract.automation_settings import AutomationSettings
 from medallion_assets.contract.kafka_settings import KafkaSettings
@@ -9,10 +13,19 @@ from medallion_assets.contract.yaml_file import read_yaml
 from medallion_resources.paths import ProjectPaths
 
 
+def _scheduler(address: str) -> str:
+    found = re.fullmatch(r"(?:tcp|tls)://(?:[\w.-]+|\[[0-9A-Fa-f:]+\]):([0-9]{1,5})", address, re.ASCII)
+    if not found or not 0 < int(found[1]) < 2**16:
+        raise ValueError("write the Dask scheduler's address as tcp://host:port or tls://host:port")
+    return address
+
+
 class Settings(StorageSettings):
     first_day: dt.date = dt.date(2020, 1, 1)
     """The first partition that Dagster shows. Rows of earlier days are kept all the same."""
     kafka: KafkaSettings | None = None
+    cluster: Annotated[str, AfterValidator(_scheduler)] | None = None
+    """A Dask scheduler, as tcp://host:port or tls://host:port. Its workers then read and write the rows."""
     automation: AutomationSettings = AutomationSettings()
 
 

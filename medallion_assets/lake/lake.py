@@ -19,6 +19,7 @@ from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake import custody, refs
 from medallion_assets.lake.ledger_table import LEDGER, Entry, LedgerProgress
 from medallion_assets.lake.table import Table
+from medallion_resources.cluster import Cluster
 from medallion_resources.errors import MedallionError
 from medallion_resources.iceberg import Warehouse
 from medallion_resources.lake_format import check_format, record_format
@@ -42,6 +43,7 @@ class Lake:
     warehouse: Warehouse
     say: Callable[[str], None] = lambda _: None  # told about long work and waits
     overlay: Overlay | None = None
+    cluster: Cluster | None = None  # where a step's tasks run, if not in this process
 
     def __post_init__(self) -> None:
         check_format(self.store)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import polars as pl
 from pyiceberg.io import FileIO
@@ -23,6 +23,7 @@ from medallion_assets.contract.iceberg_schema import from_iceberg, iceberg_schem
 from medallion_assets.contract.spec import Day, StoredColumn, TableSpec
 from medallion_assets.lake import progress as stored_progress
 from medallion_assets.lake import refs
+from medallion_assets.lake.collector import Collector
 from medallion_assets.lake.evolution import Shape, evolved_schema, property_updates, registered
 from medallion_assets.lake.parquet import ParquetWriter
 from medallion_assets.lake.progress import Mark, Progress
@@ -35,7 +36,7 @@ FILE_BYTES = 128 << 20
 _ProgressT = TypeVar("_ProgressT", bound=Progress)
 
 
-class Table:
+class Table(Collector):
     """A table that does not exist yet reads as empty."""
 
     def __init__(
@@ -56,6 +57,17 @@ class Table:
         self._stored = stored
         self._branch, self._anew, self._committing = branch, anew, committing
         self._uncommitted: list[str] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker's copy reads and writes files, and starts with none of its own."""
+        kept = {name: value for name, value in vars(self).items() if name not in ("_manifests", "_writer")}
+        return kept | {"_uncommitted": [], "_committing": contextlib.nullcontext}
+
+    def collected(self) -> object:
+        return self._uncommitted
+
+    def take_over(self, collected: Any) -> None:
+        self._uncommitted += collected
 
     @classmethod
     def as_stored(cls, spec: TableSpec, stored: IcebergTable, snapshot: Snapshot | None) -> "Table":

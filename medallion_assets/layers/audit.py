@@ -1,6 +1,7 @@
 """Collecting what a table's checks find in one step."""
 
 from collections.abc import Collection, Iterable
+from typing import Any
 
 import polars as pl
 
@@ -8,6 +9,7 @@ from medallion_assets.contract.days import Day, day_text, is_among, parse_day, s
 from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake import audit_log
 from medallion_assets.lake.audit_log import AuditLog, Finding
+from medallion_assets.lake.collector import Collector
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.outcome import TableOutcome
@@ -17,21 +19,38 @@ PRIVATE = "(private)"
 _MAX_KEY_LENGTH = 200
 
 
-class Audit:
+class Audit(Collector):
     def __init__(self, lake: Lake, spec: TableSpec) -> None:
         self.spec = spec
         self.before = audit_log.read(lake, spec.name)
         self.passed_basis = self.before  # its `definition` and `seen` are kept if nothing blocks
         self.same_days: set[Day] = set()  # built again, and found to be as they are stored
-        self._lake = lake
+        self.lake = lake
         self._blocking = {check.name: check.blocking for check in spec.checks}
         self._findings: dict[tuple[str, str | None, str], Finding] = {}
         self._ran: dict[str, set[Day] | None] = {}
         self._days: set[Day] = set()
+        self._was_blocked = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        blank = {"_findings": {}, "_ran": {}, "_days": set(), "same_days": set(), "_was_blocked": self.blocked}
+        return vars(self) | blank
+
+    def collected(self) -> object:
+        return list(self._findings.values()), self._ran, self._days, self.same_days
+
+    def take_over(self, collected: Any) -> None:
+        findings, ran, days, same_days = collected
+        for finding in findings:
+            self._add(finding)
+        for check, seen in ran.items():
+            self.ran(check, days=seen)
+        self._days |= days
+        self.same_days |= same_days
 
     @property
     def blocked(self) -> bool:
-        return any(finding.blocking for finding in self._findings.values())
+        return self._was_blocked or any(finding.blocking for finding in self._findings.values())
 
     def ran(self, *checks: str, days: Collection[Day] | None = None) -> None:
         """These checks have looked at these days, or at the whole table, so their older findings there lapse."""
@@ -75,7 +94,7 @@ class Audit:
         basis = self.passed_basis if complete else self.before
         same_days = [] if complete else sorted(map(day_text, self.same_days))
         log = AuditLog(findings=findings, definition=basis.definition, seen=basis.seen, same_days=same_days)
-        audit_log.write(self._lake, self.spec.name, log)
+        audit_log.write(self.lake, self.spec.name, log)
         unchecked = set() if complete else self._blocking.keys() - self._ran.keys() - {f.check for f in findings}
         return TableOutcome(table, set(changed_days), findings, self._days, unchecked)
 

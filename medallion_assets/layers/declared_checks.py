@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import duckdb
 import polars as pl
 
+from medallion_assets.contract.columns import Reference
 from medallion_assets.contract.links import named_in
 from medallion_assets.contract.spec import Day
 from medallion_assets.contract.table import Check, TableContract
@@ -16,7 +17,7 @@ from medallion_assets.lake.changes import changed_values
 from medallion_assets.lake.progress import Mark, Progress
 from medallion_assets.lake.table import Table
 from medallion_assets.lake.view import View
-from medallion_assets.layers import sql
+from medallion_assets.layers import sql, tasks
 from medallion_assets.layers.audit import Audit
 from medallion_resources import duck
 from medallion_resources.errors import ContractError
@@ -89,14 +90,19 @@ def run_declared_checks(
         parents = {name: reference for name, reference in references.items() if reference.severity == severity}
         days = own_days
         for name, reference in parents.items():
-            more = _days_referring_to_changes(own.view, name, states[reference.table], reference.column, seen)
+            parent = states[reference.table]
+            since = seen.get(reference.table)
+            more: set[Day] | None = set()
+            if days is not None and since != parent.mark:
+                more = tasks.one(
+                    audit.lake, _days_referring_to_changes, own.view, name, parent, reference.column, since
+                )
             days = None if days is None or more is None else days | more
         if parents and days != set():
             audit.ran(check, days=days)
             for name, reference in parents.items():
                 rows = own.view if days is None else own.view.on_days(days)
-                orphans = _orphans(rows, name, states[reference.table].view, reference.column)
-                audit.offend(check, f"{name} is not in {reference.to}", orphans, [name])
+                tasks.one(audit.lake, _check_parents, audit, check, rows, name, states[reference.table].view, reference)
 
     for name, declared in contract.checks.items():
         read = {
@@ -117,14 +123,27 @@ def run_declared_checks(
                 for s in [states[n]]
             }
             audit.ran(name, days=scope)
-            try:
-                offenders = query_check(name, declared, views, {**short_names, audit.spec.short_name: audit.spec.name})
-            except duckdb.Error as error:
-                audit.fail(name, f"the query failed: {duck.explain(error)}")
-            else:
-                audit.offend(name, declared.description or "the contract's query finds offending rows", offenders)
+            names = {**short_names, audit.spec.short_name: audit.spec.name}
+            tasks.one(audit.lake, _run_query, audit, name, declared, views, names)
 
     audit.passed_basis = AuditLog(definition=definition, seen={name: state.mark for name, state in states.items()})
+
+
+def _run_query(
+    audit: Audit, name: str, check: Check, views: Mapping[str, View], short_names: Mapping[str, str]
+) -> None:
+    try:
+        offenders = query_check(name, check, views, short_names)
+    except duckdb.Error as error:
+        audit.fail(name, f"the query failed: {duck.explain(error)}")
+    else:
+        audit.offend(name, check.description or "the contract's query finds offending rows", offenders)
+
+
+def _check_parents(audit: Audit, check: str, rows: View, column: str, parent: View, reference: Reference) -> None:
+    audit.offend(
+        check, f"{column} is not in {reference.to}", _orphans(rows, column, parent, reference.column), [column]
+    )
 
 
 def query_check(name: str, check: Check, views: Mapping[str, View], short_names: Mapping[str, str]) -> pl.DataFrame:
@@ -136,11 +155,8 @@ def query_check(name: str, check: Check, views: Mapping[str, View], short_names:
 
 
 def _days_referring_to_changes(
-    child: View, column: str, parent: State, parent_column: str, seen: Mapping[str, Mark]
+    child: View, column: str, parent: State, parent_column: str, since: Mark | None
 ) -> set[Day] | None:
-    since = seen.get(parent.table.spec.name)
-    if since == parent.mark:
-        return set()
     values = parent.changed_values(since, [parent_column]) if since else None
     if values is None:
         return None

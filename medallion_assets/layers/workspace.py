@@ -8,6 +8,7 @@ from medallion_assets.lake.gold_database import Connect
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.table import Table
 from medallion_resources import duck
+from medallion_resources.cluster import Cluster
 from medallion_resources.kafka import Kafka
 from medallion_resources.landing import Landing, landing_at
 
@@ -25,7 +26,8 @@ class Workspace:
         settings, paths = project.settings, project.paths
         kafka = Kafka(**settings.kafka.client_options) if settings.kafka else None
         landing = landing_at(settings.landing_of(paths), settings.s3.service)
-        return cls(project, Lake(settings.warehouse_of(paths), say), landing, kafka=kafka)
+        cluster = Cluster(settings.cluster) if settings.cluster else None
+        return cls(project, Lake(settings.warehouse_of(paths), say, cluster=cluster), landing, kafka=kafka)
 
     def table(self, name: str) -> Table:
         return self.lake.table(self.project.tables[name])

@@ -14,14 +14,15 @@ from medallion_assets.lake.lake import Lake
 from medallion_assets.layers.workspace import Workspace
 from medallion_assets.orchestration.liveness import sign_of_life
 from medallion_resources import duck
-from medallion_resources.dagster_resources import IcebergResource, KafkaResource, LandingResource
+from medallion_resources.dagster_resources import ClusterResource, IcebergResource, KafkaResource, LandingResource
 from medallion_resources.extras import require_extra
 from medallion_resources.iceberg import Warehouse
 from medallion_resources.s3 import S3, is_s3
 
 ICEBERG, LANDING, DUCKDB, KAFKA = "medallion_iceberg", "medallion_landing", "medallion_duckdb", "medallion_kafka"
 OBJECT_STORE, ALIVE, TABLES = "medallion_s3", "medallion_alive", "medallion_tables"
-WORKSPACE_KEYS = {ICEBERG, LANDING, DUCKDB, KAFKA, OBJECT_STORE, ALIVE}
+CLUSTER = "medallion_cluster"
+WORKSPACE_KEYS = {CLUSTER, ICEBERG, LANDING, DUCKDB, KAFKA, OBJECT_STORE, ALIVE}
 
 
 def lakehouse_resources(project: Project) -> dict[str, Any]:
@@ -33,6 +34,7 @@ def lakehouse_resources(project: Project) -> dict[str, Any]:
         OBJECT_STORE: _object_store(settings),
         DUCKDB: DuckDBResource(database=":memory:", connection_config=duck.OFFLINE),
         KAFKA: KafkaResource(**kafka.client_options) if kafka else KafkaResource(),
+        CLUSTER: ClusterResource(address=settings.cluster),
         ALIVE: sign_of_life(warehouse),
         TABLES: _table_reader(project),
     }
@@ -42,7 +44,7 @@ def workspace_of(project: Project, resources: Any, say: Callable[[str], None] = 
     """From the resources of a step that requires WORKSPACE_KEYS."""
     return Workspace(
         project,
-        Lake(_warehouse_of(resources), say),
+        Lake(_warehouse_of(resources), say, cluster=getattr(resources, CLUSTER).cluster()),
         getattr(resources, LANDING).landing(_s3_of(resources)),
         getattr(resources, DUCKDB).get_connection,
         kafka=getattr(resources, KAFKA).client(),

@@ -5,6 +5,7 @@ from typing import Self
 
 from dagster import ConfigurableResource
 
+from medallion_resources.cluster import Cluster
 from medallion_resources.iceberg import CATALOG_NAME, Warehouse
 from medallion_resources.kafka import Kafka
 from medallion_resources.landing import Landing, landing_at
@@ -53,6 +54,15 @@ class KafkaResource(ConfigurableResource[Kafka]):
     def client(self) -> Kafka | None:
         """None if the project names no brokers."""
         return Kafka(self.brokers, self.schema_registry, self.group, self.timeout_seconds) if self.brokers else None
+
+
+class ClusterResource(ConfigurableResource[Cluster]):
+    """The Dask scheduler whose workers run the steps' tasks. With no address, they run in the step's own process."""
+
+    address: str | None = None
+
+    def cluster(self) -> Cluster | None:
+        return Cluster(self.address) if self.address else None
 
 
 class LandingResource(ConfigurableResource[Landing]):

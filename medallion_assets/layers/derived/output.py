@@ -1,6 +1,7 @@
 """Holding a model's rows to its contract."""
 
 from collections.abc import Collection
+from functools import partial
 
 import polars as pl
 
@@ -9,6 +10,7 @@ from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.contract.pandera_schema import breaches, row_schema
 from medallion_assets.contract.regions import local_days
 from medallion_assets.lake.view import View
+from medallion_assets.layers import tasks
 from medallion_assets.layers.audit import Audit
 from medallion_assets.layers.conform import conform
 
@@ -62,17 +64,21 @@ def check_rules(audit: Audit, model: ModelTable, rows: pl.DataFrame) -> None:
 
 def check_unique_key(audit: Audit, table: View, days: Collection[Day]) -> None:
     """The keys of these days, against the whole candidate table."""
-    spec, key = table.spec, list(table.spec.key)
     audit.ran("unique_key", days=days)
-    for part in table.on_days(days).in_parts(2_000_000):
-        # A key that holds the partition can repeat only within its day.
-        if spec.partition in key:
-            rivals = table.on_days({*part.by_day()} if spec.region in key else {*map(date_of, part.by_day())}).scan()
-        else:
-            rivals = table.matching(part.read(key))
-        stored = rivals.select(*key, *spec.day_columns).collect()
-        if stored.n_unique(key) < stored.height:
-            audit.offend("unique_key", "rows share a key", stored.filter(pl.len().over(key) > 1))
+    parts = table.on_days(days).in_parts(2_000_000)
+    tasks.all_of(audit.lake, partial(_check_keys_of, audit, table), parts, threads=1)
+
+
+def _check_keys_of(audit: Audit, table: View, part: View) -> None:
+    spec, key = table.spec, list(table.spec.key)
+    # A key that holds the partition can repeat only within its day.
+    if spec.partition in key:
+        rivals = table.on_days({*part.by_day()} if spec.region in key else {*map(date_of, part.by_day())}).scan()
+    else:
+        rivals = table.matching(part.read(key))
+    stored = rivals.select(*key, *spec.day_columns).collect()
+    if stored.n_unique(key) < stored.height:
+        audit.offend("unique_key", "rows share a key", stored.filter(pl.len().over(key) > 1))
 
 
 def check_row_count(audit: Audit, model: ModelTable, rows: int, before: int) -> None:

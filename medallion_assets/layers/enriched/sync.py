@@ -8,6 +8,8 @@ from medallion_assets.contract.days import Day, date_of, day_text, parse_day, sp
 from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.lake import ledger
 from medallion_assets.lake.table import Table
+from medallion_assets.lake.view import View
+from medallion_assets.layers import tasks
 from medallion_assets.layers.audit import Audit
 from medallion_assets.layers.declared_checks import State, run_declared_checks
 from medallion_assets.layers.derived import output
@@ -100,17 +102,22 @@ def _build(
 
 
 def _count_gaps(audit: Audit, build: Build, progress: EnrichedProgress) -> None:
-    spec, days = build.model.spec, build.changed_days
-    gaps = build.view.on_days(days).scan().filter(pl.col("_provisional") | pl.col("_missing").is_not_null())
-    rows = gaps.select(*spec.key, "_provisional", "_missing", *spec.day_columns).collect()
+    days = build.changed_days
     audit.ran("reference_values", days=days)
+    found = tasks.one(build.lake, _gaps_in, audit, build.view.on_days(days)) if days else ({}, {})
+    for counts, now in zip((progress.provisional, progress.missing), found, strict=True):
+        for day in counts.keys() & set(map(day_text, days)):
+            del counts[day]
+        counts |= now
+
+
+def _gaps_in(audit: Audit, view: View) -> tuple[dict[str, int], ...]:
+    """By day: how many rows are provisional, and how many lack a value."""
+    gaps = view.scan().filter(pl.col("_provisional") | pl.col("_missing").is_not_null())
+    rows = gaps.select(*view.spec.key, "_provisional", "_missing", *view.spec.day_columns).collect()
     for (names,), lacking in rows.drop_nulls("_missing").partition_by("_missing", as_dict=True).items():
         audit.offend("reference_values", f"the reference has no value for {names}", lacking, names.split(","))
-    rebuilt = set(map(day_text, days))
-    for counts, found in (
-        (progress.provisional, rows.filter("_provisional")),
-        (progress.missing, rows.drop_nulls("_missing")),
-    ):
-        for day in rebuilt & counts.keys():
-            del counts[day]
-        counts |= {day_text(day): part.height for day, part in split_by_day(found).items()}
+    return tuple(
+        {day_text(day): part.height for day, part in split_by_day(found).items()}
+        for found in (rows.filter("_provisional"), rows.drop_nulls("_missing"))
+    )

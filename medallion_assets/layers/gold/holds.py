@@ -16,8 +16,6 @@ class Held:
 
 def hold_back(table: Table, built: View, changed: Collection[Day], certified: Collection[Day]) -> Held:
     """`certified` are the changed days that must stay. A row that left one waits too, lest it count twice."""
-    if not certified:
-        return Held(built, set())
     key, staying = list(table.spec.key), table.view.on_days(certified)
     view, days = built.without(built.on_days(certified)).plus(staying.files), set(certified)
     for day, part in built.on_days(set(changed) - days).by_day().items():

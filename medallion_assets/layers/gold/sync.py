@@ -12,11 +12,12 @@ from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.ledger_table import Entry
 from medallion_assets.lake.progress import day_text, in_order, parse_day
 from medallion_assets.lake.table import Table
+from medallion_assets.layers import tasks
 from medallion_assets.layers.audit import Audit
 from medallion_assets.layers.declared_checks import State, checks_are_due, run_declared_checks
 from medallion_assets.layers.derived import output
 from medallion_assets.layers.derived.build import Build, tables_read
-from medallion_assets.layers.gold.holds import hold_back
+from medallion_assets.layers.gold.holds import Held, hold_back
 from medallion_assets.layers.outcome import Outcome
 from medallion_assets.layers.release_guard import refuse_breaking_changes
 from medallion_assets.layers.workspace import Workspace
@@ -185,7 +186,12 @@ class _ProductRun:
             }
             self.entries.append(Entry(kind=RESTATEMENT, subject=name, detail=detail))
         waiting = certified - allowed
-        held = hold_back(build.table, build.view, {*build.changed_days, *map(parse_day, before.held)}, waiting)
+        changed = {*build.changed_days, *map(parse_day, before.held)}
+        held = (
+            tasks.one(self.lake, hold_back, build.table, build.view, changed, waiting)
+            if waiting
+            else Held(build.view, set())
+        )
         progress = build.progress.model_copy()
         progress.held = list(map(day_text, in_order(held.days)))
         same_model = before.model == progress.model
