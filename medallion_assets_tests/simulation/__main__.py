@@ -9,6 +9,8 @@ import traceback
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 
 def main():
     parser = argparse.ArgumentParser(description="Crash a lake on purpose, and compare it with a plain model.")
@@ -22,6 +24,7 @@ def main():
         os.execve(
             sys.executable, [sys.executable, "-m", __package__, *sys.argv[1:]], os.environ | {"PYTHONHASHSEED": "0"}
         )
+    os.environ.setdefault("POLARS_MAX_THREADS", "1")  # the tables are tiny, and idle threads spin
     import medallion_assets_tests.conftest  # noqa: F401  (clears the settings that name a real project)
 
     with tempfile.TemporaryDirectory(prefix="medallion-crashes-") as name:
@@ -44,7 +47,7 @@ def play(folder, seeds, with_points):
         schedule = Schedule(stage, seed)
         try:
             schedule.play()
-        except Exception:
+        except (Exception, pytest.fail.Exception):
             failed.append(seed)
             print(*schedule.log, traceback.format_exc(), sep="\n")
             print(f"FAILED. Replay with: --first {seed} --schedules 1 --kills 0\n", flush=True)

@@ -49,9 +49,12 @@ class Stage:
     def __init__(self, folder):
         self.folder, self._prepared = folder, {}
 
-    def open(self, kind):
-        house, kept = Lakehouse(self.folder / "play" / "project"), self.folder / kind
+    def empty(self):
         shutil.rmtree(self.folder / "play", ignore_errors=True)
+        return Lakehouse(self.folder / "play" / "project")
+
+    def open(self, kind):
+        house, kept = self.empty(), self.folder / kind
         if kind in self._prepared:
             shutil.copytree(kept, house.root)
         else:
@@ -74,10 +77,17 @@ def _start(house, days):
 class Schedule:
     def __init__(self, stage, seed):
         self.dice, self.log = random.Random(seed), []
-        self.model = Model(shop.FORMATS[seed % len(shop.FORMATS)], list(FIRST))
-        self.house, prepared = stage.open(self.model.format)
-        self.replay_days, self.replays = {prepared: PREPARED_DAYS}, {prepared: "ready"}
-        self.silver = self.gold = len(FIRST)  # how many deliveries each has shown
+        self.model = Model(shop.FORMATS[seed % len(shop.FORMATS)])
+        self.replay_days, self.replays = {}, {}
+        if seed % 10 == 1:  # from nothing, so that tables are created too
+            self.house = stage.empty()
+            shop.open_shop(self.house, self.model.format)
+        else:
+            self.house, prepared = stage.open(self.model.format)
+            self.model.deliveries += FIRST
+            self.replay_days[prepared], self.replays[prepared] = PREPARED_DAYS, "ready"
+        self.is_new = not self.model.deliveries
+        self.silver = self.gold = len(self.model.deliveries)  # how many deliveries each has shown
         self.asked, self.erased = set(), set()  # an erasure that was cut short may have happened or not
         self.unfinished = {}  # what an operator would have to repeat
         self.certified, self.is_aged = set(), False
@@ -88,7 +98,7 @@ class Schedule:
         for _ in range(length):
             possible = [name for name in OPERATIONS if self._is_possible(name)]
             name = self.dice.choices(possible, [OPERATIONS[name][0] for name in possible])[0]
-            if name == "run" or self.dice.random() < 0.6:
+            if name == "run" or self.is_new or self.dice.random() < 0.6:
                 self.deliver()
             work = getattr(self, f"_{name}")()
             # Half the time the next operation finds the wreck. Nothing else runs before a recovery.
@@ -128,8 +138,10 @@ class Schedule:
         return failure is None
 
     def _fault(self, name):
-        commits_only = self.dice.random() < 0.4
-        return Fault(self.dice.choice(MODES), self.dice.randrange(OPERATIONS[name][1 + commits_only] + 1), commits_only)
+        commits_only, more = self.dice.random() < 0.4, 2 if self.is_new and not self.gold else 1
+        return Fault(
+            self.dice.choice(MODES), self.dice.randrange(more * OPERATIONS[name][1 + commits_only]), commits_only
+        )
 
     def check(self, name):
         before, self.seen = self.seen, checks.Seen(self.house.workspace())
@@ -154,7 +166,9 @@ class Schedule:
         return [each for each in self.replays if self.replays[each] == status]
 
     def _is_possible(self, name):
-        if self.is_aged and name in ("start", "approve", "reject", "rollback"):
+        if self.is_new and not self.silver:
+            return name in ("run", "maintain")
+        if (self.is_aged or self.is_new) and name in ("start", "approve", "reject", "rollback"):
             return False
         # An erasure ends open replays, and takes away what a rollback would return to.
         return {
@@ -169,7 +183,7 @@ class Schedule:
         """New rows, changes, late changes, deletes, broken records and repeats, of erased people too."""
         dice, kind, records = self.dice, self.model.format, []
         earlier = [
-            record for delivery in self.model.deliveries[len(FIRST) :] for record in delivery if record.fate != "broken"
+            each for records in self.model.deliveries for each in records if each.fate != "broken" and not each.misread
         ]
         for key in dice.sample(range(12), dice.randint(2, 4)):
             number = next(self._numbers)
