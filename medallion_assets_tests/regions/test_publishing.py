@@ -71,7 +71,7 @@ def test_a_replay_of_one_region_lists_its_keys_and_offsets_and_leaves_the_others
         [[(1, 1)]],
     )
     shown = dossier.evidence.tables[-1].totals
-    assert (shown["km (bengaluru)"], shown["km (porto)"]) == (("2", "11"), ("2", "2"))
+    assert shown == {"(rows) (bengaluru)": ("2", "2"), "rides (bengaluru)": ("2", "2"), "km (bengaluru)": ("2", "11")}
     approve_replay(rides.workspace(), dossier.replay.id, "ops")
     assert totals(rides)["2026-03-01|bengaluru"] == (1, 10)
     replaced = before - files(rides, "test_mart.totals") - files(rides, "test_enriched.rides")

@@ -58,8 +58,9 @@ def diff_table(
     impact: Impact,
     allowed: pl.DataFrame | None,
     through: int | None,
+    region: str | None = None,
 ) -> TableDiff:
-    """`allowed` holds the keys or the records that may change, if the bounds go by such."""
+    """`allowed` holds the keys or the records that may change, if the bounds go by such. Totals are `region`'s."""
     old = {
         c.name: before.spec.by_name.get(c.name) or before.spec.by_name.get(c.renamed_from or "") for c in spec.columns
     }
@@ -77,7 +78,7 @@ def diff_table(
     )
     if not (gone.files or come.files):
         if spec.layer == "gold" and impact.asked != []:
-            note_totals(connection, diff, spec, (before, after), old)
+            note_totals(connection, diff, spec, (before, after), old, region)
         return diff
 
     # A stopped run may have left rows above the mark, which are no part of production.
@@ -106,7 +107,7 @@ def diff_table(
     _note_days(connection, diff, impact)
     diff.samples = samples(connection)
     if spec.key:
-        note_totals(connection, diff, spec, (before, after), old)
+        note_totals(connection, diff, spec, (before, after), old, region)
     return diff
 
 

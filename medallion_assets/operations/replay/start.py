@@ -157,7 +157,8 @@ def _gather(candidate: Candidate, plan: Plan, expect: Path | None, expected: pl.
             )
             views = (as_it_was(plan.base[spec.name]).view, lake.table(spec).view)
             through = manifest.through.get(source.name) if source else None
-            evidence.tables.append(diff_table(connection, spec, *views, manifest.by_table[spec.name], allowed, through))
+            impact, region = manifest.by_table[spec.name], manifest.bounds.region
+            evidence.tables.append(diff_table(connection, spec, *views, impact, allowed, through, region))
         if expect and expected is not None:
             evidence.comparison = known_good.compare(
                 connection, expect, expected, candidate.workspace.table(manifest.table).view

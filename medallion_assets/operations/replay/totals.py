@@ -7,8 +7,9 @@ from typing import Any
 
 import duckdb
 
+from medallion_assets.contract.days import region_of
 from medallion_assets.contract.spec import StoredColumn, TableSpec
-from medallion_assets.lake.view import View
+from medallion_assets.lake.view import View, day_of
 from medallion_assets.operations.replay.model import TableDiff
 from medallion_resources.duck import identifier
 
@@ -23,6 +24,7 @@ def note_totals(
     spec: TableSpec,
     views: tuple[View, View],
     old: Mapping[str, StoredColumn | None],
+    region: str | None,
 ) -> None:
     """Regions, and the values of a column `currency`, are summed apart."""
     measures = [
@@ -34,7 +36,9 @@ def note_totals(
     sums: list[dict[tuple[Any, ...], list[Any]]] = []
     for view, columns in zip(views, (old, spec.by_name), strict=True):
         stored = [columns[name] for name in measures]
-        totals = ["count(*)", *(f"sum({identifier(c.name)})" if c and c.type.is_number else "null" for c in stored)]
+        totals = ["count(*)", *map(_total, stored)]
+        if region:
+            view = view.where(lambda file: region_of(day_of(file)) in (None, region))
         day = f"{identifier(view.spec.partition)}::date" if view.spec.partition else "null::date"
         group = ", ".join(identifier(c.name) for name in apart if (c := columns[name])) or "''"
         placed = f"select *, {day} as _day, concat_ws(', ', {group}) as _group from ({view.sql()})"
@@ -44,15 +48,27 @@ def note_totals(
         sums.append({tuple(row[:3]): list(row[3:]) for row in connection.sql(query).fetchall()})
     groups = sorted({group for side in sums for group, _, _ in side})[:_MAX_GROUPS] or [""]
     nothing = [0, *[None] * len(measures)]
+    named = len(groups) > 1 or bool(region and spec.region)
     for group in groups:
         days = sorted({day for side in sums for each, _, day in side if day and each == group})
         for place, measure in enumerate([ROWS, *measures]):
-            name = f"{measure} ({group})" if len(groups) > 1 else measure
+            name = f"{measure} ({group})" if named else measure
             before, after = (side.get((group, 1, None), nothing)[place] for side in sums)
-            if place or len(groups) > 1:
+            if place or named:
                 diff.totals[name] = (None if before is None else str(before), None if after is None else str(after))
             then, now = ([_plottable(side.get((group, 0, day), nothing)[place]) for day in days] for side in sums)
             diff.daily[name] = {str(day): pair for day, pair in zip(days, zip(then, now, strict=True), strict=True)}
+
+
+def _total(column: StoredColumn | None) -> str:
+    if column is None or not column.type.is_number:
+        return "null"
+    # A sum of floats depends on its order in the last places.
+    return (
+        f"round(sum({identifier(column.name)}), 6)"
+        if column.type.polars.is_float()
+        else f"sum({identifier(column.name)})"
+    )
 
 
 def _plottable(total: Decimal | float | None) -> float:
