@@ -129,7 +129,7 @@ def _copy_parquet(path: Path, _: Source, places: Collection[int], out: IO[bytes]
         # A dictionary would keep the values of the rows that are left out.
         return field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field
 
-    with opened(path) as (_, file):
+    with opened(path) as (_stream, file):
         schema, place = pa.schema(map(decoded, file.schema_arrow)), 0
         with pq.ParquetWriter(out, schema, compression="zstd") as writer:
             for batch in file.iter_batches():

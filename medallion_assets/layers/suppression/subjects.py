@@ -39,10 +39,14 @@ def unlinked_kind(parent: str) -> str:
     return f"{parent}:unlinked"
 
 
+def subject_marks(columns: Mapping[str, Column]) -> list[tuple[str, str]]:
+    return [(name, column.subject) for name, column in columns.items() if column.subject]
+
+
 def marks(contract: TableContract, columns: Mapping[str, Column] | None = None) -> list[tuple[str, str]]:
     """Each column that says whose a row is, with its kind. A table that names no person follows what it refers to."""
     columns = columns or contract.columns
-    if own := [(name, column.subject) for name, column in columns.items() if column.subject]:
+    if own := subject_marks(columns):
         return own
     parents = [(name, column.references.to) for name, column in columns.items() if column.references]
     if any(column.pii for column in columns.values()):
@@ -132,8 +136,7 @@ def without_erased(people: Subjects | None, rows: pl.DataFrame, columns: Mapping
     """Of a reference source."""
     if people is None:
         return rows
-    named = [(name, column.subject) for name, column in columns.items() if column.subject]
-    return rows.filter(~any_of(people.in_rows(rows, named), rows.height))
+    return rows.filter(~any_of(people.in_rows(rows, subject_marks(columns)), rows.height))
 
 
 def _hashed(kind: str, texts: pl.Series, key: TokenKey) -> pl.Series:

@@ -21,6 +21,7 @@ from medallion_assets.operations.replay import decide, store
 from medallion_assets.operations.replay.scope import Scope
 from medallion_assets.operations.steps import steps_of
 from medallion_resources.errors import MedallionError, UnreachableError
+from medallion_resources.iceberg import LAYER_FOLDERS
 from medallion_resources.token_key import TokenKey
 
 __all__ = ["Plan", "Receipt", "erase", "finish_erasures", "preview", "request_erasure"]
@@ -128,7 +129,7 @@ def _search(plan: Plan, kind: str, receipt: Receipt) -> None:
     workspace = plan.workspace
     found, files = search_lake(workspace, kind, plan.people), workspace.lake.store
     # A name is a namesake's only if a table or a table's input has it too.
-    sources = (*custody.LAYER_FOLDERS, "reference/", "code/")
+    sources = (*LAYER_FOLDERS, "reference/", "code/")
     stray = set() if any(name.startswith(sources) for name in found.names) else found.names
     hits = found.hits | dict.fromkeys(stray, "a name or another personal value")
     let_go(workspace, hits, receipt)

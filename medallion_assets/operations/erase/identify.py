@@ -39,8 +39,8 @@ def subject_columns(project: Project) -> Iterator[Column]:
     for source in project.sources:
         yield from (column for column in source.contract.payload_fields.values() if column.subject)
     for model in project.models.values():
-        for columns in (model.contract.columns, *(each.columns for each in model.sources.values())):
-            yield from (column for column in columns.values() if column.subject)
+        yield from (column for column in model.contract.columns.values() if column.subject)
+        yield from (column for each in model.sources.values() for column in each.columns.values() if column.subject)
 
 
 def spellings(project: Project, kind: str, ids: Sequence[str]) -> set[str]:
@@ -52,7 +52,7 @@ def spellings(project: Project, kind: str, ids: Sequence[str]) -> set[str]:
         raise UsageError(f"No column has `subject: {kind}`. {known}")
     if not ids or not all(each.strip() and each.isprintable() for each in ids):
         raise UsageError(f"Name each {kind} by an id on one line, as in `medallion erase {kind} 42`.")
-    raw, fits, found = pl.Series([json.dumps(each.strip()) for each in ids]), pl.Series([False] * len(ids)), set()
+    raw, fits, found = pl.Series([json.dumps(each.strip()) for each in ids]), pl.Series([False] * len(ids)), set[str]()
     for column in columns:
         as_source = column if isinstance(column, SourceColumn) else SourceColumn(type=column.type)
         values = Fields({"id": as_source}, "", NO_HINT).typed(raw, "id").values
@@ -62,7 +62,9 @@ def spellings(project: Project, kind: str, ids: Sequence[str]) -> set[str]:
         found.update(texts.drop_nulls(), spelled_alike(texts).drop_nulls())
     if not fits.all():
         types = " or ".join(sorted({column.type for column in columns}))
-        raise UsageError(f"Id number {fits.arg_min() + 1} cannot be a {kind}'s, whose columns are of type {types}.")  # type: ignore[operator]
+        raise UsageError(
+            f"Id number {(~fits).arg_true()[0] + 1} cannot be a {kind}'s, whose columns are of type {types}."
+        )
     return found
 
 

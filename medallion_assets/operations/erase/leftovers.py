@@ -50,7 +50,7 @@ def clean_model(
         for source in project.sources
         if project.tables_above([model.name]) & {t.name for t in source.silver_tables}
     ]
-    marks = [(name, column.subject) for name, column in contract.columns.items() if column.subject in people.values]
+    marks = [mark for mark in subjects.subject_marks(contract.columns) if mark[1] in people.values]
     unlink = contract.on_erase == "unlink" or any(source.contract.on_erase == "unlink" for source in above)
     # With no subject column, a row is the person's if it has a deleted row's key. A bare `id` says too little.
     parents = [

@@ -113,7 +113,7 @@ def plan_erasure(
     }
     snapshots, models = references.snapshots_with(workspace, people)
     for name, model in project.models.items():
-        marks = [mark for mark in subjects.marks(model.contract) if mark[1] == kind]
+        marks = [mark for mark in subjects.subject_marks(model.contract.columns) if mark[1] == kind]
         if marks and rows_naming(workspace.table(name).view, people, marks, []).height:
             models.add(name)
     return Plan(workspace, values, people, identity.shared, owned, touched, snapshots, models)

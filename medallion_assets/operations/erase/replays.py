@@ -82,8 +82,10 @@ def clear(lake: Lake, tables: Collection[str]) -> None:
         dossier.manifest.keys = []
         lake.store.write(store.name_of(replay_id, "manifest.json"), dossier.manifest.model_dump_json(indent=1))
         if evidence := dossier.evidence:
-            for part in (*evidence.tables, *filter(None, [evidence.comparison])):
-                part.samples = []
+            for table in evidence.tables:
+                table.samples = []
+            if evidence.comparison:
+                evidence.comparison.samples = []
             for check in evidence.checks:
                 check.details = []
             lake.store.write(store.name_of(replay_id, "evidence.json"), evidence.model_dump_json(indent=1))

@@ -24,6 +24,7 @@ from medallion_resources.errors import RefusedFileError
 from medallion_resources.store import StoredFile
 
 _UUID = r"^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"
+_LONG_ID = r"^[^@\d][^@]{7,31}$"
 _TELLING = r"^\S+ +\S+|^\+?\d{8,}$"  # a full name or a phone number; one word alone is too common
 
 
@@ -57,7 +58,9 @@ class _Search:
         # No other text has these within it by chance.
         self.unique = [*uuids, *tokenised(pl.concat([self.emails, uuids]), people.token_key)]
         personal = people.values.get(PERSONAL, nothing)
-        self.names = personal.filter(personal.str.contains(_TELLING)).to_list()
+        # Such an id may be one of another kind too.
+        ids = people.values[kind].filter(people.values[kind].str.contains(_LONG_ID))
+        self.names = [*personal.filter(personal.str.contains(_TELLING)), *ids]
         self.needles = [*self.emails, *self.unique, *self.names]
         self.tables = {
             f"{self.store.name_of(table.stored.location())}/": name
@@ -75,9 +78,7 @@ class _Search:
                     texts = texts.filter(texts.str.contains_any(self.needles, ascii_case_insensitive=True))
                     if self._identifies(texts):
                         return f"an identifier{f' in {place}' * bool(place)}", False
-                    has_name |= (
-                        bool(self.names) and texts.str.contains_any(self.names, ascii_case_insensitive=True).any()
-                    )
+                    has_name = has_name or self._has_name(texts)
                 return self._by_column(path, file.name, table), has_name
         except FileNotFoundError:
             return None, False
@@ -93,19 +94,25 @@ class _Search:
         words = reading.unescaped(texts).str.extract_all(reading.EMAIL).explode().str.to_lowercase()
         return words.is_in(self.emails.implode()).any()
 
+    def _has_name(self, texts: pl.Series) -> bool:
+        if not self.names or texts.is_empty():
+            return False
+        found = texts.str.extract_many(self.names, ascii_case_insensitive=True, overlapping=True).explode()
+        names = "|".join(map(pl.escape_regex, found.drop_nulls().unique()))
+        return bool(names) and texts.str.contains(rf"(?:^|\W)(?:{names})(?:$|\W)").any()
+
     def _by_column(self, path: Path, name: str, table: str | None) -> str | None:
         project = self.workspace.project
         if table in self.stored:
             source = next(each for each in project.sources if each.bronze.name == table)
             return "a record of theirs" if self._in_bronze(path, name, source) else None
         if table in project.models:
-            marks = subjects.marks(project.models[table].contract)
-            marks = [mark for mark in marks if project.models[table].contract.columns[mark[0]].subject]
+            marks = subjects.subject_marks(project.models[table].contract.columns)
         elif table and project.tables[table].layer == "silver":
             marks = subjects.marks(project.source_of[table].contract)
         elif name.startswith("reference/"):
             columns = (each.columns for model in project.enriched for each in model.sources.values())
-            marks = [(each, column.subject) for some in columns for each, column in some.items() if column.subject]
+            marks = [mark for each in columns for mark in subjects.subject_marks(each)]
         else:
             return None
         marks = [mark for mark in marks if mark[1] in self.people.values]
