@@ -8,7 +8,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt --editable '.[dev,s3,postgres,cluster]'
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt --editable '.[dev,s3,postgres,dask]'
 	$(BIN)/python -m compileall -q medallion_assets resources
 	touch $@
 
@@ -19,7 +19,7 @@ test: install
 	$(BIN)/pytest --numprocesses 2 -m 'not services'
 
 test-services: install
-	$(BIN)/pytest -m services
+	REQUIRE_SERVICES=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m services
 
 crash-test: install
 	$(BIN)/python -m medallion_assets_tests.simulation $(CRASH)

@@ -46,6 +46,12 @@ def _duration(value: Any) -> Any:
     return dt.timedelta(seconds=int(found[1]) * unit)
 
 
+def _timeout(wait: dt.timedelta) -> dt.timedelta:
+    if not dt.timedelta(seconds=1) <= wait <= dt.timedelta(minutes=5):
+        raise ValueError("choose a time from 1s to 5m")
+    return wait
+
+
 def _fraction(value: Any) -> Any:
     return float(value[:-1]) / 100 if isinstance(value, str) and re.fullmatch(r"\d+(\.\d+)?\s*%", value) else value
 
@@ -75,6 +81,7 @@ Scalar = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]}
 Duration = Annotated[
     dt.timedelta, BeforeValidator(_duration), WithJsonSchema({"type": "string", "examples": ["5m", "7d"]})
 ]
+Timeout = Annotated[Duration, AfterValidator(_timeout)]
 Fraction = Annotated[
     float, Field(ge=0), BeforeValidator(_fraction), WithJsonSchema({"type": ["number", "string"], "examples": ["5%"]})
 ]

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
-from medallion_assets.contract.fields import Duration, Names, Section
+from medallion_assets.contract.fields import Names, Section, Timeout
 
 
 def _addresses(entries: list[str]) -> list[str]:
@@ -29,12 +29,6 @@ def _registry_url(url: str) -> str:
     return url.rstrip("/")
 
 
-def _timeout(wait: dt.timedelta) -> dt.timedelta:
-    if not dt.timedelta(seconds=1) <= wait <= dt.timedelta(minutes=5):
-        raise ValueError("choose a time from 1s to 5m")
-    return wait
-
-
 class KafkaSettings(Section):
     brokers: Annotated[Names, AfterValidator(_addresses)]
     """Where to find the cluster, as host:port."""
@@ -42,7 +36,7 @@ class KafkaSettings(Section):
     """The Schema Registry's URL, for Confluent-framed messages."""
     group: str = Field("medallion", min_length=1)
     """The consumer group that mirrors Bronze's offsets, for lag tools. It is never read."""
-    timeout: Annotated[Duration, AfterValidator(_timeout)] = dt.timedelta(seconds=10)
+    timeout: Timeout = dt.timedelta(seconds=10)
     """How long to wait for a broker or the registry to answer."""
 
     @property

@@ -11,8 +11,9 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
-from medallion_assets.contract.fields import Duration, Section
+from medallion_assets.contract.fields import Section, Timeout
 from medallion_resources.environment import REFERENCE
+from medallion_resources.errors import UsageError
 from medallion_resources.paths import ProjectPaths
 from medallion_resources.patience import TIMEOUT_SECONDS
 from medallion_resources.s3 import S3, is_s3
@@ -55,15 +56,8 @@ def _without_password(uri: str) -> str:
     return uri
 
 
-def _timeout(wait: dt.timedelta) -> dt.timedelta:
-    if not dt.timedelta(seconds=1) <= wait <= dt.timedelta(minutes=5):
-        raise ValueError("choose a time from 1s to 5m")
-    return wait
-
-
 Place = Annotated[str, Field(min_length=1), AfterValidator(_place)]
 Address = Annotated[str, AfterValidator(_without_password)]
-Timeout = Annotated[Duration, AfterValidator(_timeout)]
 _TIMEOUT = dt.timedelta(seconds=TIMEOUT_SECONDS)
 
 
@@ -130,14 +124,6 @@ class StorageSettings(Section):
     dagster_storage: Address | None = None
     """A PostgreSQL address for Dagster's runs and events. By default they are kept in .dagster/."""
 
-    @model_validator(mode="after")
-    def _landing_is_apart(self) -> Self:
-        if f"{self.landing}/".startswith(f"{self.warehouse}/"):
-            raise ValueError(
-                "landing lies within the warehouse, whose files are Medallion's to delete; move one of them"
-            )
-        return self
-
     def store_of(self, paths: ProjectPaths) -> Store:
         return store_at(*self._lake(paths), self.s3.service)
 
@@ -159,7 +145,14 @@ class StorageSettings(Section):
 
     def _lake(self, paths: ProjectPaths) -> tuple[Path, str | None]:
         """Its local folder, and its prefix if it is on S3."""
-        return (paths.lake, self.warehouse) if is_s3(self.warehouse) else (_folder(paths, self.warehouse), None)
+        folder = paths.lake if is_s3(self.warehouse) else _folder(paths, self.warehouse)
+        if paths.root.is_relative_to(folder):
+            raise UsageError("medallion.yaml: the warehouse holds the project. Give it a folder of its own.")
+        if f"{self.landing_of(paths)}/".startswith((f"{folder}/", f"{self.warehouse}/")):
+            raise UsageError(
+                "medallion.yaml: landing lies within the warehouse, whose files are Medallion's to delete. Move one."
+            )
+        return folder, self.warehouse if is_s3(self.warehouse) else None
 
 
 def _folder(paths: ProjectPaths, written: str) -> Path:

@@ -22,8 +22,8 @@ _OFFLINE = [
 def program(name):
     if path := shutil.which(name):
         return path
-    if os.environ.get("CI") == "true":
-        pytest.fail(f"{name} is not on PATH, and CI has to run this test")
+    if os.environ.get("REQUIRE_SERVICES"):
+        pytest.fail(f"{name} is not on PATH. .ci/run shows how to install it")
     pytest.skip(f"{name} is not on PATH")
 
 

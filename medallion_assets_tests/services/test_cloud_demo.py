@@ -1,15 +1,28 @@
 """The commerce demo on MinIO and PostgreSQL, by the commands that a user types."""
 
 import json
+import os
+import re
+import shutil
+import subprocess
+from collections import Counter
+from pathlib import Path
 
+import duckdb
+import pyarrow.parquet as pq
 import pytest
+from botocore.exceptions import ClientError
+from minio import MinioAdmin
+from minio.credentials import StaticProvider
 
 from medallion_assets.cli.demo_project import DemoProject
 from medallion_assets_tests.services.cloud import CloudLakehouse
-from medallion_assets_tests.services.servers import PASSWORD, SECRET
-from medallion_assets_tests.support import Lakehouse, invoke
+from medallion_assets_tests.services.programs import program
+from medallion_assets_tests.services.servers import HOST, KEY, PASSWORD, SECRET
+from medallion_assets_tests.support import CHECKOUT, Lakehouse, invoke
 
 pytestmark = pytest.mark.services
+ANALYST = "analyst", "the-analysts-secret"
 
 
 @pytest.fixture(scope="module")
@@ -22,6 +35,18 @@ def demos(tmp_path_factory, minio, postgres):
     cloud.configure(dagster_storage=cloud.uri())
     embedded.run()
     return embedded, cloud, cloud.cli("run")
+
+
+@pytest.fixture(scope="module")
+def analyst(demos):
+    """The environment of a user who has the policy that the docs give."""
+    _, cloud, _ = demos
+    (policy,) = re.findall(r"```json\n(.*?)```", (CHECKOUT / "docs/deployment.md").read_text(), re.DOTALL)
+    admin = MinioAdmin(endpoint=f"{HOST}:{cloud.store.port}", credentials=StaticProvider(KEY, SECRET), secure=False)
+    admin.user_add(*ANALYST)
+    admin.policy_add("gold", policy=json.loads(policy.replace("acme-data", cloud.bucket)))
+    admin.policy_set("gold", user=ANALYST[0])
+    return os.environ | {"AWS_ACCESS_KEY_ID": ANALYST[0], "AWS_SECRET_ACCESS_KEY": ANALYST[1], "CATALOG_PASSWORD": ""}
 
 
 def gold_of(house):
@@ -72,3 +97,57 @@ def test_another_machine_verifies_traces_and_queries_the_same_lake(demos, tmp_pa
     before = cloud.objects("lake/")
     other.run()
     assert {key.split("/")[1] for key, tag in cloud.objects("lake/").items() if before.get(key) != tag} <= {"state"}
+
+
+def test_the_analysts_policy_reads_gold_and_nothing_else(demos, analyst, tmp_path):
+    _, cloud, _ = demos
+    client, everything = cloud.store.client(*ANALYST), cloud.objects()
+
+    def may(call, **arguments):
+        try:
+            return bool(call(Bucket=cloud.bucket, **arguments))
+        except ClientError as error:
+            return error.response["ResponseMetadata"]["HTTPStatusCode"] != 403
+
+    readable = {key for key in everything if may(client.head_object, Key=key)}
+    assert readable == {*cloud.objects("lake/gold/"), "lake/gold.duckdb", "lake/format.json"}
+    assert {key.split("/")[1] for key in everything.keys() - readable} >= {"bronze", "silver", "enriched", "ledger"}
+    assert [may(client.list_objects_v2, Prefix=each) for each in ("lake/gold/", "lake/", "")] == [True, False, False]
+    assert not may(client.put_object, Key="lake/gold/x", Body=b"")
+    assert not may(client.delete_object, Key="lake/gold.duckdb")
+
+    laptop, query = cloud.on_another_machine(tmp_path / "laptop"), "select count(*) from commerce_mart.fact_orders"
+    assert laptop.cli("sql", query, "--format", "csv", env=analyst).stdout.split()[1] == str(cloud.gold(query)[0][0])
+
+
+def test_clickhouse_reads_from_the_iceberg_tables_what_gold_holds(demos, analyst, tmp_path):
+    _, cloud, _ = demos
+    expected, queries = gold_of(cloud), []
+    for name in expected:
+        table = cloud.iceberg(name)
+        url = table.location().replace("s3:/", cloud.store.url)
+        metadata = table.metadata_location.removeprefix(f"{table.location()}/")
+        source = (
+            f"icebergS3('{url}', '{ANALYST[0]}', '{ANALYST[1]}', settings iceberg_metadata_file_path = '{metadata}')"
+        )
+        queries.append(f"insert into function file('{tmp_path / name}', Parquet) select * from {source}")
+    script = "import chdb, sys\nfor query in sys.argv[1:]: chdb.query(query)"
+    # chdb shares dbt's environment.
+    python = Path(program("dbt")).resolve().with_name("python")
+    subprocess.run([python, "-c", script, *queries], cwd=tmp_path, env=analyst, check=True, timeout=300)
+    for name, rows in expected.items():
+        read = pq.read_table(tmp_path / name).drop_columns("updated_at")
+        assert duckdb.from_arrow(read).order("all").fetchall() == rows
+
+
+def test_dbt_builds_a_model_on_gold(demos, analyst, tmp_path):
+    _, cloud, _ = demos
+    project = shutil.copytree(Path(__file__).with_name("dbt"), tmp_path / "dbt")
+    cloud.store.client(*ANALYST).download_file(cloud.bucket, "lake/gold.duckdb", gold := tmp_path / "gold.duckdb")
+    environment = analyst | {"GOLD_DUCKDB": str(gold), "DO_NOT_TRACK": "1"}
+    done = subprocess.run([program("dbt"), "build"], cwd=project, env=environment, capture_output=True, timeout=300)
+    assert done.returncode == 0, done.stdout.decode()
+    with duckdb.connect(project / "reports.duckdb", read_only=True) as reports:
+        built = dict(reports.sql("from orders_by_status").fetchall())
+    assert built == Counter(status for (status,) in cloud.rows("commerce_mart.fact_orders", "status"))
+    assert len(built) > 1

@@ -38,12 +38,6 @@ class Dossier:
     def read(self, file: str) -> bytes | None:
         return self.store.read(name_of(self.manifest.id, file))
 
-    @property
-    def folder(self):
-        from pathlib import Path
-
-        return Path(self.address(""))
-
 
 def new_id() -> str:
     return f"{dt.datetime.now(dt.UTC):%Y%m%d}-{secrets.token_hex(3)}"
