@@ -15,6 +15,7 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.update import RemoveSnapshotsUpdate, TableUpdate
 
 from medallion_assets.contract.spec import TableSpec
+from medallion_assets.lake.custody import METADATA_SUFFIX
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.progress import FILE_KEY
 from medallion_assets.lake.table import Table
@@ -52,8 +53,14 @@ def delete_unreferenced(lake: Lake, name: str) -> list[StoredFile]:
     """At once, whoever is reading. The caller keeps out the writers of all of the table's branches."""
     stored = lake.load(name)
     garbage = unreferenced(lake, name, files_of(lake, stored))[0] if stored else []
-    lake.store.delete(file.name for file in garbage)
+    delete(lake, garbage)
     return garbage
+
+
+def delete(lake: Lake, garbage: Sequence[StoredFile]) -> None:
+    # Recovery may take a metadata file that never landed, so it goes before the files that it names.
+    for is_metadata in (True, False):
+        lake.store.delete(file.name for file in garbage if file.name.endswith(METADATA_SUFFIX) == is_metadata)
 
 
 def files_of(lake: Lake, stored: IcebergTable) -> list[StoredFile]:
@@ -167,7 +174,7 @@ def _kept_files(stored: IcebergTable, data: Iterable[DataFile], listed: Sequence
 def _refuse_an_earlier_table(lake: Lake, stored: IcebergTable, unused: Sequence[StoredFile]) -> None:
     """Bronze and the ledger cannot be made again, so the files of one that the catalog has lost are no garbage."""
     for file in unused:
-        if file.name.startswith(("bronze/", "ledger/")) and file.name.endswith(".metadata.json"):
+        if file.name.startswith(("bronze/", "ledger/")) and file.name.endswith(METADATA_SUFFIX):
             with contextlib.suppress(ValueError):
                 other = json.loads(lake.store.read(file.name) or "{}")
                 if other.get("snapshots") and other.get("table-uuid") != str(stored.metadata.table_uuid):

@@ -53,7 +53,7 @@ class Maintenance:
                 lake, spec.name, listed, self.now - grace if grace else None, expiring
             )
             if not self.dry_run:
-                lake.store.delete(file.name for file in garbage)
+                sweep.delete(lake, garbage)
         change.swept(listed, garbage, waiting)
 
     def _writer_lock(self, spec: TableSpec) -> str:
