@@ -10,7 +10,7 @@ from medallion_assets.operations.certify import pending_restatements
 from medallion_assets.operations.read_only_lake import read_only
 from medallion_assets.operations.replay.store import all_replays
 from medallion_assets.operations.verify import verify
-from medallion_assets_tests.simulation.model import State, email_of
+from medallion_assets_tests.simulation.model import CUSTOMERS, State, email_of
 from medallion_assets_tests.simulation.shop import DAILY, FACT, SILVER
 
 _READ = {SILVER: ("id", "day", "amount"), FACT: ("id", "day", "amount"), DAILY: ("day", "amount")}
@@ -70,7 +70,10 @@ def assert_settled(house, model, state, is_aged):
     assert len(places) in [sum(map(len, each.deliveries)) for each in kept], "Bronze"
     assert len(house.rows("test_quarantine.t")) in [each.quarantined(state) for each in kept], "quarantine"
     if model.format != "events":
-        assert [key for (key,) in house.rows(f"{SILVER}_history", "id")] == model.history_ids(state), "history"
+        # A later change to an erased person's row leaves a delete that names nobody.
+        changes = house.rows(f"{SILVER}_history", "id", "customer")
+        keys = [key for key, customer in changes if customer is not None or key % CUSTOMERS not in state.erased]
+        assert keys == model.history_ids(state), "history"
     differing = [(verdict.table, verdict.summary) for verdict in verify(workspace) if not verdict.ok]
     assert not differing, differing
     if state.erased:

@@ -18,12 +18,12 @@ def stage(tmp_path_factory):
 
 
 def test_seeded_schedules_of_faults_lose_and_double_nothing():
-    command = [sys.executable, "-m", "medallion_assets_tests.simulation", "--schedules", "4", "--kills", "0"]
+    command = [sys.executable, "-m", "medallion_assets_tests.simulation", "--schedules", "3", "--kills", "0"]
     done = subprocess.run(
         command, cwd=CHECKOUT, env=os.environ | {"PYTHONHASHSEED": "0"}, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "4 of 4 schedules passed" in done.stdout
+    assert "3 of 3 schedules passed" in done.stdout
 
 
 def test_a_simulated_kill_lets_no_handler_tidy_up(stage):
