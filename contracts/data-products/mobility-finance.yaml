@@ -20,7 +20,7 @@ tables:
       related_payments: {table: mobility_clean.payment_events, by: [payment_reference]}
       related_lines: {table: mobility_enriched.settlements, by: [payment_reference]}
       trips: {table: mobility_mart.fact_trip, by: [trip_id]}
-    key: [processor, kind, reference]
+    key: [processor, payment_reference, kind, reference]
     region: region
     partition: business_date
     columns:
@@ -68,6 +68,6 @@ tables:
         severity: warn
         by: partition
         sql: |
-          select processor, kind, reference, region, business_date
+          select processor, payment_reference, kind, reference, region, business_date
           from fact_payment_settlement
           where status in ('amount_differs', 'missing_settlement', 'missing_payment', 'duplicate')

@@ -69,7 +69,7 @@ tables:
       flagged_pings: {type: int, derived_from: [trips.flagged_pings]}
       last_ping_at: {type: timestamptz, derived_from: [trips.last_ping_at]}
       fare: {type: "decimal(14,2)", derived_from: [trips.fare], description: "Of a cancelled trip, any fee."}
-      currency: {type: string, derived_from: [trips.currency]}
+      currency: {type: string, derived_from: [trips.currency, cities.currency]}
     checks:
       fares_equal_silver:
         description: A trip that ended on its own day has the fare and currency of that event in Silver.
@@ -81,7 +81,7 @@ tables:
           where event.event_type = trip.status and event.event_time = trip.ended_at
           group by all
           having not bool_or(trip.fare is not distinct from event.fare
-                             and trip.currency is not distinct from event.currency)
+                             and (event.currency is null or trip.currency = event.currency))
       every_request_is_a_trip:
         description: A trip that Silver has a request for on this day is not among the day's trips.
         severity: warn

@@ -21,7 +21,7 @@ def flag_jumps(
     longitude: str = "longitude",
     max_km_h: float = 300,
 ) -> pl.LazyFrame:
-    """The points that have a time and a place, each track's in order of time, with `is_jump` and `step_km`.
+    """The points that have a time and a place, with `is_jump` and `step_km`.
 
     Where a step is faster than `max_km_h`, the side that the rest of the track contradicts is flagged. `step_km` is the
     great-circle distance from the last unflagged point, or 0 where there is none or it could not have been driven.
@@ -29,31 +29,36 @@ def flag_jumps(
     if not max_km_h > 0:
         raise ContractError(f"flag_jumps was given max_km_h={max_km_h}. Give a speed above 0.")
     given = points.filter(pl.col(time).is_not_null(), pl.col(latitude).is_finite(), pl.col(longitude).is_finite())
-    # Tracks go by a hash, since sorting by long tokens would take most of the time.
-    rows = (
-        given.with_columns(_track=pl.struct(track).hash())
-        .sort("_track", time, latitude, longitude)
-        .with_columns(
-            _seconds=pl.col(time).dt.epoch("us") / 1e6,
-            _phi=pl.col(latitude).cast(pl.Float64).radians(),
-            _lambda=pl.col(longitude).cast(pl.Float64).radians(),
-        )
-        .collect()
+    rows = given.collect()
+    path = rows.select(
+        # Tracks go by a hash, since sorting by long tokens would take most of the time.
+        _track=pl.struct(track).hash(),
+        _seconds=pl.col(time).dt.epoch("us") / 1e6,
+        _phi=pl.col(latitude).cast(pl.Float64).radians(),
+        _lambda=pl.col(longitude).cast(pl.Float64).radians(),
     )
-    every = _with_steps(rows.select("_track", *_POINT).with_row_index("_place"), max_km_h)
-    steps, jumps = every["step_km"], pl.repeat(False, rows.height, eager=True)
-    left = every.filter(pl.col("_track").is_in(every.filter("_too_fast")["_track"].unique().implode()))
+    path = _with_steps(_in_order(path.with_row_index("_row")).with_row_index("_place"), max_km_h)
+    left = path.filter(pl.col("_track").is_in(path.filter("_too_fast")["_track"].unique().implode()))
+    wild = path["_place"].clear()
     for _ in range(_ROUNDS):
-        if not left["_too_fast"].any() or (wild := _wild_runs(left, max_km_h)).is_empty():
+        if not left["_too_fast"].any() or (found := _wild_runs(left, max_km_h)).is_empty():
             break
-        jumps.scatter(wild, True)
-        left = _with_steps(left.filter(~pl.col("_place").is_in(wild.implode())), max_km_h)
+        wild, left = wild.append(found), _without(left, found, max_km_h)
     if left["_too_fast"].any():
-        wild = _wild_ends(left)
-        jumps.scatter(wild, True)
-        left = _with_steps(left.filter(~pl.col("_place").is_in(wild.implode())), max_km_h)
-    steps.scatter(left["_place"], left["step_km"])
-    return rows.drop("_track", *_POINT).with_columns(is_jump=jumps, step_km=steps.set(jumps, 0.0)).lazy()
+        found = _wild_ends(left)
+        wild, left = wild.append(found), _without(left, found, max_km_h)
+    steps = path["step_km"].scatter(left["_place"], left["step_km"]).scatter(wild, 0.0)
+    return rows.with_columns(
+        is_jump=pl.repeat(False, rows.height, eager=True).scatter(path["_row"].gather(wild), True),
+        step_km=pl.zeros(rows.height, eager=True).scatter(path["_row"], steps),
+    ).lazy()
+
+
+def _in_order(points: pl.DataFrame) -> pl.DataFrame:
+    ordered = points.rechunk().sort("_track", "_seconds")
+    # Points at one instant are rare, and sorting by their places too takes three times as long.
+    has_ties = ordered.select((_point(1)[0] == pl.col("_seconds")).any()).item()
+    return ordered.sort("_track", *_POINT) if has_ties else ordered
 
 
 def _km(one: Sequence[pl.Expr], other: Sequence[pl.Expr]) -> pl.Expr:
@@ -89,10 +94,25 @@ def _with_steps(points: pl.DataFrame, max_km_h: float) -> pl.DataFrame:
     )
 
 
+def _without(points: pl.DataFrame, places: pl.Series, max_km_h: float) -> pl.DataFrame:
+    """Only the steps across the gaps are measured again."""
+    is_gone = points["_place"].is_in(places.implode())
+    rest, follows_gap = points.filter(~is_gone), is_gone.shift(fill_value=False).filter(~is_gone)
+    around = follows_gap | follows_gap.shift(-1, fill_value=False)
+    measured = _with_steps(rest.filter(around), max_km_h).filter(follows_gap.filter(around))
+    at = follows_gap.arg_true()
+    return rest.with_columns(rest[name].scatter(at, measured[name]) for name in ("step_km", "_too_fast"))
+
+
 def _wild_runs(points: pl.DataFrame, max_km_h: float) -> pl.Series:
     """Jumps cut a track into runs. A run is wild if it cannot be joined to the trusted ones around it."""
-    begins = pl.col("_too_fast") | pl.col("_track").ne_missing(pl.col("_track").shift())
-    points = points.with_columns(_run=begins.cum_sum())
+    begins = points["_too_fast"] | points["_track"].ne_missing(points["_track"].shift())
+    firsts, lasts = begins.arg_true(), begins.shift(-1, fill_value=True).arg_true()
+    runs = (
+        points[firsts]
+        .select("_track", pl.col(_POINT).name.prefix("first"), _first=firsts, _size=lasts - firsts + 1)
+        .hstack(points[lasts].select(pl.col(_POINT).name.prefix("last")))
+    )
     size = pl.col("_size")
     is_detour = (
         (_km_h(_point(1, "last"), _point(-1, "first")) <= max_km_h) & (size < size.shift(1)) & (size < size.shift(-1))
@@ -101,20 +121,14 @@ def _wild_runs(points: pl.DataFrame, max_km_h: float) -> pl.Series:
     before = [pl.when("_trusted").then(value).forward_fill().over("_track") for value in _point(0, "last")]
     after = [pl.when("_trusted").then(value).backward_fill().over("_track") for value in _point(0, "first")]
     wild = (
-        points.lazy()
-        .group_by("_run", maintain_order=True)
-        .agg(
-            pl.col("_track").first(),
-            pl.col(_POINT).first().name.prefix("first"),
-            pl.col(_POINT).last().name.prefix("last"),
-            _size=pl.len(),
-        )
+        runs.lazy()
         .with_columns(_trusted=is_longest | ((size >= _TRUSTED_RUN) & ~is_detour))
         .with_columns(_km_h=pl.max_horizontal(_km_h(before, _point(0, "first")), _km_h(_point(0, "last"), after)))
         .filter(~pl.col("_trusted"), pl.col("_km_h") > max_km_h)
+        .select(pl.int_ranges("_first", pl.col("_first") + size).explode())
         .collect()
     )
-    return points.filter(pl.col("_run").is_in(wild["_run"].implode()))["_place"]
+    return points["_place"].gather(wild.to_series().drop_nulls())
 
 
 def _wild_ends(points: pl.DataFrame) -> pl.Series:

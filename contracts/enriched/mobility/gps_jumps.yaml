@@ -8,7 +8,7 @@ inputs:
     lookback: 1
     lookahead: 1
     columns: [event_id, region, business_date, event_time, driver_id, trip_id, latitude, longitude]
-key: [event_id]
+key: [event_id, business_date]
 region: region
 partition: business_date
 columns:

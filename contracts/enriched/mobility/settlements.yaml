@@ -21,7 +21,11 @@ columns:
     required: true
     values: [capture, refund, chargeback, fee, other]
     derived_from: [stripe.kind, adyen.kind]
-  payment_reference: {type: string, derived_from: [stripe.payment_reference, adyen.psp_reference]}
+  payment_reference:
+    type: string
+    required: true
+    derived_from: [stripe.payment_reference, adyen.psp_reference]
+    description: The line's own id, if it belongs to no payment.
   reference: {type: string, required: true, derived_from: [stripe.reference, adyen.reference]}
   times_listed:
     type: int

@@ -4,7 +4,7 @@ import polars as pl
 
 # A payment is missing once its processor has reported a day this much later. At most the contract's lookahead.
 SETTLES_WITHIN = dt.timedelta(days=3)
-_ITEM = ["processor", "kind", "reference"]
+_ITEM = ["processor", "payment_reference", "kind", "reference"]
 
 
 def fact_payment_settlement(
@@ -25,17 +25,20 @@ def fact_payment_settlement(
         .sort("event_time", "event_id")
         .group_by(_ITEM)
         .agg(
-            pl.col("event_id", "region", "business_date", "payment_reference", "currency", "amount").first(),
+            pl.col("event_id", "region", "business_date", "currency", "amount").first(),
             payment_events=pl.len(),
         )
     )
+    # With automatic capture, a platform may know only the payment's own reference.
+    automatic = ours.filter(kind="capture", reference=pl.col("payment_reference")).select(*_ITEM[:3], known="reference")
     theirs = (
-        pl.concat([related_lines, lines.filter(pl.col("payment_reference").is_null())])
+        related_lines.join(automatic, on=_ITEM[:3], how="left")
+        .with_columns(reference=pl.coalesce("known", "reference"))
         .sort("booked_at", "line_id")
         .with_columns(_repeats=pl.col("times_listed").sum().over(*_ITEM, "line_type"))
         .group_by(_ITEM)
         .agg(
-            pl.col("line_id", "region", "business_date", "payment_reference", "net_currency").first(),
+            pl.col("line_id", "region", "business_date", "net_currency").first(),
             sum_in_first("fee", "net_currency"),
             sum_in_first("net", "net_currency"),
             settled_amount=sum_in_first("amount", "currency"),
@@ -67,12 +70,12 @@ def fact_payment_settlement(
     return (
         ours.join(theirs, on=_ITEM, how="full", coalesce=True)
         .join(of_the_days, left_on=pl.coalesce("event_id", "line_id"), right_on="anchor", how="semi")
-        .with_columns(pl.coalesce(name, f"{name}_right") for name in ("region", "business_date", "payment_reference"))
+        .with_columns(pl.coalesce(name, f"{name}_right") for name in ("region", "business_date"))
         .join(trip_of, on=["processor", "payment_reference"], how="left")
         .join(reported, on="processor", how="left")
         .join(trips.select("trip_id", "city_id"), on="trip_id", how="left")
         .select(
-            *_ITEM, "region", "business_date", "payment_reference", "trip_id", "city_id",
+            *_ITEM, "region", "business_date", "trip_id", "city_id",
             pl.coalesce("currency", "settled_currency"), "amount", "settled_currency", "settled_amount",
             "net_currency", "fee", "net", "settled_on", pl.col("payment_events", "settlement_lines").fill_null(0),
             difference=pl.when(same_currency).then(pl.col("settled_amount") - pl.col("amount")),

@@ -29,4 +29,6 @@ def settlements(stripe: pl.LazyFrame, adyen: pl.LazyFrame, adyen_deliveries: pl.
     )
     # A fee of its own is all fee, though neither processor puts it in that column.
     fee = pl.when(kind="fee").then(-pl.col("net")).otherwise("fee")
-    return pl.concat([from_stripe, from_adyen], how="diagonal_relaxed").with_columns(fee=fee)
+    return pl.concat([from_stripe, from_adyen], how="diagonal_relaxed").with_columns(
+        fee=fee, payment_reference=pl.coalesce("payment_reference", "line_id")
+    )

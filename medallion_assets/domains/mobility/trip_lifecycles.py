@@ -40,14 +40,17 @@ def trip_lifecycles(events: pl.LazyFrame, trips: pl.LazyFrame, pings: pl.LazyFra
 
 
 def routes(trips: pl.LazyFrame, pings: pl.LazyFrame) -> pl.LazyFrame:
-    rides = trips.drop_nulls("started_at").select("trip_id", "started_at", "ended_at")
+    rides = trips.drop_nulls("started_at").select("trip_id", "started_at", "ended_at", at_the_wheel="driver_id")
+    # A driver who gave the trip up may go on sending its id.
+    is_own = pl.col("driver_id").eq_missing(pl.col("at_the_wheel"))
+    own = pings.join(rides, on="trip_id").filter(is_own | ~is_own.any().over("trip_id"))
     time, is_good = pl.col("event_time"), ~pl.col("is_jump")
     cell = pl.col("cell").filter(is_good)
     return (
-        flag_jumps(pings.join(rides, on="trip_id"), ["driver_id", "trip_id"])
+        flag_jumps(own.drop("driver_id", "at_the_wheel"), "trip_id")
         # The way to the pickup helps to judge the pings, and is no part of the route.
         .filter(time >= pl.col("started_at"), (time <= pl.col("ended_at")).fill_null(True))
-        .sort("event_time", "h3_cell")
+        .sort("event_time", "latitude")
         .with_columns(cell=polars_h3.cell_to_parent("h3_cell", COARSE))
         .group_by("trip_id")
         .agg(

@@ -62,8 +62,6 @@ def differences(root, truth):
                     found.append((table, each, name, value, true))
 
     trips = {name: dataclasses.asdict(trip) for name, trip in truth.trips.items()}
-    for trip in trips.values():
-        trip["currency"] = trip["currency"] if trip["fare"] else None
     compare("fact_trip", lambda row: row["trip_id"], trips)
 
     shifts, cities = {}, defaultdict(Counter)
