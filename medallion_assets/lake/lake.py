@@ -65,8 +65,10 @@ class Lake:
     def scratch(self, name: str) -> Path:
         return self.folder / "scratch" / self._apart(name)
 
-    def lock(self, name: str) -> AbstractContextManager[None]:
-        return self.warehouse.locks.hold(self._apart(name), self.say)
+    @contextlib.contextmanager
+    def lock(self, name: str) -> Iterator[None]:
+        with self.warehouse.locks.hold(self._apart(name), self.say), self.warehouse.explaining_outages():
+            yield
 
     def load(self, name: str) -> IcebergTable | None:
         stored = self._load(name)

@@ -7,10 +7,12 @@ from typing import Any
 import dagster as dg
 import yaml
 from dagster._core.instance.ref import InstanceRef
+from sqlalchemy.exc import DatabaseError
 
 from medallion_assets.contract.settings import read_settings
 from medallion_assets.orchestration.event_log import PooledEventLog
-from medallion_resources.errors import UsageError
+from medallion_resources.environment import without_secrets
+from medallion_resources.errors import MedallionError, UsageError
 from medallion_resources.extras import require_extra
 from medallion_resources.local_files import write_atomically
 from medallion_resources.locks import exclusive
@@ -52,8 +54,14 @@ def open_instance(paths: ProjectPaths) -> dg.DagsterInstance:
             reference = InstanceRef.from_dir(str(home), overrides=_overrides(settings, storage))
         except (dg.DagsterError, yaml.YAMLError) as error:
             raise UsageError(f"{settings} is wrong. Mend it, or delete it to get the defaults.\n{error}") from None
-        instance = dg.DagsterInstance.from_ref(reference)
-        _ = instance.run_storage, instance.event_log_storage, instance.schedule_storage
+        try:
+            instance = dg.DagsterInstance.from_ref(reference)
+            _ = instance.run_storage, instance.event_log_storage, instance.schedule_storage
+        except DatabaseError as error:
+            mend = "Check `dagster_storage`" if storage else f"If it is damaged, delete {home}"
+            raise MedallionError(
+                f"Dagster's storage cannot be used ({without_secrets(error)}). {mend}: it holds no data of the lake."
+            ) from None
     return instance
 
 

@@ -25,8 +25,7 @@ def environment():
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "CATALOG_PASSWORD": PASSWORD,
-        "NO_PROXY": HOST,
-        "no_proxy": HOST,
+        **{name: f"{HOST},{os.environ.get(name, '')}".rstrip(",") for name in ("NO_PROXY", "no_proxy")},
     }
 
 

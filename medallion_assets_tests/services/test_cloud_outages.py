@@ -62,9 +62,14 @@ def test_wrong_secrets_and_names_are_explained_and_not_shown(cloud, monkeypatch)
 
 @pytest.mark.parametrize(
     ("server", "module", "function"),
-    [("store", View, "scan"), ("store", publication, "publish"), ("database", publication, "publish")],
+    [
+        ("store", View, "scan"),
+        ("store", View, "sql"),
+        ("store", publication, "publish"),
+        ("database", publication, "publish"),
+    ],
 )
-def test_a_service_that_stops_answering_midway_publishes_nothing(cloud, server, module, function):
+def test_a_service_that_stops_answering_midway_publishes_all_or_nothing(cloud, server, module, function):
     open_shop(cloud, {"fact": FACT, "daily": DAILY}).land(order(1, 1, 1, 10))
     cloud.run()
     cloud.land(order(2, 2, 1, 5))
@@ -83,8 +88,10 @@ def test_a_service_that_stops_answering_midway_publishes_nothing(cloud, server, 
             cloud.run()
         assert time.monotonic() - frozen_at[0] < _BOUND_SECONDS
 
-    assert revenue(cloud) == money({1: 10})
-    assert cloud.rows("test_mart.fact", "id") == [(1,)]
+    # gold.duckdb is written after the release, and is whole but behind if that fails.
+    orders, total = ([(1,), (2,)], 15) if function == "sql" else ([(1,)], 10)
+    assert (cloud.rows("test_mart.fact", "id"), cloud.rows("test_mart.daily", "revenue")) == (orders, [(total,)])
+    assert cloud.gold("select (select count(*) from test_mart.fact), revenue from test_mart.daily") == [(1, 10)]
     cloud.configure(s3={"timeout": "10s"}, catalog={"timeout": "10s"})
     cloud.run()
     assert revenue(cloud) == money({1: 15})

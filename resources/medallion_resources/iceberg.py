@@ -19,6 +19,7 @@ from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import DatabaseError
 
 from medallion_resources.errors import DamagedCatalogError, MedallionError
+from medallion_resources.lake_format import check_format
 from medallion_resources.locks import FileLocks, Locks
 from medallion_resources.s3 import S3, is_s3
 from medallion_resources.store import Store, store_at
@@ -118,6 +119,16 @@ class Warehouse:
         ):
             is_set_up = connection.execute("select 1 from sqlite_master where name = 'iceberg_tables'").fetchall()
             return dict(connection.execute(_METADATA_FILES, {"name": CATALOG_NAME})) if is_set_up else {}
+
+    @contextlib.contextmanager
+    def explaining_outages(self) -> Iterator[None]:
+        """Polars and DuckDB tell of a store that is down in their own ways. Asking it once more gives our sentence."""
+        try:
+            yield
+        except (OSError, duckdb.Error):
+            if self.url:
+                check_format(self.store)
+            raise
 
     def discard_catalog(self) -> None:
         """Delete the embedded catalog."""

@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-
-from filelock import BaseFileLock, FileLock, Timeout
+from typing import TYPE_CHECKING
 
 from medallion_resources.errors import MedallionError
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 WAIT_SECONDS = 3600
 OnWait = Callable[[str], None]
@@ -94,6 +96,9 @@ class FileLocks(Locks):
     folder: Path
 
     def take(self, name: str) -> Held | None:
+        # It brings asyncio, and a query takes no lock.
+        from filelock import FileLock, Timeout
+
         self.folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.folder / f"{name}.lock")
         try:
@@ -107,7 +112,7 @@ class FileLocks(Locks):
 
 
 class _HeldFile(Held):
-    def __init__(self, lock: BaseFileLock) -> None:
+    def __init__(self, lock: "BaseFileLock") -> None:
         self._lock = lock
 
     def is_kept(self) -> bool:
