@@ -129,7 +129,7 @@ class Schedule:
                 raise
             failure = error
         finally:
-            self.log[-1] += f": {injector.hit or 'not reached'} of {len(injector.passed)}" * bool(fault)
+            self.log[-1] += f": {injector.hit or 'none'} of {len(injector.passed)}"
         self.passed |= {(name, point) for point in injector.passed}
         if injector.hit:
             self.hit[name, injector.hit, fault.mode] += 1

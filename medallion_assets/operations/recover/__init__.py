@@ -1,20 +1,26 @@
 """Getting a lake back to work after a loss. No file of a table is changed or deleted here."""
 
+import datetime as dt
+import shutil
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from medallion_assets.lake import custody
+from medallion_assets.lake import custody, releases
 from medallion_assets.lake.ledger_table import LEDGER
 from medallion_assets.layers.enriched.sync import sync_enriched
 from medallion_assets.layers.gold.sync import refresh_gold_database
 from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.preflight import check_code
+from medallion_assets.operations.read_only_lake import read_only
 from medallion_assets.operations.recover import catalog
-from medallion_assets.operations.recover.damage import find_damage
+from medallion_assets.operations.recover.damage import Damage, find_damage
 from medallion_assets.operations.replay.bounds import Bounds
 from medallion_assets.operations.replay.scope import Scope
 from medallion_assets.operations.replay.start import start_replay
 from medallion_resources.errors import MedallionError, UsageError
 from medallion_resources.lake_format import GOLD_DATABASE
+from medallion_resources.local_files import replacing
+from medallion_resources.paths import ProjectPaths
 
 __all__ = ["Recovery", "rebuild", "recover"]
 _LOCK = "recovery"
@@ -44,12 +50,19 @@ def recover(workspace: Workspace, *, dry_run: bool = False) -> Recovery:
     if needs.causes:
         with lake.lock(_LOCK):
             if (needs := catalog.plan(lake.warehouse, wanted)).causes:
+                _unlink_dagster_storage(workspace.project.paths)
                 catalog.carry_out(lake.warehouse, needs)
                 done.mended += [f"Registered {table}." for table in sorted(needs.tables)]
     custody.require(lake.warehouse)
     damage = find_damage(workspace)
-    done.left += [f"{table} {each.why}. {_mend(workspace, table)}" for table, each in damage.items()]
-    if not dry_run and damage.keys().isdisjoint([LEDGER.name, *workspace.project.product_of]):
+    done.left += [_explain(workspace, table, damage) for table in damage]
+    if not damage.keys().isdisjoint([LEDGER.name, *workspace.project.product_of]):
+        return done
+    if dry_run:
+        products = [product.name for product in workspace.project.products]
+        if releases.current(read_only(workspace)[1], products) and not lake.store.exists(GOLD_DATABASE):
+            done.left.append(f"{GOLD_DATABASE} is gone. `medallion recover` writes it again.")
+    else:
         before = _gold_database_stamp(workspace)
         refresh_gold_database(workspace)
         if _gold_database_stamp(workspace) != before:
@@ -69,12 +82,14 @@ def rebuild(workspace: Workspace, table: str) -> Recovery:
         damage = find_damage(workspace)
         if spec.name not in damage:
             raise UsageError(f"{spec.name} is not damaged. To build it anew anyway, use `medallion replay start`.")
-        if lasting := [name for name in damage if not _is_derived(workspace, name)]:
-            raise MedallionError(f"{lasting[0]} {damage[lasting[0]].why}. {_mend(workspace, lasting[0])}")
         root = project.source_of[spec.name].name if spec.name in project.source_of else spec.name
         # The replay takes along the lost sources that its tables read, and so all that lies below those.
         read = project.tables_above(Scope.below(project, [root]).names)
+        read |= {each.name for source in project.sources if source.name in read for each in source.tables}
         needed = read | Scope.below(project, [root, *(read & damage.keys())]).names
+        for name in damage:
+            if name in {*needed, LEDGER.name} and _needs_backup(workspace, name, damage):
+                raise MedallionError(_explain(workspace, name, damage))
         for name in sorted(needed & damage.keys() & lake.warehouse.metadata_locations().keys()):
             if damage[name].is_unreadable:
                 lake.warehouse.catalog.drop_table(name)
@@ -99,11 +114,39 @@ def _gold_database_stamp(workspace: Workspace) -> int | None:
     return file.stat().st_mtime_ns if file and file.exists() else None
 
 
+def _unlink_dagster_storage(paths: ProjectPaths) -> None:
+    """SQLite writes in place, which in a copy made with hard links would change the original's file."""
+    for file in paths.dagster_home.rglob("*") if paths.dagster_home.is_relative_to(paths.root) else ():
+        if file.is_file() and file.stat().st_nlink > 1:
+            with replacing(file) as draft:
+                shutil.copy2(file, draft)
+
+
 def _is_derived(workspace: Workspace, table: str) -> bool:
     return table != LEDGER.name and workspace.project.tables[table].layer != "bronze"
 
 
-def _mend(workspace: Workspace, table: str) -> str:
-    if _is_derived(workspace, table):
-        return f"Restore its files from a backup, or rebuild it with `medallion recover --rebuild {table}`."
-    return "Nothing in the lake can give it again. Restore its files from a backup, and recover again."
+def _horizon(workspace: Workspace, table: str, damaged: Collection[str]) -> dt.date | None:
+    """The first day that `retain_rows` has left in all that the table is built from."""
+    above = workspace.project.tables_above([table]).difference(damaged)
+    lake = read_only(workspace)[1]
+    return max(
+        filter(None, (lake.table(workspace.project.tables[n]).progress().kept_from for n in above)), default=None
+    )
+
+
+def _needs_backup(workspace: Workspace, table: str, damaged: Collection[str]) -> bool:
+    if not _is_derived(workspace, table):
+        return True
+    # The current rows of a table with a history may stem from any of its records.
+    source = workspace.project.source_of.get(table)
+    return bool(source and (source.history or not source.current.partition) and _horizon(workspace, table, damaged))
+
+
+def _explain(workspace: Workspace, table: str, damage: Mapping[str, Damage]) -> str:
+    problem = f"{table} {damage[table].why}."
+    if _needs_backup(workspace, table, damage):
+        return f"{problem} What the lake still has cannot give it again. Restore its files from a backup."
+    horizon = _horizon(workspace, table, damage)
+    cost = f", which may lose its days before {horizon} to retain_rows" if horizon else ""
+    return f"{problem} Restore its files from a backup, or rebuild it with `medallion recover --rebuild {table}`{cost}."

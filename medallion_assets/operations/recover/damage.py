@@ -14,7 +14,7 @@ from medallion_assets.layers.bronze.progress import BronzeProgress
 from medallion_assets.layers.silver.progress import SilverProgress
 from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.read_only_lake import ReadOnlyLake, read_only
-from medallion_resources.errors import MedallionError
+from medallion_resources.errors import MedallionError, UnreachableError
 from medallion_resources.store import Store
 
 _UNREADABLE = (FileNotFoundError, EOFError, ValueError, StopIteration, ValidationError, zlib.error)
@@ -51,6 +51,8 @@ def _look(workspace: Workspace) -> dict[str, Damage]:
 def _open(lake: ReadOnlyLake, spec: TableSpec) -> Table | Damage:
     try:
         table = lake.as_stored(spec)
+    except UnreachableError:
+        raise
     except (MedallionError, *_UNREADABLE):
         return Damage("has a metadata file that is gone or cannot be read", is_unreadable=True)
     try:
@@ -58,6 +60,8 @@ def _open(lake: ReadOnlyLake, spec: TableSpec) -> Table | Damage:
         why = _missing_files(lake.store, table)
     except _UNREADABLE:
         why = "has a manifest that is gone or cannot be read"
+    except UnreachableError:
+        raise
     except MedallionError:
         return Damage("does not say what it has taken in, so another tool must have written it")
     return Damage(why, is_unreadable=True) if why else table

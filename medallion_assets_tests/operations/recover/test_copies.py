@@ -32,6 +32,7 @@ def tables_of(house):
 
 @pytest.mark.parametrize("copying", [shutil.copy2, os.link])
 def test_a_copy_is_refused_then_adopted_and_never_touches_the_original(shop, copying):
+    runs = shop.write(".dagster/history/runs.db", "")
     original, before = tables_of(shop), states(shop)
     copy = copy_of(shop, copy_function=copying)
     if copying is shutil.copy2:
@@ -49,6 +50,7 @@ def test_a_copy_is_refused_then_adopted_and_never_touches_the_original(shop, cop
     assert_goes_on(copy)
     invoke(copy, "maintain")
     assert tables_of(shop) == original
+    assert runs.stat().st_nlink == 1
     shutil.rmtree(shop.root)
     invoke(copy, "verify")
 

@@ -1,13 +1,18 @@
+import datetime as dt
 import re
 import shutil
+from unittest import mock
 
 import dagster as dg
 import pytest
 
+from medallion_assets.operations.maintain import maintain
+from medallion_assets.operations.read_only_lake import ReadOnlyLake
 from medallion_assets.orchestration.lakehouse import load_definitions
 from medallion_assets_tests.operations.recover.support import assert_goes_on
-from medallion_assets_tests.shop import money, revenue
+from medallion_assets_tests.shop import ORDERS, money, revenue
 from medallion_assets_tests.support import invoke
+from medallion_resources.errors import UnreachableError
 
 SILVER = "test_clean.t"
 
@@ -26,12 +31,19 @@ def test_without_dagsters_storage_nothing_is_lost_or_ingested_twice(shop):
     assert_goes_on(shop)
 
 
+def test_damaged_storage_of_dagsters_is_named_with_its_mend(shop):
+    shop.write(".dagster/history/runs.db", "not a database" * 100)
+    assert ".dagster" in invoke(shop, "run", status=1)
+
+
 @pytest.mark.parametrize("left", [None, b"not a database"])
 def test_gold_duckdb_comes_back_with_no_commit(shop, left):
     before = shop.snapshots()
     (shop.root / "lake/gold.duckdb").unlink()
     if left:
         shop.write("lake/gold.duckdb", left)
+    else:
+        assert "gold.duckdb is gone" in invoke(shop, "recover", "--dry-run", status=1)
     assert "35.00" in invoke(shop, "sql", "select sum(revenue) from test_mart.daily")
     assert "Wrote gold.duckdb" in invoke(shop, "recover")
     assert revenue(shop) == money({1: 10, 2: 25})
@@ -76,6 +88,24 @@ def test_neither_bronze_nor_a_sound_table_is_given_up(shop):
         data_file(shop, table).unlink()
     for table in ("raw_app.t", SILVER):
         assert "raw_app.t has 1 of 2 data files gone" in invoke(shop, "recover", "--rebuild", table, status=1)
+    assert shop.snapshots() == before
+
+
+def test_a_table_is_not_given_up_when_retention_has_taken_its_records(shop):
+    shop.source(ORDERS, partition="day", bronze={"retain_rows": "1d"})
+    shop.run()
+    maintain(shop.workspace(), now=dt.datetime.now(dt.UTC) + dt.timedelta(days=5))
+    before = shop.snapshots()
+    data_file(shop, SILVER).unlink()
+    for arguments in ([], ["--rebuild", SILVER]):
+        assert "cannot give it again" in invoke(shop, "recover", *arguments, status=1)
+    assert shop.snapshots() == before
+
+
+def test_a_store_that_is_down_is_not_taken_for_damage(shop):
+    before = shop.snapshots()
+    with mock.patch.object(ReadOnlyLake, "load", side_effect=UnreachableError("The store is down.")):
+        assert invoke(shop, "recover", "--rebuild", SILVER, status=1) == "The store is down.\n"
     assert shop.snapshots() == before
 
 
