@@ -39,7 +39,7 @@ def _look(workspace: Workspace) -> dict[str, Damage]:
             damage[spec.name] = found
         else:
             tables[spec.name] = found
-    lost = {}
+    lost: dict[str, str] = {}
     for source in project.sources:
         if source.name in tables:
             lost |= _lost_by_silver(tables, source.current, source.bronze)
