@@ -4,7 +4,7 @@ import random
 import polars as pl
 import pytest
 
-from medallion_assets.models import effective_dated
+from medallion_assets.models import effective_dated, join_in_force
 from medallion_assets.operations.reset import reset_source
 from medallion_assets_tests.support import change
 from medallion_resources.errors import ContractError
@@ -142,3 +142,12 @@ def test_wrong_arguments_are_named(house):
         effective_dated(history, "id", ["teir"])
     with pytest.raises(ContractError, match="Remove `full_extract`"):
         effective_dated(history, "id", full_extract=True)
+
+
+def test_a_fact_joins_the_version_in_force_or_else_the_first():
+    hour = dt.timedelta(hours=1)
+    versions = pl.LazyFrame({"id": [1, 2, 1], "valid_from": [START + hour, START, START], "tier": ["b", "x", "a"]})
+    facts = [(1, START + hour), (1, START - hour), (3, START), (1, START + hour / 2), (2, START + hour), (None, START)]
+    rows = pl.LazyFrame(facts, schema=["id", "at"], orient="row").with_row_index()
+    joined = join_in_force(rows, versions, "id", at="at", prefix="then_").sort("index").collect()
+    assert joined["then_tier"].to_list() == ["b", "a", None, "a", "x", None]

@@ -6,7 +6,7 @@ from fractions import Fraction
 import polars as pl
 import pytest
 
-from medallion_assets.models import divide_money
+from medallion_assets.models import divide_money, from_minor_units
 from medallion_resources.errors import ContractError
 
 
@@ -49,3 +49,10 @@ def test_a_float_or_an_overflow_is_refused():
         quotients([Decimal("1.00")], [1.1])
     with pytest.raises(ContractError, match="more than 38 digits"):
         quotients([Decimal(10**35)], [Decimal("1.000001")])
+
+
+def test_minor_units_follow_the_currency_and_are_never_rounded():
+    rows = pl.DataFrame({"minor": [450, 450, -4500, 4501, 450], "currency": ["EUR", "JPY", "KWD", "KWD", None]})
+    amounts = rows.select(from_minor_units("minor", "currency")).to_series().to_list()
+    assert amounts == [Decimal("4.50"), 450, Decimal("-4.50"), None, None]
+    assert rows.select(from_minor_units("minor", "currency", scale=3)).item(3, 0) == Decimal("4.501")

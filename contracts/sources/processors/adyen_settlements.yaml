@@ -48,7 +48,7 @@ columns:
   psp_reference: string
   reference: {type: string, required: true, description: "The capture, refund or chargeback."}
   gross_currency: {type: string, standardise: currency}
-  gross: {type: "decimal(14,2)", description: Credit less debit.}
+  gross: {type: "decimal(14,2)", required: true, description: Credit less debit.}
   net_currency: {type: string, required: true, standardise: currency}
   fee: {type: "decimal(14,2)", description: "Commission, markup, scheme fees and interchange."}
   net: {type: "decimal(14,2)", description: Credit less debit.}

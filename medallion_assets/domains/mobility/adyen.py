@@ -27,9 +27,10 @@ def conform(rows: pl.LazyFrame, accounts: pl.LazyFrame, zones: pl.LazyFrame) -> 
         "net_debit", "net_credit",
     )  # fmt: skip
     line_id = pl.concat_str((pl.col(name).cast(pl.String).fill_null("") for name in identity), separator="|")
-    reference = pl.when(pl.col("psp_reference").is_not_null()).then(
-        pl.coalesce("modification_reference", "psp_reference")
-    )
+    # A spreadsheet turns these into 8.815E+15 or the like. Null, they send the line to quarantine.
+    references = [pl.col("psp_reference"), pl.coalesce("modification_reference", "psp_reference")]
+    are_whole = pl.all_horizontal(each.str.contains("^[A-Za-z0-9_-]+$") for each in references)
+    has_gross = pl.coalesce("gross_credit", "gross_debit").is_not_null() | ~is_ours
     region = (
         pl.col(name).replace_strict(books, default=None)
         for name in ("merchant_account", "gross_currency", "net_currency")
@@ -37,10 +38,10 @@ def conform(rows: pl.LazyFrame, accounts: pl.LazyFrame, zones: pl.LazyFrame) -> 
     return rows.with_columns(
         line_id=line_id,
         kind=kind,
-        reference=pl.when(is_ours).then(reference).otherwise(line_id),
+        reference=pl.when(~is_ours).then(line_id).when(are_whole).then(references[1]),
         region=pl.coalesce(region),
         booked_at=(pl.col("creation_date") - offset).dt.replace_time_zone("UTC"),
-        gross=pl.col("gross_credit").fill_null(0) - pl.col("gross_debit").fill_null(0),
+        gross=pl.when(has_gross).then(pl.col("gross_credit").fill_null(0) - pl.col("gross_debit").fill_null(0)),
         net=pl.col("net_credit").fill_null(0) - pl.col("net_debit").fill_null(0),
         fee=pl.sum_horizontal("commission", "markup", "scheme_fees", "interchange"),
     )

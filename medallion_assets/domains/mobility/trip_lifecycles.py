@@ -1,5 +1,5 @@
 import polars as pl
-import polars_h3
+import polars_h3  # type: ignore[import-untyped]
 
 from medallion_assets.models import flag_jumps
 

@@ -36,6 +36,8 @@ Rides,881,2025-06-02 16:30:00,PDT,Settled,882,EUR,"",.05,USD,.06,"",.11,7
 Rides,,2025-06-02 16:30:00,PDT,MerchantPayout,"TX1 batch 7, Rides",,,,EUR,80.00,,,7
 Rides,885,2025-06-02 16:30:00,PDT,Settled,886,EUR,,5.00,EUR,,5.00,,7
 Rides,883,2025-06-02 16:30:00,XYZ,Settled,884,EUR,,5.00,EUR,,5.00,,7
+Rides,8.815E+15,2025-06-02 16:30:00,PDT,Settled,888,EUR,,5.00,EUR,,5.00,,7
+Rides,889,2025-06-02 16:30:00,PDT,Settled,890,EUR,,,EUR,,5.00,,7
 """
 
 
@@ -208,9 +210,11 @@ def test_settlements_match_in_the_riders_currency_however_late_and_in_whatever_b
     assert one(house, "fact_payment_settlement", reference="882")["settled_on"] == dt.date(2025, 6, 3)
 
 
-def test_a_line_with_no_charge_or_an_unknown_zone_is_quarantined(house):
+def test_a_line_with_no_sound_reference_zone_or_amount_is_quarantined(house):
     assert house.rows("mobility_quarantine.stripe_settlements", "reason", "column") == [("missing_value", "reference")]
-    assert house.rows("mobility_quarantine.adyen_settlements", "reason", "column") == [("missing_value", "booked_at")]
+    assert house.rows("mobility_quarantine.adyen_settlements", "reason", "column") == [
+        ("missing_value", column) for column in ("booked_at", "gross", "reference")
+    ]
 
 
 def test_the_manuals_example_gives_what_it_says(house):
