@@ -50,7 +50,7 @@ class Audit(Collector):
 
     @property
     def blocked(self) -> bool:
-        return self._was_blocked or any(finding.blocking for finding in self._findings.values())
+        return self._was_blocked or any(finding.blocking for finding in list(self._findings.values()))
 
     def ran(self, *checks: str, days: Collection[Day] | None = None) -> None:
         """These checks have looked at these days, or at the whole table, so their older findings there lapse."""

@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from medallion_resources.errors import MedallionError, UnreachableError, UsageError
@@ -30,6 +31,15 @@ class Cluster:
             connection.close()
 
 
+def worker_folder() -> Path | None:
+    """The local folder of the worker that this runs in. Dask clears it once that worker is gone."""
+    from distributed import get_worker
+
+    with contextlib.suppress(ValueError):
+        return Path(get_worker().local_directory)
+    return None
+
+
 class Connection:
     """No call waits longer than the timeout for a scheduler that is silent, or has no worker."""
 
@@ -38,13 +48,14 @@ class Connection:
         from dask.utils import parse_timedelta
         from distributed import Client
 
+        connect: Callable[..., Any] = Client
         # What goes wrong is raised here, as a sentence.
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
         self._address = address
         self._timeout = float(parse_timedelta(dask.config.get("distributed.comm.timeouts.connect")))
         with self._explained():
             self._client: Any = within(
-                2 * self._timeout, lambda: Client(address, timeout=self._timeout, set_as_default=False)
+                2 * self._timeout, lambda: connect(address, timeout=self._timeout, set_as_default=False)
             )
 
     def threads(self) -> int:

@@ -39,6 +39,11 @@ class LandingFile:
     def open(self) -> io.BufferedReader:
         return self.path.open("rb")
 
+    def read_range(self, start: int, size: int) -> bytes:
+        with self.open() as stream:
+            stream.seek(start)
+            return stream.read(size)
+
     def has_sibling(self, name: str) -> bool:
         return self.path.with_name(name).exists()
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from medallion_resources.landing import Landing, LandingFile, is_data
 from medallion_resources.s3 import S3, S3Object
@@ -22,10 +23,17 @@ class LandingObject(LandingFile):
     listing: frozenset[str] = field(repr=False)
     is_fetched: bool = False
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process only reads it, and the listing may be long."""
+        return vars(self) | {"listing": frozenset()}
+
     @contextlib.contextmanager
     def fetched(self, scratch: Path) -> Iterator[LandingFile]:
         with downloaded(self.s3, self.found, scratch) as file:
             yield replace(self, path=file, is_fetched=True)
+
+    def read_range(self, start: int, size: int) -> bytes:
+        return self.s3.get(self.found.url, Range=f"bytes={start}-{start + size - 1}", IfMatch=self.found.etag)[0]
 
     def has_sibling(self, name: str) -> bool:
         return f"{self.found.url.rpartition('/')[0]}/{name}" in self.listing

@@ -1,23 +1,52 @@
 """Turning input into Bronze data files, a whole batch or none of it."""
 
+import copy
 import datetime as dt
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 from pyiceberg.manifest import DataFile
 
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.parallel import map_ordered
+from medallion_resources.landing import LandingFile
 
 # Silver decodes one Bronze file at a time, so this bounds its memory too.
 # From 32 MiB on, the C library would map fresh pages for every block.
 CHUNK_BYTES = 30 << 20
 
 
+@dataclass(frozen=True)
+class Span:
+    """Whole lines of a landing file, which have been counted, and which any worker can read by themselves."""
+
+    file: LandingFile
+    start: int
+    size: int
+    crc32: int
+    lines_before: int
+    height: int
+
+
+class Reserved(NamedTuple):
+    """A span, and the identities that its records are to have."""
+
+    span: Span
+    batch: int
+    first_ordinal: int
+    batch_day: dt.date
+
+
+def _as_they_are(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows
+
+
 class BatchWriter:
     def __init__(
-        self, table: Table, last_batch: int, placed: Callable[[pl.DataFrame], pl.DataFrame] = lambda rows: rows
+        self, table: Table, last_batch: int, placed: Callable[[pl.DataFrame], pl.DataFrame] = _as_they_are
     ) -> None:
         """`placed` fills in the columns that partition the table, where those come from the payload."""
         self._placed = placed
@@ -25,13 +54,30 @@ class BatchWriter:
         self.records = 0
         self.ingested_at = dt.datetime.now(dt.UTC)
         self._table = table
+        self.reserved: list[Reserved] = []
         self._files: list[DataFile] = []
         self._small: list[pl.DataFrame] = []
         self._small_bytes = 0.0
 
-    def add(self, chunks: Iterable[pl.DataFrame], batch_day: dt.date | None = None) -> int:
+    def after(self, last_batch: int) -> "BatchWriter":
+        """An empty one for a task, whose batches `take_in` then adds to these."""
+        other = copy.copy(self)
+        other.last_batch, other.records, other._small_bytes = last_batch, 0, 0
+        other.reserved, other._files, other._small = [], [], []
+        return other
+
+    def take_in(self, files: list[DataFile], records: int, last_batch: int) -> None:
+        self._files += files
+        self.records += records
+        self.last_batch = last_batch
+
+    def write_reserved(self, place: Reserved, chunk: pl.DataFrame) -> list[DataFile]:
+        return self._write(self._identified(chunk, place.batch, place.first_ordinal, place.batch_day))
+
+    def add(self, chunks: Iterable[pl.DataFrame | Span], batch_day: dt.date | None = None) -> int:
         """One batch, as frames of Bronze's columns; those left out are null. If the input raises, nothing is added."""
-        numbered = self._numbered(chunks, batch_day or self.ingested_at.date())
+        reserved: list[Reserved] = []
+        numbered = self._numbered(chunks, batch_day or self.ingested_at.date(), reserved)
         first = list(itertools.islice(numbered, 2))
         if len(first) == 2:
             files = list(itertools.chain(*map_ordered(self._write, itertools.chain(first, numbered))))
@@ -42,6 +88,7 @@ class BatchWriter:
             self._small_bytes += first[0].estimated_size()
             if self._small_bytes >= CHUNK_BYTES:
                 self._flush()
+        self.reserved += reserved
         count = self._batch_records
         self.records += count
         self.last_batch += bool(count)
@@ -59,19 +106,26 @@ class BatchWriter:
             self._files += self._write(pl.concat(self._small))
         self._small, self._small_bytes = [], 0
 
-    def _numbered(self, chunks: Iterable[pl.DataFrame], batch_day: dt.date) -> Iterator[pl.DataFrame]:
-        schema = self._table.spec.schema
+    def _numbered(
+        self, chunks: Iterable[pl.DataFrame | Span], batch_day: dt.date, reserved: list[Reserved]
+    ) -> Iterator[pl.DataFrame]:
         self._batch_records = 0
         for chunk in chunks:
-            if chunk.height:
-                rows = chunk.with_columns(
-                    _batch=self.last_batch + 1,
-                    _ordinal=pl.int_range(pl.len(), dtype=pl.Int64) + self._batch_records,
-                    _ingested_at=self.ingested_at,
-                    _batch_day=batch_day,
-                )
-                self._batch_records += chunk.height
-                yield rows.select(
-                    (pl.col(name) if name in rows else pl.lit(None)).cast(kind).alias(name)
-                    for name, kind in schema.items()
-                )
+            first = self._batch_records
+            self._batch_records += chunk.height
+            if chunk.height and isinstance(chunk, Span):
+                reserved.append(Reserved(chunk, self.last_batch + 1, first, batch_day))
+            elif chunk.height and isinstance(chunk, pl.DataFrame):
+                yield self._identified(chunk, self.last_batch + 1, first, batch_day)
+
+    def _identified(self, chunk: pl.DataFrame, batch: int, first_ordinal: int, batch_day: dt.date) -> pl.DataFrame:
+        rows = chunk.with_columns(
+            _batch=batch,
+            _ordinal=pl.int_range(pl.len(), dtype=pl.Int64) + first_ordinal,
+            _ingested_at=self.ingested_at,
+            _batch_day=batch_day,
+        )
+        return rows.select(
+            (pl.col(name) if name in rows else pl.lit(None)).cast(kind).alias(name)
+            for name, kind in self._table.spec.schema.items()
+        )

@@ -1,6 +1,7 @@
 """Reading JSON Lines as bytes. Nothing is parsed here, so nothing is lost."""
 
 import hashlib
+import zlib
 from collections.abc import Iterator
 from typing import IO
 
@@ -9,10 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from medallion_assets.layers import json_text
-from medallion_assets.layers.bronze.batches import CHUNK_BYTES
+from medallion_assets.layers.bronze.batches import CHUNK_BYTES, Span
 from medallion_assets.layers.bronze.streams import blocks
 from medallion_assets.layers.parallel import ahead
 from medallion_resources.errors import RefusedFileError
+from medallion_resources.landing import LandingFile
 
 MAX_LINE_BYTES = 256 << 20
 
@@ -27,6 +29,7 @@ class LineReader:
         self._stream = stream
         self._rest = b""  # what follows the last line break
         self._hash = hashlib.sha256()
+        self._block, self._block_start = b"", 0
 
     @property
     def sha256(self) -> str:
@@ -39,20 +42,29 @@ class LineReader:
 
     def chunks(self) -> Iterator[pl.DataFrame]:
         """Frames of `payload` and `_line`. Blank lines are no records."""
+        self._block_start = self.size
         for whole in ahead(self._whole_lines()):
-            payloads = _split(whole)[1:]
-            yield self._numbered(payloads)
-            self.lines += len(payloads)
-        rest = self._rest
+            self._block = whole
+            records, lines = records_in(self._block, self.lines)
+            yield records
+            self.lines += lines
+            self._block_start += len(self._block) - 1
+        self._block, rest = b"", self._rest
         last = pl.Series([rest.removesuffix(b"\r")], dtype=pl.Binary)
         if not rest.strip(b" \t\r\x1a") or _is_whole(rest):
             self._take(rest)
-            yield self._numbered(last)
+            yield _numbered(last, self.lines)
         else:
             self.cut_line = rest
 
     def cut_line_record(self) -> pl.DataFrame:
-        return self._numbered(pl.Series([self.cut_line], dtype=pl.Binary))
+        return _numbered(pl.Series([self.cut_line], dtype=pl.Binary), self.lines)
+
+    def span_of(self, file: LandingFile, chunk: pl.DataFrame) -> Span | None:
+        """Where the chunk that was just given lies in the stream. None for a last line with no end."""
+        if not self._block:
+            return None
+        return Span(file, self._block_start, len(self._block) - 1, zlib.crc32(self._block), self.lines, chunk.height)
 
     def _whole_lines(self) -> Iterator[bytes]:
         for block in blocks(self._stream, CHUNK_BYTES):
@@ -72,13 +84,20 @@ class LineReader:
         self._hash.update(block)
         self.size += len(block)
 
-    def _numbered(self, payloads: pl.Series) -> pl.DataFrame:
-        rows = payloads.to_frame("payload").with_columns(_line=pl.int_range(pl.len(), dtype=pl.Int64) + self.lines + 1)
-        odd = rows.filter(~pl.col("payload").bin.starts_with(b"{"))
-        if odd.is_empty():
-            return rows
-        blank = odd.filter(pl.Series(pc.match_substring_regex(odd["payload"].to_arrow(), r"^[ \t\r\x1a]*$")))
-        return rows.filter(~pl.col("_line").is_in(blank["_line"].implode()))
+
+def records_in(block: bytes, lines_before: int) -> tuple[pl.DataFrame, int]:
+    """Of whole lines after a leading line break. Also gives how many lines they are."""
+    payloads = _split(block)[1:]
+    return _numbered(payloads, lines_before), len(payloads)
+
+
+def _numbered(payloads: pl.Series, lines_before: int) -> pl.DataFrame:
+    rows = payloads.to_frame("payload").with_columns(_line=pl.int_range(pl.len(), dtype=pl.Int64) + lines_before + 1)
+    odd = rows.filter(~pl.col("payload").bin.starts_with(b"{"))
+    if odd.is_empty():
+        return rows
+    blank = odd.filter(pl.Series(pc.match_substring_regex(odd["payload"].to_arrow(), r"^[ \t\r\x1a]*$")))
+    return rows.filter(~pl.col("_line").is_in(blank["_line"].implode()))
 
 
 def _is_whole(line: bytes) -> bool:

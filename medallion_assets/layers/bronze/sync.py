@@ -8,15 +8,16 @@ import polars as pl
 
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.lake.view import View
+from medallion_assets.layers import tasks
 from medallion_assets.layers.audit import Audit
 from medallion_assets.layers.bronze.batches import BatchWriter
 from medallion_assets.layers.bronze.event_place import placed
-from medallion_assets.layers.bronze.files import LandingFiles, StillBeingWrittenError
+from medallion_assets.layers.bronze.files import LandingFiles
 from medallion_assets.layers.bronze.progress import BronzeProgress, TopicMark
 from medallion_assets.layers.bronze.topic import cluster_of, ingest_topic
 from medallion_assets.layers.outcome import Outcome
 from medallion_assets.layers.workspace import Workspace
-from medallion_resources.errors import RefusedFileError, TopicError
+from medallion_resources.errors import TopicError
 
 if TYPE_CHECKING:
     from medallion_resources.kafka_connection import Connection
@@ -30,7 +31,8 @@ def sync_bronze(workspace: Workspace, source: Source) -> Outcome:
         writer = BatchWriter(table, progress.batch, partial(placed, contract=source.contract))
         files = LandingFiles(workspace, source, progress)
         outcome = Outcome([])
-        _ingest_files(workspace, files, writer, outcome)
+        files.ingest(writer, outcome)
+        outcome.notes += files.left_for_later() + files.note_missing(writer)
         marks: dict[str, TopicMark] = {}
         if topic and connection:
             try:
@@ -58,19 +60,6 @@ def sync_bronze(workspace: Workspace, source: Source) -> Outcome:
         return outcome
 
 
-def _ingest_files(workspace: Workspace, files: LandingFiles, writer: BatchWriter, outcome: Outcome) -> None:
-    pending = files.pending()
-    for number, file in enumerate(pending, 1):
-        workspace.lake.say(f"reading file {number} of {len(pending)}")
-        try:
-            files.ingest(file, writer)
-        except RefusedFileError as error:
-            outcome.refused.append(f"{files.label(file)} {error}.")
-        except StillBeingWrittenError:
-            outcome.notes.append(f"{files.label(file)} is still being written, and is left for later.")
-    outcome.notes += files.left_for_later() + files.note_missing(writer)
-
-
 def _mirror(connection: "Connection", marks: dict[str, TopicMark], outcome: Outcome) -> None:
     """Also when nothing was new, since the last run may have stopped between its commit and this."""
     for topic, mark in marks.items():
@@ -87,5 +76,9 @@ def _audit(audit: Audit, written: View, records: int, refused: list[str]) -> Non
     audit.ran("rows_written", "ingested_at_set", days=set(written.by_day()))
     if written.rows != records:
         audit.fail("rows_written", f"{records:,} records were read, and {written.rows:,} written")
-    if written.files and (unset := written.scan().select(pl.col("_ingested_at").null_count()).collect().item()):
+    if written.files and (unset := tasks.one(audit.lake, _without_time, written)):
         audit.fail("ingested_at_set", "records have no _ingested_at", unset)
+
+
+def _without_time(written: View) -> int:
+    return int(written.scan().select(pl.col("_ingested_at").null_count()).collect().item())

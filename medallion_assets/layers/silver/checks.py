@@ -9,6 +9,7 @@ from medallion_assets.contract.pandera_schema import breaches, stored_schema
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.lake.table import FILE_ROWS
 from medallion_assets.lake.view import View
+from medallion_assets.layers import tasks
 from medallion_assets.layers.audit import Audit
 from medallion_assets.layers.parallel import map_ordered
 from medallion_assets.layers.silver.progress import SilverProgress
@@ -47,6 +48,11 @@ def without_incomplete(audit: Audit, source: Source, rows: pl.DataFrame, digest:
 
 def check_unique_key(audit: Audit, source: Source, written: View, current: View) -> None:
     """The files that a run wrote, as they read back: against each other, and the rest of the candidate table."""
+    passes = -(-written.rows // _HASHES_AT_ONCE)
+    tasks.all_of(audit.lake, partial(_check_share, audit, source, written, current, passes), range(passes), threads=1)
+
+
+def _check_share(audit: Audit, source: Source, written: View, current: View, passes: int, share: int) -> None:
     spec = source.current
     dated = list(dict.fromkeys([*spec.key, *spec.partition_columns]))
     # Far enough apart in time, two events may share a key.
@@ -54,18 +60,16 @@ def check_unique_key(audit: Audit, source: Source, written: View, current: View)
         name for name in dated if name in spec.key or (name == spec.partition and source.contract.format == "events")
     ]
     older, hashed = current.without(written), pl.struct(grain).hash().alias("_hash")
-    passes = -(-written.rows // _HASHES_AT_ONCE)
 
-    def hashes(part: View, share: int) -> pl.Series:
+    def hashes(part: View) -> pl.Series:
         keys = part.read(grain)
         keys = pl.concat([keys, older.matching(keys).select(grain).collect()]) if older.files else keys
         return keys.select(hashed).filter(pl.col("_hash") % passes == share).to_series()
 
-    for share in range(passes):
-        found = pl.concat(map_ordered(partial(hashes, share=share), written.in_parts(FILE_ROWS))).sort()
-        if len(twice := found.filter(found == found.shift())):
-            suspects = current.scan().select(dated).filter(hashed.is_in(twice.implode())).collect()
-            audit.offend("unique_key", "rows share a key", suspects.filter(pl.len().over(grain) > 1))
+    found = pl.concat(map_ordered(hashes, written.in_parts(FILE_ROWS))).sort()
+    if len(twice := found.filter(found == found.shift())):
+        suspects = current.scan().select(dated).filter(hashed.is_in(twice.implode())).collect()
+        audit.offend("unique_key", "rows share a key", suspects.filter(pl.len().over(grain) > 1))
 
 
 def check_accounting(

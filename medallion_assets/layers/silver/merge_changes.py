@@ -6,9 +6,12 @@ from typing import Any
 
 import polars as pl
 
+from medallion_assets.lake.collector import Collected
 from medallion_assets.lake.view import View
+from medallion_assets.layers import tasks
 from medallion_assets.layers.silver import order
 from medallion_assets.layers.silver.draft import Merged
+from medallion_assets.layers.silver.intake import Intake
 from medallion_assets.layers.silver.merge import Merger
 from medallion_assets.layers.silver.order import CHANGE_POINT, IS_MOVED_IN, IS_READ, Floor
 from medallion_assets.layers.silver.splitter import IDENTITY, is_unavailable
@@ -19,14 +22,15 @@ _IS_NEW = pl.col("_implied").is_not_null()  # history does not store this column
 class ChangeMerger(Merger):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._truncates: list[pl.DataFrame] = []
-        self._read_epochs: list[int] = []
-        self._move_points: list[pl.DataFrame] = []
+        self._truncates = Collected[pl.DataFrame]()
+        self._read_epochs = Collected[int]()
+        self._has_moved = Collected[bool]()
+        self._move_points = Collected[pl.DataFrame]()
         self._repeated_before = pl.DataFrame(
             self.progress.repeated_deletes, schema=dict.fromkeys(IDENTITY, pl.Int64), orient="row"
         )
-        self._repeated_ended: list[pl.DataFrame] = []
-        self._repeated_begun: list[pl.DataFrame] = []
+        self._repeated_ended = Collected[pl.DataFrame]()
+        self._repeated_begun = Collected[pl.DataFrame]()
 
     def take(self, rows: pl.DataFrame) -> None:
         is_truncate = rows["_op"] == "t"
@@ -35,8 +39,7 @@ class ChangeMerger(Merger):
             rows = rows.filter(~is_truncate)
         read_epoch, has_moved = rows.select(pl.col("_epoch").filter(IS_READ).max(), IS_MOVED_IN.any()).row(0)
         self._read_epochs.append(read_epoch or 0)
-        if has_moved:
-            self.progress.has_moved_values = True
+        self._has_moved.append(bool(has_moved))
         self.staging.add(rows)
 
     def _withdrawn(self, history: pl.DataFrame) -> None:
@@ -44,20 +47,24 @@ class ChangeMerger(Merger):
         if self.progress.has_moved_values:
             self._move_points.append(_points(history))
 
-    def prepare(self, new_records: pl.LazyFrame) -> Merged | None:
+    def prepare(self, intake: Intake) -> Merged | None:
+        self.progress.has_moved_values |= any(self._has_moved)
         standing = self.progress.floor
         if self._redoing and standing != Floor():
-            standing = Floor.of(self.history.base.scan())
+            standing = tasks.one(self.lake, _floor_of, self.history.base)
         floor, merged = Floor(truncate=standing.truncate, epoch=max([standing.epoch, *self._read_epochs])), None
         if self._truncates:
-            known = self.history.base.scan().filter(_op="t").collect()
-            truncates, merged = self._record(pl.concat([known, *self._truncates], how="diagonal").sort(order.LOG_ORDER))
+            truncates, merged = tasks.one(self.lake, self._record_truncates, list(self._truncates))
             floor.truncate = Floor.of(truncates.lazy()).truncate
         if floor != self.progress.floor:
             self.progress.floor = floor
             # Only a redo can lower the floor, and so bring rows back.
             self.touch(self.history.base if self._redoing else self.current.base)
         return merged
+
+    def _record_truncates(self, new: list[pl.DataFrame]) -> tuple[pl.DataFrame, Merged]:
+        known = self.history.base.scan().filter(_op="t").collect()
+        return self._record(pl.concat([known, *new], how="diagonal").sort(order.LOG_ORDER))
 
     def merge(self, rows: pl.DataFrame | None, touched: pl.DataFrame | None) -> Merged:
         keys = self.keys_of(rows, touched)
@@ -68,7 +75,7 @@ class ChangeMerger(Merger):
                 changes = self._with_tombstones_placed(changes)
         changes, merged = self._record(order.in_log_order(changes, self.key))
         if self.progress.has_moved_values:
-            # A value may lie under another key, in another range, so such keys wait for `finish`.
+            # A value may lie under another key, in another range, so such keys wait for `merge_across`.
             self._move_points.append(_points(changes))
             waiting = changes.filter(IS_MOVED_IN).select(self.key)
             changes, keys = (
@@ -76,18 +83,19 @@ class ChangeMerger(Merger):
             )
         return self._folded(changes, keys, merged)
 
-    def finish(self) -> Merged | None:
+    def finish(self) -> pl.DataFrame | None:
         repeated = self._repeated_before
         if self._repeated_ended and not self._redoing:
             repeated = pl.concat(
                 [repeated.join(pl.concat(self._repeated_ended), on=IDENTITY, how="anti"), *self._repeated_begun]
             )
         self.progress.repeated_deletes = sorted(repeated.rows())
-        if not self._move_points:
-            return None
+        points = pl.concat(self._move_points).unique() if self._move_points else None
+        return points if points is not None and points.height else None
+
+    def merge_across(self, points: pl.DataFrame) -> Merged:
         history = self.history.view
-        changes, points = history.spec.empty(), pl.concat(self._move_points).unique()
-        seen = points.clear()
+        changes, seen = history.spec.empty(), points.clear()
         while points.height:
             seen = pl.concat([seen, points])
             changes = history.matching(self.keys_of(changes, self._moved_keys(history, points)).unique()).collect()
@@ -156,6 +164,10 @@ class ChangeMerger(Merger):
                 ~is_unavailable([name for name in contract.columns if contract.is_required(name)])
             )
         return merged
+
+
+def _floor_of(history: View) -> Floor:
+    return Floor.of(history.scan())
 
 
 def _points(changes: pl.DataFrame) -> pl.DataFrame:

@@ -18,7 +18,8 @@ from medallion_assets.layers.silver.splitter import IDENTITY
 
 class EventMerger(Merger):
     def merge(self, rows: pl.DataFrame | None, touched: pl.DataFrame | None) -> Merged:
-        assert rows is not None, "events have no history to fold again"
+        if rows is None:
+            return Merged(self.source.current.empty())
         # Of a day that `retain_rows` has removed, nothing tells a late event from a repeat.
         kept = rows.filter(is_kept(self.source.current, self.progress.kept_from)) if self.progress.kept_from else rows
         merged = self._merge(kept) if kept.height else Merged(self.source.current.empty())

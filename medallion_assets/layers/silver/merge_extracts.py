@@ -6,8 +6,11 @@ from typing import Any
 import polars as pl
 
 from medallion_assets.contract.spec import Day
+from medallion_assets.layers import tasks
+from medallion_assets.layers.bronze.deliveries import Delivery
 from medallion_assets.layers.silver import order
 from medallion_assets.layers.silver.draft import Merged
+from medallion_assets.layers.silver.intake import Intake
 from medallion_assets.layers.silver.merge import Merger
 from medallion_assets.layers.silver.splitter import IDENTITY
 
@@ -40,19 +43,23 @@ class ExtractMerger(Merger):
         self._from_history = True
         super().touch_days(days)
 
-    def prepare(self, new_records: pl.LazyFrame) -> Merged | None:
+    def prepare(self, intake: Intake) -> Merged | None:
         if self.source.contract.mode != "full":
             return None
         was_live = self.progress.delivery.live
-        self.progress.delivery = self.progress.delivery.after(new_records)
+        self.progress.delivery, self._refused = tasks.one(self.lake, self._delivered, intake)
         self._live = self.progress.delivery.live
-        in_live = self.quarantine.view.matching(pl.DataFrame({"_batch": self._live}, schema={"_batch": pl.Int64}))
-        self._refused = in_live.select(pl.col("key").drop_nulls().unique()).collect().to_series()
         if self._redoing or self._live != was_live:
             self.touch(self.current.base)
             if len(self._refused):
                 self.touch(self.history.base, self.splitter.key_text.is_in(self._refused.implode()))
         return None
+
+    def _delivered(self, intake: Intake) -> tuple[Delivery, pl.Series]:
+        """The latest delivery, and the keys of its rows that are in quarantine."""
+        delivery = self.progress.delivery.after(intake.new_records())
+        live = self.quarantine.view.matching(pl.DataFrame({"_batch": delivery.live}, schema={"_batch": pl.Int64}))
+        return delivery, live.select(pl.col("key").drop_nulls().unique()).collect().to_series()
 
     def merge(self, rows: pl.DataFrame | None, touched: pl.DataFrame | None) -> Merged:
         rows = self.history.base.spec.empty() if rows is None else rows.sort(*self.key, *IDENTITY)

@@ -1,57 +1,173 @@
-"""Rows set down on disk in the order of one column, so that a range of it is read back with little else."""
+"""Rows that one task sets down for later ones: in memory while they are few, else on disk, or in the store."""
 
+import contextlib
+import io
+import shutil
+import threading
+import uuid
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import polars as pl
 import pyarrow as pa
 
-_MARK_EVERY = 256
+from medallion_assets.lake.lake import Lake
+from medallion_resources.errors import MedallionError
+from medallion_resources.iceberg import Warehouse, readable, scan_options
+
+_ROW_GROUP_ROWS = 4096
+
+
+class Spill(ABC):
+    @abstractmethod
+    def scan(self, start: int, rows: int) -> pl.LazyFrame:
+        """Little but those rows is read."""
+
+
+class Slice(NamedTuple):
+    spill: Spill
+    start: int
+    rows: int
+
+    def scan(self) -> pl.LazyFrame:
+        return self.spill.scan(self.start, self.rows)
+
+
+class Shelf(ABC):
+    """Several threads may put rows on it."""
+
+    @abstractmethod
+    def put(self, rows: pl.DataFrame) -> Spill: ...
+
+    def put_all(self, frames: Sequence[pl.DataFrame]) -> list[Slice]:
+        """As one file."""
+        if not frames:
+            return []
+        spill, starts = self.put(pl.concat(frames)), accumulate(map(len, frames), initial=0)
+        return [Slice(spill, start, frame.height) for start, frame in zip(starts, frames, strict=False)]
+
+
+class LocalShelf(Shelf):
+    """The first rows stay in memory, up to both limits."""
+
+    def __init__(self, folder: Path, rows: int = 0, size: float = 0) -> None:
+        self._folder, self._rows_left, self._bytes_left = folder, rows, size
+        self._lock = threading.Lock()
+
+    def put(self, rows: pl.DataFrame) -> Spill:
+        with self._lock:
+            self._rows_left -= rows.height
+            self._bytes_left -= rows.estimated_size()
+            if self._rows_left >= 0 and self._bytes_left > 0:
+                return _Held(rows)
+        texts = [column for column in rows if column.dtype == pl.String and rows.width > 1]
+        constants = {each.name: each[0] for each in texts if each[0] == each[-1] and each.eq_missing(each[0]).all()}
+        constants.pop(rows.columns[0], None)  # a frame with no column has no rows
+        table = rows.drop(constants).rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
+        path = self._folder / f"{uuid.uuid4()}.arrow"
+        with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, table.schema) as writer:
+            writer.write_table(table)
+        return _OnDisk(path, rows.columns, constants)
 
 
 @dataclass(frozen=True)
-class Spill:
-    path: Path
-    marks: pl.Series  # every so many rows' value of the column that they are sorted by
-    constants: tuple[tuple[str, str | None], ...]  # text that all rows share, which is not written
+class StoreShelf(Shelf):
+    warehouse: Warehouse
+    folder: str
+
+    def put(self, rows: pl.DataFrame) -> Spill:
+        content, name = io.BytesIO(), f"{self.folder}/{uuid.uuid4()}.parquet"
+        rows.write_parquet(content, compression="lz4", statistics=False, row_group_size=_ROW_GROUP_ROWS)
+        self.warehouse.store.write(name, content.getvalue())
+        return _InStore(self.warehouse, name)
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """A step's own place for such rows, which its tasks can reach."""
+
+    lake: Lake
+    folder: Path
 
     @classmethod
-    def write(cls, rows: pl.DataFrame, by: str, path: Path) -> "Spill":
-        texts = [column for column in rows if column.dtype == pl.String and column.name != by]
-        constants = {each.name: each[0] for each in texts if each[0] == each[-1] and each.eq_missing(each[0]).all()}
-        rows = rows.drop(constants).sort(by)
-        table = rows.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
-        path.parent.mkdir(exist_ok=True)
-        with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, table.schema) as writer:
-            writer.write_table(table)
-        return cls(path, sample_of(rows.select(by), _MARK_EVERY).to_series(), (*constants.items(),))
+    @contextlib.contextmanager
+    def of(cls, lake: Lake, name: str) -> Iterator["Scratch"]:
+        """For the holder of that lock, so whatever is there was left by a run that stopped."""
+        scratch = cls(lake, lake.scratch(name))
+        scratch._clear()
+        scratch.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+        finally:
+            with contextlib.suppress(MedallionError, OSError):
+                scratch._clear()
 
-    def around(self, column: str, low: Any, high: Any) -> pa.Table:
-        """At least the rows from `low` up to `high`. The file is mapped, so only they are read."""
-        first, last = 0, len(self.marks)
-        if column == self.marks.name:
-            first = first if low is None else max(0, self._marks_below(low) - 1)
-            last = last if high is None else self._marks_below(high)
+    def shelf(self, rows: int, size: float) -> Shelf:
+        """So much may stay in memory, if the tasks share it."""
+        if self.lake.cluster:
+            return StoreShelf(self.lake.warehouse, self._in_store)
+        return LocalShelf(self.folder, rows, size)
+
+    @property
+    def _in_store(self) -> str:
+        return f"scratch/{self.folder.name}"
+
+    def _clear(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+        if self.lake.cluster:
+            self.lake.store.clear(self._in_store)
+
+
+def read_each(slices: Iterable[Slice]) -> dict[Slice, pl.DataFrame]:
+    """Neighbours in a file are read together."""
+    by_spill: dict[Spill, list[list[Slice]]] = defaultdict(list)
+    for each in sorted(slices, key=lambda each: each.start):
+        runs = by_spill[each.spill]
+        if runs and runs[-1][-1].start + runs[-1][-1].rows == each.start:
+            runs[-1].append(each)
+        else:
+            runs.append([each])
+    runs = [run for of_spill in by_spill.values() for run in of_spill]
+    frames = pl.collect_all(run[0].spill.scan(run[0].start, sum(each.rows for each in run)) for run in runs)
+    return {
+        each: rows.slice(each.start - run[0].start, each.rows)
+        for run, rows in zip(runs, frames, strict=True)
+        for each in run
+    }
+
+
+@dataclass(frozen=True, eq=False)
+class _Held(Spill):
+    held: pl.DataFrame
+
+    def scan(self, start: int, rows: int) -> pl.LazyFrame:
+        return self.held.slice(start, rows).lazy()
+
+
+@dataclass(frozen=True, eq=False)
+class _OnDisk(Spill):
+    path: Path
+    columns: list[str]
+    constants: dict[str, str | None]  # text that all rows share, which is not written
+
+    def scan(self, start: int, rows: int) -> pl.LazyFrame:
         with pa.memory_map(str(self.path)) as file:
-            return pa.ipc.open_file(file).read_all().slice(first * _MARK_EVERY, (last - first) * _MARK_EVERY)
-
-    def _marks_below(self, value: Any) -> int:
-        return int(pl.select((pl.lit(self.marks) < value).sum()).item())
-
-
-def sample_of(rows: pl.DataFrame, every: int) -> pl.DataFrame:
-    """By way of Arrow, which copies text; otherwise the sample would keep all of it alive."""
-    return pl.DataFrame(rows.gather_every(every).to_arrow())
+            part = pl.DataFrame(pa.ipc.open_file(file).read_all().slice(start, rows))
+        texts = (pl.lit(text, pl.String).alias(name) for name, text in self.constants.items())
+        return part.lazy().with_columns(texts).select(self.columns)
 
 
-def read_around(spills: Iterable[Spill], column: str, low: Any, high: Any) -> Iterator[pl.DataFrame]:
-    alike = defaultdict(list)
-    for spill in spills:
-        alike[spill.constants].append(spill.around(column, low, high))
-    for constants, tables in alike.items():
-        yield pl.DataFrame(pa.concat_tables(tables)).with_columns(
-            pl.lit(text, pl.String).alias(name) for name, text in constants
-        )
+@dataclass(frozen=True)
+class _InStore(Spill):
+    warehouse: Warehouse
+    name: str
+
+    def scan(self, start: int, rows: int) -> pl.LazyFrame:
+        path = readable(f"{self.warehouse.location}/{self.name}")
+        options = scan_options(self.warehouse.io, path)
+        return pl.scan_parquet(path, glob=False, hive_partitioning=False, **options).slice(start, rows)

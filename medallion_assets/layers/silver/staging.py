@@ -1,13 +1,15 @@
-"""Regrouping a run's rows from order of arrival into ranges of keys, through disk when they are many."""
+"""Regrouping a run's rows from order of arrival into ranges of keys."""
 
-import threading
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import polars as pl
 
-from medallion_assets.layers.silver.spill import Spill, read_around, sample_of
+from medallion_assets.lake.collector import Collected
+from medallion_assets.layers.silver.spill import LocalShelf, Scratch, Shelf, Slice
 
 BUCKET_ROWS = 250_000
 BUCKET_BYTES = 96 << 20
@@ -15,85 +17,105 @@ _SAMPLE_EVERY = 200
 _SORTABLE = (pl.Int32, pl.Int64, pl.String, pl.Date, pl.Datetime, pl.Decimal, pl.Binary)
 
 
-class KeyRange(NamedTuple):
+@dataclass(frozen=True)
+class KeyRange:
     """`low` is inside the range and `high` is not. None leaves a side open."""
 
     column: str
     low: Any
     high: Any
+    changes: list[Slice]  # at least the rows of the range
+    touched: list[Slice]
 
-    @property
-    def holds(self) -> pl.Expr:
+    def read(self, slices: Sequence[Slice]) -> pl.DataFrame | None:
         value, within = pl.col(self.column), pl.lit(True)
         if self.low is not None:
             within &= value >= self.low
-        return within if self.high is None else within & (value < self.high)
+        if self.high is not None:
+            within &= value < self.high
+        return pl.concat(each.scan() for each in slices).filter(within).collect() if slices else None
+
+
+@dataclass(frozen=True)
+class _Part:
+    """Rows in the order of one column, so that a range of it is read back with little else."""
+
+    whole: Slice
+    size: float
+    lead: str
+    sample: pl.DataFrame  # every so many rows' key
+    every: int
+    last: Any
+
+    def around(self, column: str, low: Any, high: Any) -> Slice | None:
+        if column != self.lead or (low is None and high is None):
+            return self.whole
+        if low is not None and self.last < low:
+            return None
+        start = 0 if low is None else max(0, self._marks_below(low) - 1) * self.every
+        end = self.whole.rows if high is None else min(self.whole.rows, self._marks_below(high) * self.every)
+        return Slice(self.whole.spill, start, end - start) if end > start else None
+
+    def _marks_below(self, value: Any) -> int:
+        return int(self.sample.select((pl.col(self.lead) < value).sum()).item())
+
+
+def shelf_in(scratch: Scratch) -> Shelf:
+    """One range's worth of rows stays in memory, so that a small run writes none of them twice."""
+    return scratch.shelf(BUCKET_ROWS, BUCKET_BYTES)
 
 
 class Staging:
-    """Several threads may add to it."""
+    """Tasks may add to it."""
 
-    def __init__(self, folder: Path, key: Sequence[str]) -> None:
-        self.rows = 0
-        self._bytes = 0.0
-        self._folder = folder
+    def __init__(self, place: Scratch | Path, key: Sequence[str]) -> None:
+        self._shelf = LocalShelf(place, BUCKET_ROWS, BUCKET_BYTES) if isinstance(place, Path) else shelf_in(place)
         self._key = list(key)
-        self._lead: str | None = None
-        self._parts: dict[str, list[pl.DataFrame | Spill]] = {"changes": [], "keys": []}
-        self._columns: dict[str, list[str]] = {}
-        self._samples: list[pl.DataFrame] = []
-        self._lock = threading.Lock()
+        self._changes, self._touched = Collected[_Part](), Collected[_Part]()
 
     def add(self, rows: pl.DataFrame) -> None:
-        self._add("changes", rows)
+        if rows.height:
+            self._changes.append(self._part(rows))
 
     def touch(self, keys: pl.DataFrame) -> None:
         """These keys are to be folded again, though they may have no new change."""
-        self._add("keys", keys.select(self._key))
+        if keys.height:
+            self._touched.append(self._part(keys.select(self._key)))
 
     def changes(self, within: KeyRange) -> pl.DataFrame | None:
-        return self._read("changes", within)
-
-    def touched(self, within: KeyRange) -> pl.DataFrame | None:
-        return self._read("keys", within)
+        return within.read(within.changes)
 
     def ranges(self) -> Iterator[KeyRange]:
-        if self._lead is None:
+        if not (parts := [*self._changes, *self._touched]):
             return
-        count = max(-(-self.rows // BUCKET_ROWS), 1 + int(self._bytes) // BUCKET_BYTES)
-        sample = pl.concat(self._samples)
-        # The lead was chosen on the first rows; all of them may tell otherwise.
-        lead = max([self._lead, *self._sortable(sample)], key=lambda name: min(sample[name].n_unique(), 4 * count))
+        rows, size = sum(part.whole.rows for part in parts), sum(part.size for part in parts)
+        count = max(-(-rows // BUCKET_ROWS), 1 + int(size) // BUCKET_BYTES)
+        sample = pl.concat(part.sample for part in parts)
+        # Each part has chosen on its own rows; all of them may tell otherwise.
+        ((usual, _),) = Counter(part.lead for part in parts).most_common(1)
+        lead = max([usual, *self._sortable(sample)], key=lambda name: min(sample[name].n_unique(), 4 * count))
         values = sample[lead].sort()
         cuts = (
             values[[len(values) * n // count for n in range(1, count)]].unique().sort().to_list() if count > 1 else []
         )
         for low, high in zip([None, *cuts], [*cuts, None], strict=True):
-            yield KeyRange(lead, low, high)
+            changes, touched = (
+                [found for part in kind if (found := part.around(lead, low, high))]
+                for kind in (self._changes, self._touched)
+            )
+            yield KeyRange(lead, low, high, changes, touched)
 
     def _sortable(self, rows: pl.DataFrame) -> list[str]:
         return [name for name in self._key if rows.schema[name] in _SORTABLE] or self._key[:1]
 
-    def _add(self, kind: str, rows: pl.DataFrame) -> None:
-        if rows.is_empty():
-            return
-        sample = sample_of(rows.select(self._key), _SAMPLE_EVERY)
-        with self._lock:
-            if self._lead is None:
-                self._lead = max(self._sortable(rows), key=lambda name: rows[name].n_unique())
-            self.rows += rows.height
-            self._bytes += rows.estimated_size()
-            self._samples.append(sample)
-            self._columns[kind] = rows.columns
-            fits = self.rows <= BUCKET_ROWS and self._bytes < BUCKET_BYTES
-            path = self._folder / f"{len(self._samples)}.arrow"
-        part = rows if fits else Spill.write(rows, self._lead, path)
-        with self._lock:
-            self._parts[kind].append(part)
-
-    def _read(self, kind: str, within: KeyRange) -> pl.DataFrame | None:
-        if not (parts := self._parts[kind]):
-            return None
-        held = [part for part in parts if isinstance(part, pl.DataFrame)]
-        spilled = read_around((part for part in parts if isinstance(part, Spill)), *within)
-        return pl.concat(rows.select(self._columns[kind]).filter(within.holds) for rows in (*held, *spilled))
+    def _part(self, rows: pl.DataFrame) -> _Part:
+        lead, *others = names = self._sortable(rows)
+        if others:
+            # Not simply the most varied, lest parts differ by chance.
+            counts = {name: rows[name].gather_every(_SAMPLE_EVERY).n_unique() for name in names}
+            lead = next(name for name in names if 2 * counts[name] >= max(counts.values()))
+        rows = rows.sort(lead)
+        # By way of Arrow, which copies text; otherwise the sample would keep all of it alive.
+        sample = pl.DataFrame(rows.select(self._key).gather_every(_SAMPLE_EVERY).to_arrow())
+        whole = Slice(self._shelf.put(rows), 0, rows.height)
+        return _Part(whole, rows.estimated_size(), lead, sample, _SAMPLE_EVERY, rows[lead][-1])

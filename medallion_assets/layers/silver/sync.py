@@ -1,10 +1,10 @@
 """Bringing a source's Silver tables up to date with Bronze: split, merge, audit, and only then commit."""
 
-import shutil
 from collections import Counter
 from collections.abc import Collection
 from contextlib import ExitStack
-from pathlib import Path
+from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
@@ -12,14 +12,14 @@ from medallion_assets.contract.source_tables import Source
 from medallion_assets.contract.spec import Day
 from medallion_assets.lake.progress import Mark
 from medallion_assets.lake.table import Table
-from medallion_assets.lake.view import View
+from medallion_assets.layers import tasks
 from medallion_assets.layers.audit import Audit
 from medallion_assets.layers.bronze.progress import BronzeProgress
 from medallion_assets.layers.declared_checks import State, run_declared_checks
 from medallion_assets.layers.outcome import Outcome, TableOutcome
 from medallion_assets.layers.parallel import WORKERS, map_ordered
 from medallion_assets.layers.silver import checks, resets, tokens
-from medallion_assets.layers.silver.draft import CurrentRows, Log, Merged
+from medallion_assets.layers.silver.draft import CurrentRows, Log
 from medallion_assets.layers.silver.horizon import allow_for_removed, refuse_removed_days, removed_from
 from medallion_assets.layers.silver.intake import CHUNK_ROWS, Intake
 from medallion_assets.layers.silver.merge import Merger
@@ -27,15 +27,24 @@ from medallion_assets.layers.silver.merge_changes import ChangeMerger
 from medallion_assets.layers.silver.merge_events import EventMerger
 from medallion_assets.layers.silver.merge_extracts import ExtractMerger
 from medallion_assets.layers.silver.progress import SilverProgress
+from medallion_assets.layers.silver.rewrite import Placed
+from medallion_assets.layers.silver.spill import Scratch, Shelf, Slice
 from medallion_assets.layers.silver.split_store import SplitStore
-from medallion_assets.layers.silver.splitter import IDENTITY, Split, Splitter
-from medallion_assets.layers.silver.staging import KeyRange, Staging
+from medallion_assets.layers.silver.splitter import IDENTITY, Splitter
+from medallion_assets.layers.silver.staging import Staging, shelf_in
+from medallion_assets.layers.silver.work import (
+    Quarantined,
+    Settled,
+    Settler,
+    quarantine_shelved,
+    split_chunk,
+    take_split,
+)
 from medallion_assets.layers.workspace import Workspace
 from medallion_resources.errors import MedallionError
 
 _MERGERS: dict[str, type[Merger]] = {"debezium": ChangeMerger, "events": EventMerger, "extract": ExtractMerger}
 _RANGES_AT_ONCE = 3
-_PLACE = "_place"
 
 
 def sync_silver(
@@ -56,10 +65,7 @@ def sync_silver(
     lake = workspace.lake
     with lake.lock(source.name), ExitStack() as stack:
         current, *others = (stack.enter_context(lake.writing(spec)) for spec in source.silver_tables)
-        scratch = lake.scratch(source.name)
-        shutil.rmtree(scratch, ignore_errors=True)
-        scratch.mkdir(parents=True)
-        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        scratch = stack.enter_context(Scratch.of(lake, source.name))
         days: set[Day] = (
             source.current.own_days(rebuild_days) if source.current.partition or not rebuild_days else {None}
         )
@@ -86,9 +92,10 @@ class _Run:
         elif through_batch is not None:
             last_batch = max(mark, min(last_batch, through_batch))
         self.intake = Intake(self.bronze.view, mark, last_batch, redo)
-        self.current = CurrentRows(current)
+        self.current = CurrentRows(workspace.lake, current)
         self.logs = {
-            "quarantine" if table.spec.layer == "quarantine" else "history": Log(table, mark) for table in others
+            "quarantine" if table.spec.layer == "quarantine" else "history": Log(workspace.lake, table, mark)
+            for table in others
         }
         refuse_removed_days(source, self.progress, rebuild_days)
         allow_for_removed(source, self.progress, mark, self.bronze, self.logs["quarantine"].table)
@@ -96,7 +103,7 @@ class _Run:
         self.outcome = Outcome([])
         self.counts: Counter[str] = Counter()
 
-    def complete(self, scratch: Path, already_split: SplitStore | None) -> Outcome:
+    def complete(self, scratch: Scratch, already_split: SplitStore | None) -> Outcome:
         if self.intake.has_records or self.rebuild_days:
             self._build(scratch, already_split)
         self.progress = self.progress.after_changing(self.current.changed_days)
@@ -122,17 +129,19 @@ class _Run:
             )
         return mark.batch if mark else 0
 
-    def _build(self, scratch: Path, already_split: SplitStore | None) -> None:
+    def _build(self, scratch: Scratch, already_split: SplitStore | None) -> None:
         workspace, source = self.workspace, self.source
         staging = Staging(scratch, source.contract.key)
         key = tokens.key_for_writing(workspace) if source.uses_tokens else None
         self.splitter = Splitter(source, key, resets.epoch_ends(workspace.lake, source, self.bronze.uuid))
         workspace.lake.keep_recipe(source.splitter(key.id if key else None))
-        merger = _MERGERS[source.contract.format](self.splitter, staging, self.progress, self.current, self.logs)
+        merger = _MERGERS[source.contract.format](
+            workspace.lake, self.splitter, staging, self.progress, self.current, self.logs
+        )
         withdrawn = None if self.intake.redo is None else merger.withdraw(self.intake.redo)
-        self._split(merger, already_split)
+        self._split(merger, shelf_in(scratch), already_split)
         # The splitter takes an erased record's stub for a control message.
-        erased = self.intake.erased() if self.counts["control"] else 0
+        erased = tasks.one(workspace.lake, self.intake.erased) if self.counts["control"] else 0
         self.counts.update(control=-erased, erased=erased)
         if withdrawn is None:
             self.progress.erased += erased
@@ -140,9 +149,10 @@ class _Run:
             self._uncount_rowless(self.counts["records"] - withdrawn - erased)
         if self.rebuild_days:
             merger.touch_days(self.rebuild_days)
-        self._absorb(merger.prepare(self.intake.new_records()))
-        self._merge(merger, staging, Staging(scratch / "days", [_PLACE]))
-        self._absorb(merger.finish())
+        if prepared := merger.prepare(self.intake):
+            self.counts.update(prepared.counts)
+            merger.history.add(prepared.history)
+        self._merge(merger, scratch)
         checks.check_unique_key(self.audit, source, self.current.view.without(self.current.base), self.current.view)
         self.audit.same_days = self.rebuild_days - self.current.changed_days
         self.audit.ran("unique_key", "required_columns", days=self.current.changed_days | self.rebuild_days)
@@ -151,25 +161,16 @@ class _Run:
         for counter in ("removed", "duplicates", "control", "implied_deletes"):
             setattr(self.progress, counter, getattr(self.progress, counter) + self.counts[counter])
 
-    def _merge(self, merger: Merger, staging: Staging, by_day: Staging) -> None:
-        """A range of keys may give each day just a few rows. Those are regrouped by day, and so written once."""
-        ranges, spec = list(staging.ranges()), self.source.current
-
-        def merge(keys: KeyRange) -> Merged:
-            merged = merger.merge(staging.changes(keys), staging.touched(keys))
-            is_writable = len(ranges) > 1 and checks.is_complete(self.source, merged.current)
-            return self.current.write_ahead(merged) if is_writable else merged
-
-        for number, merged in enumerate(map_ordered(merge, ranges, min(WORKERS, _RANGES_AT_ONCE)), 1):
-            self.workspace.lake.say(f"merging part {number} of {len(ranges)}")
-            if merged.written is not None:
-                self.current.add(merged.written)
-                by_day.add(merged.current.with_columns(pl.struct(spec.day_columns).hash().alias(_PLACE)))
-                merged.current = merged.current.clear()
-            self._absorb(merged)
-        for days in by_day.ranges():
-            if (rows := by_day.changes(days)) is not None:
-                self.current.apply(rows.sort(spec.key), None)
+    def _merge(self, merger: Merger, scratch: Scratch) -> None:
+        lake, ranges, placed = self.workspace.lake, list(merger.staging.ranges()), []
+        settler = Settler(merger, self.audit, shelf_in(scratch), self.current.view, is_all=len(ranges) == 1)
+        for settled in tasks.each(lake, settler.merge, ranges, min(WORKERS, _RANGES_AT_ONCE)):
+            placed.append(self._absorb(settled))
+            lake.say(f"merging part {len(placed)} of {len(ranges)}")
+        self.current.apply(placed)
+        if (points := merger.finish()) is not None:
+            settler = replace(settler, view=self.current.view, is_all=True)
+            self.current.apply([self._absorb(tasks.one(lake, settler.merge_across, points))])
 
     def _uncount_rowless(self, records: int) -> None:
         """Records that were split again and had left no row were counted, as control messages or as duplicates."""
@@ -177,67 +178,46 @@ class _Run:
         self.progress.control -= control
         self.progress.duplicates -= records - control
 
-    def _split(self, merger: Merger, already_split: SplitStore | None) -> None:
-        def take(part: tuple[int, Split]) -> tuple[int, Split]:
-            records, result = part
-            if records:
-                merger.take(result.rows)
-            result.rows = result.rows.clear()
-            return part
-
-        def split(chunk: View) -> tuple[int, Split]:
-            records = self.intake.read(chunk)
-            nothing = Split(records, self.source.quarantine.empty(), 0, set())
-            return take((records.height, self.splitter.split(records) if records.height else nothing))
-
-        if already_split and self.intake.redo is not None:
-            results = map_ordered(take, already_split.of(self.intake.redo))
+    def _split(self, merger: Merger, shelf: Shelf, already_split: SplitStore | None) -> None:
+        lake, intake = self.workspace.lake, self.intake
+        if already_split and intake.redo is not None:
+            results = map_ordered(partial(take_split, merger, shelf), already_split.of(intake.redo))
         else:
-            results = map_ordered(split, self.intake.chunks())
+            chunks = (chunk.files for chunk in intake.chunks())
+            results = tasks.each(lake, partial(split_chunk, merger, shelf, intake), chunks)
         unknown: set[str] = set()
-        refused: list[pl.DataFrame] = []
-        total = self.intake.files.rows if self.intake.redo is None else self.intake.redo.height
-        for records, result in results:
-            self.counts.update(records=records, control=result.control)
-            self.workspace.lake.say(f"read {self.counts['records']:,} of {total:,} records")
-            unknown |= result.unknown_fields
-            refused.append(result.quarantine)
-            if sum(map(len, refused)) > CHUNK_ROWS:
-                self._quarantine(pl.concat(refused))
-                refused = []
-            if not result.repeatable:
+        refused: list[list[Slice]] = [[]]
+        total = intake.files.rows if intake.redo is None else intake.redo.height
+        for taken in results:
+            self.counts.update(records=taken.records, control=taken.control)
+            lake.say(f"read {self.counts['records']:,} of {total:,} records")
+            unknown |= taken.unknown_fields
+            refused[-1] += taken.refused
+            if sum(each.rows for each in refused[-1]) > CHUNK_ROWS:
+                refused.append([])
+            if not taken.repeatable:
                 self.audit.fail(
                     "repeatable_split",
                     "the split function gave other rows for the same input; it must go by each row alone",
                 )
-        if refused:
-            self._quarantine(pl.concat(refused))
+        for written in tasks.each(lake, partial(quarantine_shelved, merger.quarantine.table), filter(None, refused)):
+            self._quarantine(written)
         if self.counts["records"]:
             checks.check_known_fields(self.audit, unknown)
             self.audit.ran(*["repeatable_split"] * bool(self.source.split))
 
-    def _quarantine(self, rows: pl.DataFrame) -> None:
-        log = self.logs["quarantine"]
-        log.add(log.table.write(rows))
-        self.counts["quarantined"] += rows.height
-        for reason, column, count in rows.group_by("reason", "column").len().iter_rows():
-            self.outcome.quarantined[reason, column] += count
+    def _quarantine(self, written: Quarantined) -> None:
+        self.logs["quarantine"].add(written.files)
+        self.counts["quarantined"] += written.reasons.total()
+        self.outcome.quarantined.update(written.reasons)
 
-    def _absorb(self, merged: Merged | None) -> None:
-        if merged is None:
-            return
-        self.counts.update(merged.counts)
-        if merged.history:
-            self.logs["history"].add(merged.history)
-        if merged.refused is not None:
-            self._quarantine(merged.refused)
-        if merged.incomplete is not None:
-            self.audit.offend(
-                "values_available", "history lacks a value that the connector left out", merged.incomplete
-            )
-        rows = checks.without_incomplete(self.audit, self.source, merged.current, self.splitter.digest)
-        if rows.height or merged.replaces is not None:
-            self.current.apply(rows, merged.replaces)
+    def _absorb(self, settled: Settled) -> Placed:
+        self.counts.update(settled.counts)
+        if settled.history:
+            self.logs["history"].add(settled.history)
+        self._quarantine(settled.quarantined)
+        self.audit.take_over(settled.found)
+        return settled.placed
 
     def _audit_tables(self) -> None:
         contract, counts = self.source.contract, self.counts

@@ -15,14 +15,14 @@ from pyiceberg.catalog.noop import NoopCatalog
 from pyiceberg.io import FileIO
 from pyiceberg.table import Table as IcebergTable
 
-import medallion_assets
-import medallion_resources
 from medallion_assets.lake.collector import Collector
 from medallion_assets.lake.lake import Lake
 from medallion_assets.layers.suppression.subjects import EARLIER_KEY_VARIABLE
+from medallion_resources.cluster import worker_folder
 from medallion_resources.errors import MedallionError, UsageError
 from medallion_resources.iceberg import Warehouse
 from medallion_resources.paths import ProjectPaths
+from medallion_resources.s3 import S3
 from medallion_resources.token_key import KEY_FILE_VARIABLE, KEY_VARIABLE, TokenKey, find_key
 
 _LIBRARIES = ("polars", "polars-hash", "pyarrow", "duckdb", "pyiceberg", "pydantic", "pandera")
@@ -32,8 +32,8 @@ _LIBRARIES = ("polars", "polars-hash", "pyarrow", "duckdb", "pyiceberg", "pydant
 def installed() -> dict[str, str]:
     """What two processes must share to give the same rows. A version number does not tell two checkouts apart."""
     code = hashlib.sha256()
-    for package in (medallion_assets, medallion_resources):
-        for file in sorted(Path(package.__path__[0]).rglob("*.py")):
+    for package in ("medallion_assets", "medallion_resources"):
+        for file in sorted(Path(sys.modules[package].__path__[0]).rglob("*.py")):
             code.update(file.read_bytes())
     own = {"Python": "{}.{}".format(*sys.version_info), "Medallion": f"build {code.hexdigest()[:12]}"}
     return own | {name: version(name) for name in _LIBRARIES}
@@ -57,8 +57,7 @@ class _Packer(pickle.Pickler):
     def __init__(self, file: io.BytesIO, warehouse: Warehouse) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self.collectors: list[Collector] = []
-        # With no catalog, a worker can neither commit nor need the catalog's password.
-        self._warehouse = dataclasses.replace(warehouse, service=None)
+        self._warehouse = warehouse
 
     def reducer_override(self, value: Any) -> Any:
         match value:
@@ -66,6 +65,8 @@ class _Packer(pickle.Pickler):
                 self.collectors.append(value)
             case TokenKey():
                 return _own_key, (value.id,)
+            case Warehouse():
+                return _without_catalog, (value.folder, value.url, value.s3)
             case Lake():
                 return Lake, (self._warehouse,)
             case FileIO():
@@ -76,7 +77,8 @@ class _Packer(pickle.Pickler):
                 return _rebuilt, (type(value), vars(value), value.args)
             case _ if _is_frozen_record(value):
                 # Its cached properties may hold loaded code, or an expression with the token key in it.
-                return _rebuilt, (type(value), {f.name: getattr(value, f.name) for f in dataclasses.fields(value)})
+                state = value.__getstate__() or {}
+                return _rebuilt, (type(value), {f.name: state[f.name] for f in dataclasses.fields(value)})
         return NotImplemented
 
 
@@ -86,11 +88,16 @@ def _is_frozen_record(value: object) -> bool:
     return bool(settings and settings.frozen and kind.__module__.startswith("medallion_"))
 
 
-def _rebuilt(kind: type[Any], attributes: dict[str, Any], arguments: tuple[object, ...] | None = None) -> Any:
+def _rebuilt(kind: Any, attributes: dict[str, Any], arguments: tuple[object, ...] | None = None) -> Any:
     made = kind.__new__(kind)
     for name, value in (attributes if arguments is None else attributes | {"args": arguments}).items():
         object.__setattr__(made, name, value)
     return made
+
+
+def _without_catalog(folder: Path, url: str | None, s3: S3) -> Warehouse:
+    """So a worker can neither commit nor need the catalog's password."""
+    return Warehouse((url and worker_folder()) or folder, url, s3)
 
 
 def _own_key(key_id: str) -> TokenKey:

@@ -11,7 +11,7 @@ import pytest
 
 from medallion_assets.lake import table
 from medallion_assets.layers.bronze.sync import sync_bronze
-from medallion_assets.layers.silver import draft, intake, staging
+from medallion_assets.layers.silver import draft, intake, rewrite, staging
 from medallion_assets.layers.silver.sync import sync_silver
 from medallion_assets_tests.layers.silver.database import DAYS, Database, fold
 
@@ -32,7 +32,8 @@ def small_limits(monkeypatch):
         (staging, "_SAMPLE_EVERY", 3),
         (table, "FILE_ROWS", 40),
         (draft, "FILE_ROWS", 6),
-        (draft, "_SMALL_FILE_ROWS", 4),
+        (rewrite, "FILE_ROWS", 6),
+        (rewrite, "_SMALL_FILE_ROWS", 4),
         (intake, "CHUNK_ROWS", 50),
     ]:
         monkeypatch.setattr(module, name, value)

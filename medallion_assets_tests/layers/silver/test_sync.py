@@ -6,7 +6,7 @@ import duckdb
 import polars as pl
 import pytest
 
-from medallion_assets.layers.silver import draft, merge_changes, resets, staging
+from medallion_assets.layers.silver import merge_changes, resets, rewrite, staging
 from medallion_assets_tests.support import change
 from medallion_resources.errors import ContractError, MedallionError
 
@@ -89,7 +89,7 @@ KEYS = {
 def test_a_key_of_any_type_finds_its_old_row(house, monkeypatch, kind):
     monkeypatch.setattr(staging, "BUCKET_ROWS", 4)
     monkeypatch.setattr(staging, "_SAMPLE_EVERY", 1)
-    monkeypatch.setattr(draft, "_SMALL_FILE_ROWS", 0)
+    monkeypatch.setattr(rewrite, "_SMALL_FILE_ROWS", 0)
     house.source({"flag": "boolean", "id": kind, "v": "int"}, key=["flag", "id"])
     rows = [{"flag": True, "id": key, "v": n} for n, key in enumerate(KEYS[kind])]
     house.land(*(change("c", 1, row) for row in rows), change("c", 1, rows[0] | {"flag": False, "v": 9}))

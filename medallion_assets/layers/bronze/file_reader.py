@@ -1,0 +1,228 @@
+"""Reading one landing file into a batch."""
+
+import contextlib
+import datetime as dt
+import hashlib
+import re
+import time
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from medallion_assets.contract.source_tables import Source
+from medallion_assets.lake.lake import Lake
+from medallion_assets.layers.bronze import readers
+from medallion_assets.layers.bronze.batches import CHUNK_BYTES, BatchWriter, Span
+from medallion_assets.layers.bronze.charsets import JsonCharset
+from medallion_assets.layers.bronze.lines import LineReader, records_in
+from medallion_assets.layers.bronze.progress import FileMark
+from medallion_assets.layers.bronze.readers.names import check_has_key
+from medallion_assets.layers.bronze.streams import (
+    MAX_FILE_BYTES,
+    CutShortError,
+    as_utf8,
+    check_expansion,
+    marked_charset,
+    peek,
+    unzipped,
+)
+from medallion_assets.layers.framing import kafka_coordinates
+from medallion_assets.layers.suppression.kept_files import Withheld, copy_without
+from medallion_assets.layers.suppression.screen import Screen
+from medallion_resources.errors import MedallionError, RefusedFileError
+from medallion_resources.landing import LandingFile
+from medallion_resources.store import Store
+
+# How long a cut last line is left for its writer to finish.
+SETTLE_SECONDS = 300
+
+
+class StillBeingWrittenError(Exception):
+    """The file changed while it was read."""
+
+
+@dataclass(frozen=True)
+class FileReader:
+    lake: Lake
+    source: Source
+    screen: Screen | None
+    on_workers: bool  # if so, a large log is only surveyed here, and others write its spans
+
+    def read(self, file: LandingFile, old: FileMark | None, writer: BatchWriter) -> tuple[FileMark, dt.date | None]:
+        """Also gives the batch day of a file that was read whole."""
+        if file.problem:
+            raise RefusedFileError(f"{file.problem}. Mend or remove it")
+        if file.size > MAX_FILE_BYTES:
+            raise RefusedFileError(f"is larger than {MAX_FILE_BYTES >> 30} GiB. Deliver it in parts")
+        with contextlib.ExitStack() as stack:
+            with _reading(file):
+                fetched = stack.enter_context(file.fetched(self.lake.scratch("")))
+            with _reading(fetched):
+                check_expansion(fetched.open())
+                is_extract = self.source.contract.format == "extract"
+                kind = readers.kind_of(fetched.path, file.name, is_extract=is_extract)
+            # A blank file is no batch, even of a full extract: it is what a failed export leaves.
+            if kind is None or (kind == "line" and not is_extract):
+                return self._ingest_log(fetched, file, old, writer).model_copy(update={"blank": kind is None}), None
+            return self._ingest_whole(fetched, kind, old, writer)
+
+    def read_span(self, span: Span) -> pl.DataFrame:
+        try:
+            block = b"\n" + span.file.read_range(span.start, span.size)
+        except OSError:
+            block = b""
+        if zlib.crc32(block) != span.crc32:
+            raise MedallionError(
+                f"The landing file {span.file.name} was replaced while it was read, or a worker cannot read it. "
+                f"{self.source.bronze.name} stays as it was; run again."
+            )
+        return self._with_origin(records_in(block, span.lines_before)[0], span.file, "line")
+
+    def _ingest_log(
+        self, file: LandingFile, listed: LandingFile, old: FileMark | None, writer: BatchWriter
+    ) -> FileMark:
+        with contextlib.ExitStack() as stack:
+
+            def from_the_start() -> LineReader:
+                return LineReader(as_utf8(stack.enter_context(unzipped(file.open())), self.source.contract.charset))
+
+            with _reading(file):
+                reader = from_the_start()
+                if old:
+                    reader.skip(old.size, old.lines)
+                    if reader.sha256 != old.sha256:
+                        reader, old = from_the_start(), None
+            charset = JsonCharset(file.path, self.source.contract)
+            given_up = None
+
+            def chunks() -> Iterator[pl.DataFrame | Span]:
+                nonlocal given_up
+                with _reading(file):
+                    by_span = self.on_workers and file.size - reader.size > CHUNK_BYTES and self._is_plain(file)
+                    for chunk in reader.chunks():
+                        taken = charset.as_utf8(_without_given_up_line(chunk, old))
+                        span = reader.span_of(listed, chunk) if by_span and taken is chunk else None
+                        yield span or taken
+                cut = hashlib.sha256(reader.cut_line).hexdigest()
+                if old and (old.size, old.cut_line_sha256) == (reader.size, cut):
+                    given_up = cut
+                elif reader.cut_line and (has_settled(file) or file.name.lower().endswith(".gz")):
+                    given_up = cut
+                    yield reader.cut_line_record()
+
+            writer.add(each if isinstance(each, Span) else self._with_origin(each, file, "line") for each in chunks())
+        waiting = bool(reader.cut_line) and given_up is None
+        return FileMark(
+            stamp=file.stamp,
+            sha256=reader.sha256,
+            size=reader.size,
+            lines=reader.lines,
+            cut_line_sha256=given_up,
+            waiting=waiting,
+        )
+
+    def _is_plain(self, file: LandingFile) -> bool:
+        """Whether its bytes are its text, so that it can be read from the middle."""
+        with file.open() as raw, unzipped(raw) as stream:
+            return stream is raw and not (marked_charset(peek(raw)) or self.source.contract.charset)
+
+    def _with_origin(self, chunk: pl.DataFrame, file: LandingFile, kind: readers.Kind) -> pl.DataFrame:
+        encoding = "line" if kind == "json" else kind
+        coordinates = kafka_coordinates(chunk["payload"], self.source.contract) if encoding == "line" else None
+        located = chunk if coordinates is None else chunk.hstack(coordinates)
+        located = located.with_columns(_file=pl.lit(file.name), _encoding=pl.lit(encoding))
+        return self.screen(located) if self.screen else located
+
+    def _ingest_whole(
+        self, file: LandingFile, kind: readers.Kind, old: FileMark | None, writer: BatchWriter
+    ) -> tuple[FileMark, dt.date | None]:
+        with _reading(file), file.open() as stream:
+            sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
+        mark = FileMark(stamp=file.stamp, sha256=sha256, size=file.size)
+        if old and old.sha256 == sha256:
+            return mark, None
+        day = day_in_path(file.name) or writer.ingested_at.date()
+        bronze = self.source.bronze
+        kept = f"bronze/{bronze.namespace}/{bronze.short_name}/files/batch_day={day}/{sha256}/{_safe_name(file.path)}"
+
+        def chunks() -> Iterator[pl.DataFrame]:
+            rows, withheld = 0, Withheld()
+            with _reading(file):
+                for chunk in readers.read(kind, file.path, self.source):
+                    if not rows and kind in ("line", "json") and self.source.contract.mode == "full":
+                        check_has_key(chunk["payload"], self.source.contract)
+                    rows += chunk.height
+                    yield withheld.noting(self._with_origin(chunk, file, kind), kept)
+            if not rows:
+                # A full extract with no rows says that every key is gone.
+                yield pl.DataFrame({"_encoding": ["empty"], "_kept_file": [kept]})
+            if withheld.records.is_empty():
+                _keep(file, self.lake.store, kept)
+            else:
+                self._keep_without(file, kept, withheld.records)
+
+        writer.add((chunk.with_columns(_file=pl.lit(file.name)) for chunk in chunks()), day)
+        return mark, day
+
+    def _keep_without(self, file: LandingFile, kept: str, withheld: pl.DataFrame) -> None:
+        with contextlib.ExitStack() as stack:
+            with _reading(file):
+                copy = stack.enter_context(copy_without(file.path, file.name, self.source, withheld))
+            if file.changed_since_listing():
+                raise StillBeingWrittenError
+            self.lake.store.put(kept, copy)
+
+
+@contextlib.contextmanager
+def _reading(file: LandingFile) -> Iterator[None]:
+    """Tells a file that is bad from one that is not finished."""
+    try:
+        yield
+    except (RefusedFileError, OSError) as error:
+        if file.changed_since_listing() or (isinstance(error, CutShortError) and not has_settled(file)):
+            raise StillBeingWrittenError from None
+        if isinstance(error, OSError):
+            raise RefusedFileError(
+                f"cannot be read ({error.strerror or str(error).partition('. ')[0]}). Mend or remove it"
+            ) from None
+        raise
+
+
+def _without_given_up_line(chunk: pl.DataFrame, old: FileMark | None) -> pl.DataFrame:
+    """A writer that starts again may end its cut line as it is. Bronze has that line already."""
+    if old and old.cut_line_sha256 and chunk.height and chunk["_line"][0] == old.lines + 1:
+        return chunk.slice(int(hashlib.sha256(chunk["payload"][0]).hexdigest() == old.cut_line_sha256))
+    return chunk
+
+
+def has_settled(file: LandingFile) -> bool:
+    return time.time() - file.modified_at > SETTLE_SECONDS
+
+
+def day_in_path(name: str) -> dt.date | None:
+    days = re.findall(r"=(\d{4}-\d\d-\d\d)/", name)
+    try:
+        return dt.date.fromisoformat(days[-1]) if days else None
+    except ValueError:
+        raise RefusedFileError(f"is in a folder for {days[-1]}, which is no date. Rename the folder") from None
+
+
+def _safe_name(path: Path) -> str:
+    return re.sub(r"[^\w.+=-]", "_", path.name, flags=re.ASCII)[-100:]
+
+
+def _keep(file: LandingFile, store: Store, name: str) -> None:
+    # The name holds the content's hash, so a copy that is there is the same file, or that file after an erasure.
+    is_new = not store.exists(name)
+    try:
+        if is_new:
+            store.put(name, file.path)
+    except FileNotFoundError:
+        if not file.changed_since_listing():
+            raise
+    if file.changed_since_listing():
+        store.delete([name] * is_new)
+        raise StillBeingWrittenError

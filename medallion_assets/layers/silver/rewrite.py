@@ -1,0 +1,174 @@
+"""Putting merged rows into the current table's files, each of which is rewritten once.
+
+A range of keys touches many days and files, and a file many ranges. So each range only sorts its rows by where they
+go. When all have done so, tasks that each own some files gather those rows.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import polars as pl
+from pyiceberg.manifest import DataFile
+
+from medallion_assets.contract.days import Day, in_order
+from medallion_assets.lake.changes import fingerprint
+from medallion_assets.lake.table import FILE_ROWS, Table
+from medallion_assets.lake.view import View
+from medallion_assets.layers.silver.spill import Shelf, Slice, read_each
+from medallion_resources.iceberg import readable
+
+# A day's files below this size are folded into its next write, so that small runs do not pile them up.
+_SMALL_FILE_ROWS = 20_000
+_TASK_ROWS, _TASK_REWRITES = 100_000, 8
+
+
+@dataclass
+class Placed:
+    """Where one range's rows go. A stored file goes by the path that a scan names."""
+
+    written: list[DataFile] = field(default_factory=list)
+    leaving: dict[str, Slice] = field(default_factory=dict)  # the keys whose rows a file loses
+    returning: dict[str, Slice] = field(default_factory=dict)  # new versions of those, where their day is the same
+    arriving: dict[Day, Slice] = field(default_factory=dict)  # rows that are new to a day
+
+
+@dataclass
+class Rewrite:
+    """Some files of one day, and what changes in them."""
+
+    old: list[DataFile] = field(default_factory=list)
+    leaving: list[Slice] = field(default_factory=list)
+    coming: list[Slice] = field(default_factory=list)
+
+
+def place(
+    table: Table, view: View, shelf: Shelf, rows: pl.DataFrame, replaces: pl.DataFrame | None, *, is_all: bool
+) -> Placed:
+    """For these rows to take the place of those keys. Unless that `is_all`, rows that fill a file are written now."""
+    spec, key, placed = table.spec, list(table.spec.key), Placed()
+    rows, gone = _differences(view, rows.select(spec.schema.names()), replaces)
+    leaving = {str(path): keys for path, keys in _by_path(gone).items()}
+    hit = view.at_paths(leaving).by_day()
+    pieces: list[tuple[str | Day, pl.DataFrame]] = []
+    by_day = spec.by_day(rows)
+    for day in in_order(by_day):
+        new = by_day.pop(day)
+        if day in hit:
+            homes = gone.filter(pl.col("_path").is_in([readable(path) for path in hit[day].paths])).unique(key)
+            returning = _by_path(new.join(homes, on=key, how="left"))
+            new = returning.pop(None, new.clear())
+            pieces += returning.items()
+        if new.height and not is_all and new.height >= _SMALL_FILE_ROWS:
+            placed.written += table.write(new.sort(key) if day in hit else new)
+        elif new.height:
+            pieces.append((day, new))
+    for (goal, _), part in zip(pieces, shelf.put_all([part for _, part in pieces]), strict=True):
+        if isinstance(goal, str):
+            placed.returning[goal] = part
+        else:
+            placed.arriving[goal] = part
+    placed.leaving = dict(zip(leaving, shelf.put_all([*leaving.values()]), strict=True))
+    return placed
+
+
+def planned(view: View, stored: View, ranges: Sequence[Placed]) -> Iterator[list[Rewrite]]:
+    """Tasks, each of a few rewrites. `stored` are the files from before this run."""
+    of_file: dict[str, Rewrite] = defaultdict(Rewrite)
+    arriving: dict[Day, list[Slice]] = defaultdict(list)
+    for placed in ranges:
+        for path, keys in placed.leaving.items():
+            of_file[path].leaving.append(keys)
+        for path, rows in placed.returning.items():
+            of_file[path].coming.append(rows)
+        for day, rows in placed.arriving.items():
+            arriving[day].append(rows)
+    hit, old_paths = view.at_paths(of_file), stored.paths
+    hit_by_day, others, none = hit.by_day(), view.without(hit).by_day(), view.of(())
+    task: list[Rewrite] = []
+    for day in in_order({*arriving, *hit_by_day}):
+        old = hit_by_day.get(day, none).plus(_small_files(others.get(day, none), old_paths, _rows(arriving[day])))
+        for rewrite in _rewrites(old, of_file, arriving[day]):
+            if len(task) == _TASK_REWRITES or sum(map(_size, task)) >= _TASK_ROWS:
+                yield task
+                task = []
+            task.append(rewrite)
+    if task:
+        yield task
+
+
+def rewrite(table: Table, view: View, task: list[Rewrite]) -> list[DataFile]:
+    key, files = list(table.spec.key), []
+    shelved = read_each(part for each in task for part in (*each.leaving, *each.coming))
+    for each in task:
+        parts = [shelved.pop(part) for part in each.coming]
+        if each.old:
+            kept = view.of(each.old).read()
+            if each.leaving:
+                kept = kept.join(pl.concat(shelved.pop(part) for part in each.leaving), on=key, how="anti")
+            parts.append(kept)
+        files += table.write(pl.concat(parts).sort(key) if each.old or len(parts) > 1 else parts[0])
+    return files
+
+
+def _differences(view: View, rows: pl.DataFrame, replaces: pl.DataFrame | None) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The rows that are not stored as they are; and the key and `_path` of each stored row that must go."""
+    key = list(view.spec.key)
+    if replaces is None or not (found := _files_with(view, replaces)).files:
+        return rows, rows.clear().select(*key, _path=pl.lit(None, pl.String)).clear()
+    whole_row = fingerprint(rows.columns)
+    old = found.matching(replaces, with_path=True).select(*key, "_path", whole_row).collect()
+    new = rows.with_columns(whole_row)
+    # A row that is there twice is not as it should be, though its values are.
+    same = old.filter(pl.len().over(key) == 1).join(new, on="_fingerprint", how="semi")
+    new, gone = (each.join(same, on="_fingerprint", how="anti", maintain_order="left") for each in (new, old))
+    return new.drop("_fingerprint"), gone.drop("_fingerprint")
+
+
+def _files_with(view: View, keys: pl.DataFrame) -> View:
+    candidates = view.holding(keys)
+    if not candidates.files:
+        return candidates
+    return candidates.at_paths(
+        candidates.matching(keys, with_path=True).select(pl.col("_path").unique()).collect().to_series()
+    )
+
+
+def _by_path(rows: pl.DataFrame) -> dict[str | None, pl.DataFrame]:
+    return {path: part for (path,), part in rows.partition_by("_path", as_dict=True, include_key=False).items()}
+
+
+def _small_files(day: View, stored: set[str], rows: int) -> Iterator[DataFile]:
+    """Those to fold into a write of so many rows. This run's own go only into one as large."""
+    for file in sorted(day.files, key=lambda file: file.record_count):
+        if file.record_count < (_SMALL_FILE_ROWS if file.file_path in stored else min(_SMALL_FILE_ROWS, 2 * rows)):
+            rows += file.record_count
+            yield file
+
+
+def _rewrites(old: View, of_file: dict[str, Rewrite], arriving: list[Slice]) -> list[Rewrite]:
+    """A few files at a time, in key order, so that each new file covers a narrow range of keys."""
+    bounds = {file.file_path: old.bounds(file, old.spec.key[0]) for file in old.files}
+    if all(bounds.values()):
+        old = old.of(sorted(old.files, key=lambda file: bounds[file.file_path] or ()))
+    found = []
+    for part in old.in_parts(FILE_ROWS):
+        changes = [of_file[readable(file.file_path)] for file in part.files]
+        leaving = [keys for each in changes for keys in each.leaving]
+        found.append(Rewrite(list(part.files), leaving, [rows for each in changes for rows in each.coming]))
+    taken = 0
+    for rows in arriving:
+        if not found or (taken and taken + rows.rows > FILE_ROWS):
+            found.append(Rewrite())
+            taken = 0
+        found[-1].coming.append(rows)
+        taken += rows.rows
+    return found
+
+
+def _rows(slices: Iterable[Slice]) -> int:
+    return sum(each.rows for each in slices)
+
+
+def _size(rewrite: Rewrite) -> int:
+    return sum(file.record_count for file in rewrite.old) + _rows(rewrite.coming)

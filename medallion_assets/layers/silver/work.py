@@ -1,0 +1,98 @@
+"""The tasks of a Silver run: splitting a chunk, merging a range of keys, writing what was refused."""
+
+import copy
+from collections import Counter
+from dataclasses import dataclass, field
+
+import polars as pl
+from pyiceberg.manifest import DataFile
+
+from medallion_assets.lake.table import Table
+from medallion_assets.lake.view import View
+from medallion_assets.layers.audit import Audit
+from medallion_assets.layers.silver import checks
+from medallion_assets.layers.silver.draft import Merged
+from medallion_assets.layers.silver.intake import Intake
+from medallion_assets.layers.silver.merge import Merger
+from medallion_assets.layers.silver.rewrite import Placed, place
+from medallion_assets.layers.silver.spill import Shelf, Slice, read_each
+from medallion_assets.layers.silver.splitter import Split
+from medallion_assets.layers.silver.staging import KeyRange
+
+
+@dataclass
+class Taken:
+    """What a chunk came to, beside the rows that it has staged."""
+
+    records: int = 0
+    control: int = 0
+    unknown_fields: set[str] = field(default_factory=set)
+    repeatable: bool = True
+    refused: list[Slice] = field(default_factory=list)
+
+
+@dataclass
+class Quarantined:
+    files: list[DataFile] = field(default_factory=list)
+    reasons: Counter[tuple[str, str | None]] = field(default_factory=Counter)
+
+
+@dataclass
+class Settled:
+    """What a range of keys came to."""
+
+    history: list[DataFile]
+    quarantined: Quarantined
+    counts: Counter[str]
+    found: object  # what its audit collected
+    placed: Placed
+
+
+def split_chunk(merger: Merger, shelf: Shelf, intake: Intake, files: tuple[DataFile, ...]) -> Taken:
+    records = intake.read(intake.bronze.of(files))
+    return take_split(merger, shelf, (records.height, merger.splitter.split(records))) if records.height else Taken()
+
+
+def take_split(merger: Merger, shelf: Shelf, part: tuple[int, Split]) -> Taken:
+    records, split = part
+    if records:
+        merger.take(split.rows)
+    refused = shelf.put_all([split.quarantine] if split.quarantine.height else [])
+    return Taken(records, split.control, split.unknown_fields, split.repeatable, refused)
+
+
+def quarantine_shelved(table: Table, slices: list[Slice]) -> Quarantined:
+    shelved = read_each(slices)
+    return _quarantine(table, pl.concat(shelved[each] for each in slices))
+
+
+def _quarantine(table: Table, rows: pl.DataFrame | None) -> Quarantined:
+    if rows is None:
+        return Quarantined()
+    counts = rows.group_by("reason", "column").len().iter_rows()
+    return Quarantined(table.write(rows), Counter({(reason, column): count for reason, column, count in counts}))
+
+
+@dataclass(frozen=True)
+class Settler:
+    merger: Merger
+    audit: Audit
+    shelf: Shelf
+    view: View  # of the current table
+    is_all: bool  # whether one task has all the keys
+
+    def merge(self, keys: KeyRange) -> Settled:
+        return self._settle(self.merger.merge(keys.read(keys.changes), keys.read(keys.touched)))
+
+    def merge_across(self, points: pl.DataFrame) -> Settled:
+        return self._settle(self.merger.merge_across(points))
+
+    def _settle(self, merged: Merged) -> Settled:
+        # Ranges run side by side, and their findings are to be added in order.
+        merger, audit = self.merger, copy.copy(self.audit)
+        if merged.incomplete is not None:
+            audit.offend("values_available", "history lacks a value that the connector left out", merged.incomplete)
+        rows = checks.without_incomplete(audit, merger.source, merged.current, merger.splitter.digest)
+        placed = place(merger.current.table, self.view, self.shelf, rows, merged.replaces, is_all=self.is_all)
+        quarantined = _quarantine(merger.quarantine.table, merged.refused)
+        return Settled(merged.history, quarantined, merged.counts, audit.collected(), placed)
