@@ -16,11 +16,15 @@ from medallion_assets.operations.erase.requests import Receipt
 from medallion_assets.operations.replay import store
 from medallion_assets.operations.replay.candidate import drop_branch
 from medallion_assets.operations.replay.earlier import earlier_states
+from medallion_resources.lake_format import GOLD_DATABASE
+
+_WRITTEN_ASIDE = ("erasures", "reference", "replays", "state", "code")
 
 
 def purge(workspace: Workspace, tables: Collection[str], since: dt.datetime | None, receipt: Receipt) -> None:
     """`tables` held the person, in snapshots from `since` on. Earlier snapshots stay."""
     lake, everything = workspace.lake, workspace.project.tables
+    started = dt.datetime.now(dt.UTC)
     for branch in (switch.BRANCH, replays.BRANCH):
         drop_branch(lake, branch, everything)
     replays.clear(lake, tables)
@@ -44,6 +48,11 @@ def purge(workspace: Workspace, tables: Collection[str], since: dt.datetime | No
         ]
     )
     lake.store.clear("scratch")
+    # A killed write leaves its draft. One that is newer may be a request that is being filed just now.
+    drafts = (file for folder in _WRITTEN_ASIDE for file in lake.store.list(folder) if "/." in file.name)
+    lake.store.delete([file.name for file in drafts if file.modified < started])
+    with lake.lock(GOLD_DATABASE):
+        (lake.folder / f".{GOLD_DATABASE}.draft").unlink(missing_ok=True)
     shutil.rmtree(lake.scratch(""), ignore_errors=True)
 
 

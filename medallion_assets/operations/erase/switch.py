@@ -54,9 +54,7 @@ class Switch:
             with contextlib.suppress(MedallionError):
                 drop_branch(self.lake, BRANCH, self.names)
             raise
-        changed = {
-            name for name in self.names if self.branch.table(name).view.paths != self.production.table(name).view.paths
-        }
+        changed = {name for name in self.names if self._differs(name)}
         return changed | {spec.name for source in plan.sources for spec in source.silver_tables}
 
     def publish(self, receipt: Receipt) -> None:
@@ -86,6 +84,10 @@ class Switch:
         lake.store.delete(notes if plan.snapshots else ())
         with gold_database.outdating(lake):
             publication.publish(lake, pending, [name for name in tags if pending in tags[name]], entries)
+
+    def _differs(self, name: str) -> bool:
+        new, old = self.branch.table(name), self.production.table(name)
+        return new.snapshot_id != old.snapshot_id and new.view.paths != old.view.paths
 
     def _build_tables(self) -> None:
         plan, branch = self.plan, self.branch

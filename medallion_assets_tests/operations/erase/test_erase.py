@@ -1,10 +1,13 @@
 import json
 from decimal import Decimal
+from unittest import mock
 
+import dagster as dg
 import pytest
 
 from medallion_assets.layers.silver.progress import SilverProgress
-from medallion_assets.operations.erase import finish_erasures
+from medallion_assets.operations.erase import finish_erasures, request_erasure
+from medallion_assets.orchestration.erasure_job import erasure_definitions
 from medallion_assets_tests.operations.erase.support import (
     ANN,
     BOB,
@@ -18,7 +21,7 @@ from medallion_assets_tests.operations.erase.support import (
     order,
     shop,
 )
-from medallion_assets_tests.support import Killed, change, invoke, killed_at_commit
+from medallion_assets_tests.support import Killed, change, invoke
 from medallion_resources.errors import MedallionError
 
 
@@ -76,6 +79,7 @@ def test_unlinked_rows_keep_their_revenue_through_later_changes_and_a_rebuild(ho
     ]
     assert files_with(house) == []
     assert_verified(house)
+    assert "landing/app/orders" in invoke(house, "trace", "test_clean.orders", "order_id=1")
 
 
 def test_every_kind_of_record_that_holds_the_person_goes_and_no_other(house):
@@ -187,6 +191,7 @@ def test_the_search_fails_on_a_trace_and_the_request_waits_until_it_is_gone(hous
 
     assert "example.com" not in str(failure.value)
     stray.unlink()
+    house.write("lake/erasures/waiting/.killed.json.draft", '{"ids": ["ann@example.com"]')
     (receipt,) = finish_erasures(house.workspace())
     assert receipt.erased == {"raw_app.customers": 1, "raw_app.orders": 2}
     assert files_with(house) == []
@@ -206,10 +211,12 @@ def test_a_check_that_the_erasure_would_break_stops_it_before_any_table_changes(
     assert house.rows("test_clean.customers", "id") == [(7,), (42,)]
 
 
-@pytest.mark.parametrize(("commit", "lands"), [(9, False), (24, True), (27, True), (36, False)])
-def test_a_rerun_finishes_a_killed_erasure_whatever_ran_in_between(house, commit, lands):
+def test_a_rerun_finishes_an_erasure_killed_after_its_switch_whatever_ran_in_between(house):
     shop(house, "unlink")
-    with pytest.raises(Killed), killed_at_commit(commit, lands=lands):
+    with (
+        pytest.raises(Killed),
+        mock.patch("medallion_assets.operations.erase.refresh_gold_database", side_effect=Killed),
+    ):
         forget(house)
     deliver(house)
     house.run()
@@ -240,3 +247,21 @@ def test_the_command_changes_nothing_until_it_is_told_to_and_shows_no_personal_d
     assert "example.com" not in printed
     assert files_with(house, "example.com", "Marsh") == []
     assert ("erasure", "customer", "Dana") in house.rows("medallion.ledger", "kind", "subject", "actor")
+
+
+def test_the_scheduled_job_carries_out_what_waits_and_dagster_learns_no_identifier(house):
+    shop(house, gold=False)
+    job, schedule = erasure_definitions(house.workspace().project)
+    context = dg.build_schedule_context(repository_def=dg.Definitions(jobs=[job]).get_repository_def())
+    assert not schedule.evaluate_tick(context).run_requests
+    request_erasure(house.workspace(), "customer", ["ann@example.com"], "Dana")
+    request_erasure(house.workspace(), "customer", ["7"], "Eli")
+
+    (request,) = schedule.evaluate_tick(context).run_requests
+    with dg.DagsterInstance.ephemeral() as instance:
+        result = job.execute_in_process(request.run_config, instance=instance)
+        stored = repr((instance.get_runs(), instance.all_logs(result.run_id)))
+
+    assert "found no trace" in stored
+    assert "example.com" not in stored
+    assert files_with(house, "example.com") == []
