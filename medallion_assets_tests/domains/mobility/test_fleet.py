@@ -175,3 +175,10 @@ def test_approval_makes_a_new_certified_version_and_touches_no_other_file(story)
     assert rewritten(story.files, data_files(story.house)) == {
         (table, "bengaluru", day) for table in ("trip_lifecycles", "fact_trip", "fact_city_day") for day in SPOILED
     }
+
+
+def test_a_live_round_adds_a_trip_and_changes_no_file():
+    moments = [dt.datetime(2026, 3, 8, 0, 10, second, tzinfo=dt.UTC) for second in (0, 5)]
+    (first, before), (then, after) = demo.generate(moments[:1]), demo.generate(moments)
+    assert first.items() < then.items()
+    assert len(after.trips) == len(before.trips) + 1
