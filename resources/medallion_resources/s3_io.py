@@ -1,11 +1,14 @@
 """How pyiceberg and DuckDB reach S3: through our one client, so with its credentials, timeouts and errors."""
 
 import io
+import re
+import threading
 from types import TracebackType
 from typing import Any, Self
 
 import duckdb
 import fsspec
+from cachetools import LRUCache, cached
 from pyiceberg.io import FileIO, InputFile, InputStream, OutputFile, OutputStream
 from pyiceberg.io.pyarrow import PyArrowFileIO
 from pyiceberg.typedef import Properties
@@ -14,6 +17,8 @@ from medallion_resources.locks import confirm_locks
 from medallion_resources.s3 import S3, is_s3
 
 _ENDPOINT, _REGION, _TIMEOUT = "medallion.s3.endpoint", "medallion.s3.region", "medallion.s3.timeout"
+_NEVER_CHANGES = re.compile(r"/metadata/[^/]*[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}[^/]*$")
+_CACHE_BYTES = 32 << 20
 
 
 def io_properties(s3: S3) -> dict[str, str]:
@@ -68,6 +73,8 @@ class _File(InputFile, OutputFile):
         return self.s3.head(self.location) is not None
 
     def open(self, seekable: bool = True) -> InputStream:
+        if _NEVER_CHANGES.search(self.location):
+            return io.BytesIO(_metadata(self.s3, self.location))
         return self.s3.open(self.location)
 
     def create(self, overwrite: bool = False) -> OutputStream:
@@ -77,6 +84,12 @@ class _File(InputFile, OutputFile):
 
     def to_input_file(self) -> InputFile:
         return self
+
+
+@cached(LRUCache(_CACHE_BYTES, getsizeof=len), lock=threading.Lock())
+def _metadata(s3: S3, location: str) -> bytes:
+    """Each step and each look of a sensor opens the same tables again."""
+    return s3.get(location)[0]
 
 
 class _Upload:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from medallion_resources.errors import UsageError
+from medallion_resources.local_files import replacing
 
 KEY_VARIABLE = "MEDALLION_TOKEN_KEY"
 KEY_FILE_VARIABLE = "MEDALLION_TOKEN_KEY_FILE"
@@ -43,14 +44,16 @@ def find_key(default_file: Path) -> TokenKey | None:
 
 
 def create_key(file: Path) -> TokenKey:
+    """For a caller that holds the lock, and has found no key. A crash leaves a whole key or none."""
     ignore = file.with_name(".gitignore")
     ignored = ignore.read_bytes() if ignore.exists() else b""
-    entry = f"/{file.name}".encode()
-    if entry not in ignored.splitlines():
-        ignore.write_bytes(ignored + (b"\n" if ignored and not ignored.endswith(b"\n") else b"") + entry + b"\n")
+    # The second is for a draft that a killed process left.
+    entries = [f"/{name}".encode() for name in (file.name, f".{file.name}.*")]
+    if missing := [entry + b"\n" for entry in entries if entry not in ignored.splitlines()]:
+        with ignore.open("ab") as stream:
+            stream.write((b"\n" if ignored and not ignored.endswith(b"\n") else b"") + b"".join(missing))
     key = TokenKey(secrets.token_hex(32))
-    with os.fdopen(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as stream:
-        stream.write(key.secret + "\n")
-        stream.flush()
-        os.fsync(stream.fileno())
+    with replacing(file) as draft:
+        draft.touch(0o600)
+        draft.write_text(key.secret + "\n", encoding="utf-8")
     return key
