@@ -10,6 +10,7 @@ from medallion_assets.layers.gold.sync import refresh_gold_database
 from medallion_assets.layers.silver import tokens
 from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.erase import requests
+from medallion_assets.operations.erase.faults import is_passing
 from medallion_assets.operations.erase.identify import spellings
 from medallion_assets.operations.erase.plan import Plan, plan_erasure
 from medallion_assets.operations.erase.purge import let_go, purge
@@ -20,7 +21,7 @@ from medallion_assets.operations.preflight import preflight
 from medallion_assets.operations.replay import decide, store
 from medallion_assets.operations.replay.scope import Scope
 from medallion_assets.operations.steps import steps_of
-from medallion_resources.errors import MedallionError, UnreachableError
+from medallion_resources.errors import MedallionError
 from medallion_resources.iceberg import LAYER_FOLDERS
 from medallion_resources.token_key import TokenKey
 
@@ -82,7 +83,7 @@ def _finish(workspace: Workspace, waiting: list[Request]) -> Receipt:
         since = min(filter(None, [plan.since, *(request.since for request in waiting)]), default=None)
         values = {name: sorted(each) for name, each in plan.values.items()}
         requests.save(lake, waiting[0].model_copy(update={"values": values, "since": since, "tables": tables}))
-        receipt.tables = tables
+        receipt.tables, receipt.blocked = tables, sorted(stuck & {model.name for model in plan.scope.models})
         switch.publish(receipt)
 
         refresh_gold_database(workspace)
@@ -102,9 +103,9 @@ def _catch_up(workspace: Workspace) -> set[str]:
     for step in steps_of(workspace.project):
         try:
             blocked = step.tables[0].layer != "bronze" and bool(stuck & step.upstream or step.run(workspace).blocked)
-        except UnreachableError:
-            raise
-        except MedallionError:
+        except MedallionError as error:
+            if is_passing(error):
+                raise
             blocked = True
         stuck.update(spec.name for spec in step.tables if blocked)
     return stuck

@@ -52,11 +52,11 @@ def clean_model(
     ]
     marks = [mark for mark in subjects.subject_marks(contract.columns) if mark[1] in people.values]
     unlink = contract.on_erase == "unlink" or any(source.contract.on_erase == "unlink" for source in above)
-    # With no subject column, a row is the person's if it has a deleted row's key. A bare `id` says too little.
+    # With no subject column, a row is the person's if it has a deleted row's key. Any source may have an `id`.
     parents = [
         keys
         for source in above
-        if not marks and (keys := deleted[source.name]).height and keys.columns != ["id"]
+        if not marks and (keys := deleted[source.name]).height and (keys.columns != ["id"] or len(above) == 1)
         if all(model.spec.schema.get(name) == kind for name, kind in keys.schema.items())
     ]
     if workspace.table(model.name).snapshot is None:

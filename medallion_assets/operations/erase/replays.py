@@ -1,6 +1,5 @@
 """Replays and an erasure: open ones end, approved ones can still be rolled back, and no evidence shows the person."""
 
-import contextlib
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
@@ -9,6 +8,7 @@ from medallion_assets.lake import refs
 from medallion_assets.lake.lake import Lake, Overlay
 from medallion_assets.lake.ledger_table import Entry
 from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations.erase.faults import is_passing
 from medallion_assets.operations.erase.plan import Plan
 from medallion_assets.operations.erase.silver import follow_bronze
 from medallion_assets.operations.replay import earlier, store
@@ -60,9 +60,12 @@ def _without_person(plan: Plan, erased: Workspace, source: Source, old: States) 
     overlay = Overlay(BRANCH, set(old), frozen={source.bronze.name: erased.lake.table(source.bronze)})
     then = replace(plan.workspace, lake=replace(lake, overlay=overlay))
     # The old rows may not fit today's contract, and then that state is given up.
-    with contextlib.suppress(MedallionError):
+    try:
         if not follow_bronze(then, source, plan.touched[source.name], plan.people).blocked:
             return {name: then.table(name).snapshot_id for name in old}
+    except MedallionError as error:
+        if is_passing(error):
+            raise
     return expired
 
 

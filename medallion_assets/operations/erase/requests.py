@@ -43,6 +43,7 @@ class Receipt(BaseModel):
     erased: dict[str, int] = {}  # Bronze records, by table
     unlinked: dict[str, int] = {}
     tables: list[str] = []
+    blocked: list[str] = []  # those that could not be built again, and lost the rows in place
     kept_files: int = 0
     reference_snapshots: int = 0
     releases: list[str] = []
@@ -66,6 +67,10 @@ class Receipt(BaseModel):
         done = ", ".join(f"{name}: {count:,}" for name, count in counts.items() if count)
         return [
             *[f"{done.capitalize()}."] * bool(done),
+            *(
+                f"{name} is blocked, so what it derived from their rows follows once it is built."
+                for name in self.blocked
+            ),
             *(f"Released {release}." for release in self.releases),
             *(f"The replay {replay} has ended. Start it again if it is still needed." for replay in self.replays_ended),
             f"Searched {self.files_searched:,} files ({self.bytes_searched / 1e6:,.1f} MB), and found no trace.",

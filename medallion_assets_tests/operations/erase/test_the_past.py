@@ -2,6 +2,7 @@
 
 import datetime as dt
 from decimal import Decimal
+from unittest import mock
 
 import pytest
 
@@ -89,8 +90,15 @@ def test_a_product_that_a_check_blocks_loses_the_person_all_the_same(house):
     shop(house)
     house.write("models/revenue.sql", "select day, amount from orders")
 
-    forget(house)
+    with (
+        mock.patch("medallion_assets.operations.steps.sync_product", side_effect=OSError("No space left on device")),
+        pytest.raises(MedallionError, match="No space left"),
+    ):
+        forget(house)
 
+    (receipt,) = finish_erasures(house.workspace())
+
+    assert receipt.blocked == ["test_mart.fact", "test_mart.revenue"]
     assert house.gold("select order_id from test_mart.fact order by 1") == [(2,), (42,)]
     assert_verified(house)
 
