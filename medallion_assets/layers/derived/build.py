@@ -55,8 +55,7 @@ class Build:
 
     def run(self, rebuild_days: Collection[Day], *, whole: bool = False) -> None:
         """Rebuild the stale days and those asked for, into `view` and `progress`."""
-        seen = self.before.inputs
-        stale = tasks.one(self.lake, self.inputs.stale_days, seen) if self._same_code and not whole else None
+        stale = self._stale_days() if self._same_code and not whole else None
         asked = self.model.spec.own_days(rebuild_days)
         if self.table.starts_anew:
             self.refuse_below_horizon(below(self.inputs.horizon, map(parse_day, self.before.days)))
@@ -88,6 +87,11 @@ class Build:
     @property
     def _same_code(self) -> bool:
         return (self.before.model, self.before.rules) == (self.model.recipe.digest, self.model.rules_digest)
+
+    def _stale_days(self) -> set[Day] | None:
+        find = partial(self.inputs.stale_days, self.before.inputs)
+        # Only an input that is joined by key has rows to be read for this.
+        return tasks.one(self.lake, find) if self.inputs.anchors else find()
 
     def _changed_per(self) -> pl.DataFrame | None:
         return tasks.one(self.lake, self.inputs.changed_per, self.before.inputs) if self.model.contract.per else None

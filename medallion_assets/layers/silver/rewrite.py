@@ -55,7 +55,8 @@ def place(
     for day in in_order(by_day):
         new = by_day.pop(day)
         if day in hit:
-            homes = gone.filter(pl.col("_path").is_in([readable(path) for path in hit[day].paths])).unique(key)
+            paths = map(readable, hit[day].paths)
+            homes = pl.concat(leaving[path].with_columns(_path=pl.lit(path)) for path in paths).unique(key)
             returning = _by_path(new.join(homes, on=key, how="left"))
             new = returning.pop(None, new.clear())
             pieces += returning.items()

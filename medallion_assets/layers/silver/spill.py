@@ -20,7 +20,7 @@ from medallion_assets.lake.lake import Lake
 from medallion_resources.errors import MedallionError
 from medallion_resources.iceberg import Warehouse, readable, scan_options
 
-_ROW_GROUP_ROWS = 4096
+_ROW_GROUP_BYTES = 1 << 20  # the least that is fetched for a slice
 
 
 class Spill(ABC):
@@ -82,7 +82,8 @@ class StoreShelf(Shelf):
 
     def put(self, rows: pl.DataFrame) -> Spill:
         content, name = io.BytesIO(), f"{self.folder}/{uuid.uuid4()}.parquet"
-        rows.write_parquet(content, compression="lz4", statistics=False, row_group_size=_ROW_GROUP_ROWS)
+        group = 1 + rows.height * _ROW_GROUP_BYTES // (1 + int(rows.estimated_size()))
+        rows.write_parquet(content, compression="lz4", statistics=False, row_group_size=group)
         self.warehouse.store.write(name, content.getvalue())
         return _InStore(self.warehouse, name)
 

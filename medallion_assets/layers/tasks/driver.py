@@ -44,8 +44,9 @@ def on_cluster(lake: Lake, cluster: Cluster, work: Callable[[Any], Any], items: 
                     raise answer.error
                 running.extend(map(submit, itertools.islice(waiting, 1)))
                 yield answer.result
-        except KeyboardInterrupt:
-            running.clear()
+        except BaseException as error:
+            if not isinstance(error, Exception | GeneratorExit):
+                running.clear()  # an interrupt waits for nothing
             raise
         finally:
             # Whatever cannot be tidied here is an orphan, which harms nothing.
