@@ -36,7 +36,7 @@ OPERATIONS = {
     "reject": (0.5, 16, 7),
     "maintain": (2, 30, 4),
     "age": (1, 125, 15),
-    "erase": (2, 260, 45),
+    "erase": (2, 340, 50),
     "lose_catalog": (1, 22, 19),
     "move": (0.5, 380, 19),
 }
