@@ -40,6 +40,13 @@ groups:
           summary: "{{ $labels.table }} cannot be read or brought up to date."
           description: "`medallion status` gives the cause and its mend."
 
+      - alert: MedallionPublishOverdue
+        expr: medallion_publish_overdue == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "A day of {{ $labels.product }}{{ with $labels.region }} in {{ . }}{{ end }} is past due and not certified."
+          description: "`medallion status` names the day. Look for a source that is late there, or a table that is blocked."
+
       - alert: MedallionMetricsDown
         expr: up{job="medallion"} == 0
         for: 5m

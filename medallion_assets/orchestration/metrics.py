@@ -7,6 +7,7 @@ import polars as pl
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
+from medallion_assets.contract.model_tables import Product
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake import audit_log, releases
@@ -15,6 +16,7 @@ from medallion_assets.layers.silver.checks import WARNING_QUARANTINE_RATE
 from medallion_assets.operations.certify import pending_restatements
 from medallion_assets.operations.freshness import Gauge, State
 from medallion_assets.operations.pending import Backlog, batch_read
+from medallion_assets.operations.watermarks import overdue
 from medallion_resources.errors import MedallionError
 
 RECENT = dt.timedelta(hours=1)
@@ -35,6 +37,7 @@ GAUGES = {
     "gold_updated_at_timestamp_seconds": "The latest updated_at of the Gold table's rows.",
     "release_number": "The number of the product's current release.",
     "release_timestamp_seconds": "When the product's current release was published.",
+    "publish_overdue": "1 if a region's day is past the product's `due` and not certified.",
     "pending_restatements": "Certified days whose change is held for approval.",
 }
 
@@ -49,6 +52,8 @@ class Reading:
         for spec in self._project.tables.values():
             self._measure(spec)
         self._measure_products()
+        for product in self._project.products:
+            self._measure_deadline(product)
 
     def collect(self) -> Iterable[GaugeMetricFamily]:
         return [family for family in self._families.values() if family.samples]
@@ -130,6 +135,15 @@ class Reading:
             self._add("release_timestamp_seconds", {"product": release.product}, release.released_at.timestamp())
         for name in self._project.product_of:
             self._set("pending_restatements", self._project.tables[name], len(held.get(name, ())))
+
+    def _measure_deadline(self, product: Product) -> None:
+        try:
+            late = overdue(self._backlog.workspace, product, self._backlog.now)
+        except (MedallionError, OSError) as error:
+            self._complain(str(error))
+            return
+        for region in product.zones if product.contract.due else ():
+            self._add("publish_overdue", {"product": product.name, "region": region or ""}, region in late)
 
     def _set(self, gauge: str, spec: TableSpec, value: float | dt.datetime | None, **labels: str) -> None:
         if value is not None:

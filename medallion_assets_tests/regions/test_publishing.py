@@ -10,6 +10,7 @@ from medallion_assets.operations.replay.promote import approve_replay
 from medallion_assets.operations.replay.start import start_replay
 from medallion_assets.operations.steps import steps_of
 from medallion_assets.operations.watermarks import overdue
+from medallion_assets_tests.orchestration.test_metrics import scrape
 from medallion_assets_tests.regions.rides import RIDES_SQL, WATERMARKS, certify, days, event, files, open_rides, totals
 from medallion_assets_tests.shop import ORDERS, order
 from medallion_assets_tests.support import invoke
@@ -40,6 +41,8 @@ def test_a_region_is_certified_by_its_own_watermark_and_a_late_one_misses_its_de
     assert certify(rides) == days("2026-03-01|bengaluru", "2026-02-28|porto")
     assert late_regions(rides, "2026-03-02T05:59Z") == {}
     assert late_regions(rides, "2026-03-02T06:00Z") == {"porto": "2026-03-01"}
+    scraped = scrape(rides, dt.datetime.fromisoformat("2026-03-02T06:00Z"))
+    assert scraped.by("region", "publish_overdue", product="marts") == {"bengaluru": 0, "new_york": 0, "porto": 1}
 
     rides.land(event(6, 1, "bengaluru", "2026-03-01T11:00:00+05:30"), event(7, 3, "porto", "2026-03-01T11:00:00Z"))
     rides.run()

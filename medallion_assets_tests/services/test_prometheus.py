@@ -51,6 +51,11 @@ CASES = {
     "a warning": ({'medallion_check_failing{on_failure="warn"}': "1x20"}, []),
     "stopped": ({"medallion_table_stopped": "1x20"}, ["MedallionTableStopped"]),
     "stopped until a retry": ({"medallion_table_stopped": "0x8 1 1 0x9"}, []),
+    "a missed deadline": (
+        {'medallion_publish_overdue{product="p",region="r"}': "0x9 1x9"},
+        ["MedallionPublishOverdue"],
+    ),
+    "certified at last": ({'medallion_publish_overdue{product="p",region="r"}': "1x8 0x11"}, []),
     "no scrape": ({'up{job="medallion"}': "0x20"}, ["MedallionMetricsDown"]),
     "no scrape of something else": ({'up{job="medallion"}': "1x20", 'up{job="other"}': "0x20"}, []),
 }
