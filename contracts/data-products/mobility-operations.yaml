@@ -21,6 +21,7 @@ tables:
     model: medallion_assets.domains.mobility.fact_trip:fact_trip
     inputs:
       trips: {table: mobility_enriched.trip_lifecycles, by: partition}
+      routes: {table: mobility_enriched.trip_routes, by: [trip_id]}
       matches: {table: mobility_enriched.dispatch_matches, by: [trip_id]}
       cities: {table: mobility_mart.dim_city, by: [city_id]}
       drivers: {table: mobility_mart.dim_driver, by: [driver_id]}
@@ -57,17 +58,17 @@ tables:
       duration_s: {type: long, derived_from: [trips.started_at, trips.ended_at]}
       distance_km:
         type: double
-        derived_from: [trips.distance_km]
+        derived_from: [routes.distance_km]
         description: Null with fewer than two unflagged pings.
       route:
         type: list<string>
-        derived_from: [trips.route]
+        derived_from: [routes.route]
         description: The H3 cells that it passed, at resolution 7.
-      pickup_cell: {type: string, derived_from: [trips.route]}
-      dropoff_cell: {type: string, derived_from: [trips.route]}
-      pings: {type: int, derived_from: [trips.pings]}
-      flagged_pings: {type: int, derived_from: [trips.flagged_pings]}
-      last_ping_at: {type: timestamptz, derived_from: [trips.last_ping_at]}
+      pickup_cell: {type: string, derived_from: [routes.route]}
+      dropoff_cell: {type: string, derived_from: [routes.route]}
+      pings: {type: int, derived_from: [routes.pings]}
+      flagged_pings: {type: int, derived_from: [routes.flagged_pings]}
+      last_ping_at: {type: timestamptz, derived_from: [routes.last_ping_at]}
       fare: {type: "decimal(14,2)", derived_from: [trips.fare], description: "Of a cancelled trip, any fee."}
       currency: {type: string, derived_from: [trips.currency, cities.currency]}
     checks:

@@ -25,7 +25,7 @@ def quarantine(
     project: ProjectOption = None,
 ) -> None:
     """Show why records were set aside, with the raw records."""
-    from medallion_assets.layers.silver.reasons import REASONS
+    from medallion_assets.layers.silver.reasons import REASONS, explain
     from medallion_assets.operations.quarantine import quarantined
 
     workspace = open_workspace(project)
@@ -41,7 +41,8 @@ def quarantine(
         say(f"{source.name} has nothing in quarantine{f' for {reason}' if reason else ''}.")
         return
     counts = [
-        (code, column or "", f"{count:,}", REASONS.get(code, "")) for code, column, count in found.counts.iter_rows()
+        (code, column or "", f"{count:,}", explain(code, source.current, column))
+        for code, column, count in found.counts.iter_rows()
     ]
     print_table(["reason", "column", "records", "meaning"], counts, right=[2])
     for record in records:

@@ -109,13 +109,13 @@ def _change(outcome: "Outcome", table: "TableOutcome") -> str:
 
 
 def _quarantine_lines(outcome: "Outcome") -> Iterator[str]:
-    from medallion_assets.layers.silver.reasons import REASONS
+    from medallion_assets.layers.silver.reasons import explain
 
-    name = outcome.tables[0].table.spec.name
+    spec = outcome.tables[0].table.spec
     for (reason, column), count in outcome.quarantined.most_common():
-        yield f"{name}: {count:,} {reason}{f' in {column}' if column else ''}. {REASONS[reason]}"
+        yield f"{spec.name}: {count:,} {reason}{f' in {column}' if column else ''}. {explain(reason, spec, column)}"
     if outcome.quarantined:
-        yield f"  To see them: medallion quarantine {name}"
+        yield f"  To see them: medallion quarantine {spec.name}"
 
 
 def _finding_lines(outcomes: Iterable["Outcome"], *, blocking: bool) -> Iterator[str]:

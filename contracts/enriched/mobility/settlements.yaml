@@ -6,6 +6,7 @@ inputs:
   stripe: {table: mobility_clean.stripe_settlements, by: partition}
   adyen: {table: mobility_clean.adyen_settlements, by: partition}
   adyen_deliveries: {table: mobility_clean.adyen_settlements_history, by: [line_id]}
+  payments: {table: mobility_clean.payment_events, by: [reference], columns: [processor, reference, payment_reference]}
 key: [processor, line_id]
 region: region
 partition: business_date
@@ -24,8 +25,8 @@ columns:
   payment_reference:
     type: string
     required: true
-    derived_from: [stripe.payment_reference, adyen.psp_reference]
-    description: The line's own id, if it belongs to no payment.
+    derived_from: [stripe.payment_reference, adyen.psp_reference, payments.payment_reference]
+    description: The line's own reference, if it names no payment.
   reference: {type: string, required: true, derived_from: [stripe.reference, adyen.reference]}
   times_listed:
     type: int

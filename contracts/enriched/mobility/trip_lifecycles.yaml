@@ -1,16 +1,11 @@
 owner: mobility-data
-description: Each trip from its request to its end, with the route that its unflagged pings give.
+description: Each trip from its request to its end.
 model: medallion_assets.domains.mobility.trip_lifecycles:trip_lifecycles
 job: trip_reconciliation
 schedule: {cron: 0 * * * *}
 inputs:
   events: {table: mobility_clean.trip_events, by: partition}
   trips: {table: mobility_clean.trip_events, by: [trip_id]}
-  pings:
-    table: mobility_clean.location_pings
-    by: partition
-    lookahead: 1
-    columns: [trip_id, driver_id, event_time, latitude, longitude, h3_cell]
 per: [trip_id]
 key: [trip_id]
 region: region
@@ -44,12 +39,3 @@ columns:
   ended_at: {type: timestamptz, derived_from: [trips.event_time]}
   fare: {type: "decimal(14,2)", derived_from: [trips.fare]}
   currency: {type: string, derived_from: [trips.currency]}
-  pings: {type: int, derived_from: [pings.event_time], description: From start to end.}
-  last_ping_at: {type: timestamptz, derived_from: [pings.event_time]}
-  flagged_pings: {type: int, safe_for_gold: true, derived_from: [pings.latitude, pings.longitude]}
-  distance_km: {type: double, safe_for_gold: true, derived_from: [pings.latitude, pings.longitude]}
-  route:
-    type: list<string>
-    safe_for_gold: true
-    derived_from: [pings.h3_cell]
-    description: H3 cells at resolution 7.

@@ -38,15 +38,24 @@ split_fields:
   reserved10: string
 columns:
   line_id: {type: string, description: "Made from the account, batch, type, references, time and net amount."}
-  booked_at: {type: timestamptz, required: true, description: Creation Date in its TimeZone.}
-  region: {type: string, required: true}
+  booked_at:
+    type: timestamptz
+    required: true
+    description: Creation Date in its TimeZone, which has to be in contracts/mappings/time_zones.csv.
+  region:
+    type: string
+    required: true
+    description: By the merchant account, or else the currency, in contracts/mappings/settlement_accounts.csv.
   business_date: {type: date, local_day_of: booked_at}
   merchant_account: {type: string, required: true}
   batch_number: {type: long, required: true}
   type: {type: string, required: true, trim: true}
   kind: string
   psp_reference: string
-  reference: {type: string, required: true, description: "The capture, refund or chargeback."}
+  reference:
+    type: string
+    required: true
+    description: Modification Reference, or else Psp Reference, as Adyen wrote it and not as a spreadsheet saves it.
   gross_currency: {type: string, standardise: currency}
   gross: {type: "decimal(14,2)", required: true, description: Credit less debit.}
   net_currency: {type: string, required: true, standardise: currency}

@@ -25,13 +25,20 @@ split_fields:
   trace_id: string
 columns:
   line_id: {type: string, aliases: [balance_transaction_id]}
-  region: {type: string, required: true, aliases: ["payment_metadata[region]"]}
+  region:
+    type: string
+    required: true
+    aliases: ["payment_metadata[region]"]
+    description: From the payment's metadata, or else by its currency in contracts/mappings/settlement_accounts.csv.
   business_date: {type: date, local_day_of: booked_at}
-  booked_at: {type: timestamptz, required: true}
+  booked_at: {type: timestamptz, required: true, description: From created_utc or created.}
   reporting_category: {type: string, required: true, trim: true, case: lower}
   kind: string
   payment_reference: {type: string, description: The charge.}
-  reference: {type: string, required: true, description: "The charge, refund or dispute."}
+  reference:
+    type: string
+    required: true
+    description: The charge, refund or dispute. Export source_id and charge_id, which Stripe leaves out by default.
   amount: {type: "decimal(14,2)", description: As the rider saw it.}
   amount_currency: string
   currency: {type: string, required: true, standardise: currency, description: "Of gross, fee and net."}

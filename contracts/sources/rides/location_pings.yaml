@@ -1,6 +1,6 @@
 domain: mobility
 owner: mobility-data
-description: Where each online driver is, every 4 seconds.
+description: Where each online driver is, every 4 seconds. Jumps stay here, and mobility_enriched.gps_jumps flags them.
 format: events
 key: [event_id]
 region: region

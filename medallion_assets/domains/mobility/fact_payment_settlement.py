@@ -56,10 +56,12 @@ def fact_payment_settlement(
     paid, settled = pl.col("event_id").is_not_null(), pl.col("line_id").is_not_null()
     is_overdue = pl.col("reported_through") >= pl.col("business_date") + SETTLES_WITHIN
     same_currency = (pl.col("currency") == pl.col("settled_currency")) & pl.col("one_currency")
+    # Exported without charge_id, a dispute does not say whose it is.
+    names_no_charge = (pl.col("processor") == "stripe") & (pl.col("payment_reference") == pl.col("reference"))
     verdicts = {
         "duplicate": (pl.col("payment_events") > 1) | pl.col("repeated"),
         "not_a_payment": pl.col("kind").is_in(["fee", "other"]),
-        "chargeback": (pl.col("kind") == "chargeback") & pl.col("trip_id").is_not_null(),
+        "chargeback": (pl.col("kind") == "chargeback") & (pl.col("trip_id").is_not_null() | names_no_charge),
         "missing_payment": ~paid,
         "missing_settlement": ~settled & is_overdue,
         "awaiting_settlement": ~settled,

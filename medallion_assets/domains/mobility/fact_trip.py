@@ -4,14 +4,26 @@ from medallion_assets.models import join_in_force
 
 
 def fact_trip(
-    trips: pl.LazyFrame, matches: pl.LazyFrame, cities: pl.LazyFrame, drivers: pl.LazyFrame, vehicles: pl.LazyFrame
+    trips: pl.LazyFrame,
+    routes: pl.LazyFrame,
+    matches: pl.LazyFrame,
+    cities: pl.LazyFrame,
+    drivers: pl.LazyFrame,
+    vehicles: pl.LazyFrame,
 ) -> pl.LazyFrame:
-    """Each trip with its dispatch, and with its city, driver and vehicle as they were when it was requested."""
+    """Each trip with its route and dispatch, and its city, driver and vehicle as they were when it was requested."""
 
     def seconds(start: str, end: str) -> pl.Expr:
         return (pl.col(end) - pl.col(start)).dt.total_seconds()
 
-    facts = trips.join(
+    # A trip that changed its day after its pings were removed may have a route on both.
+    latest = routes.sort("business_date").unique("trip_id", keep="last")
+    routed = trips.join(
+        latest.select("trip_id", "distance_km", "route", "pings", "flagged_pings", "last_ping_at"),
+        on="trip_id",
+        how="left",
+    )
+    facts = routed.join(
         matches.select("trip_id", "matched_at", "offers", "declines", "driver_id", "vehicle_id"),
         on="trip_id",
         how="left",

@@ -1,11 +1,15 @@
 import polars as pl
 
 
-def settlements(stripe: pl.LazyFrame, adyen: pl.LazyFrame, adyen_deliveries: pl.LazyFrame) -> pl.LazyFrame:
+def settlements(
+    stripe: pl.LazyFrame, adyen: pl.LazyFrame, adyen_deliveries: pl.LazyFrame, payments: pl.LazyFrame
+) -> pl.LazyFrame:
     """Both processors' settlement lines in one shape. Money that comes to us is positive."""
     shared = ("line_id", "region", "business_date", "booked_at", "kind", "reference")
-    from_stripe = stripe.select(
-        *shared, "payment_reference", "amount", "fee", "net",
+    # Exported without charge_id, a refund names only itself.
+    charges = payments.filter(processor="stripe").group_by("reference").agg(charge=pl.min("payment_reference"))
+    from_stripe = stripe.join(charges, on="reference", how="left").select(
+        *shared, pl.coalesce("payment_reference", "charge"), "amount", "fee", "net",
         processor=pl.lit("stripe"),
         line_type="reporting_category",
         currency="amount_currency",
@@ -30,5 +34,5 @@ def settlements(stripe: pl.LazyFrame, adyen: pl.LazyFrame, adyen_deliveries: pl.
     # A fee of its own is all fee, though neither processor puts it in that column.
     fee = pl.when(kind="fee").then(-pl.col("net")).otherwise("fee")
     return pl.concat([from_stripe, from_adyen], how="diagonal_relaxed").with_columns(
-        fee=fee, payment_reference=pl.coalesce("payment_reference", "line_id")
+        fee=fee, payment_reference=pl.coalesce("payment_reference", "reference")
     )

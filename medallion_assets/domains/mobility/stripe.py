@@ -26,12 +26,7 @@ def conform(rows: pl.LazyFrame, accounts: pl.LazyFrame) -> pl.LazyFrame:
         kind=kind,
         payment_reference=charge,
         # Null, and so quarantined, in a report that was exported without these ids.
-        reference=pl.when(kind == "capture")
-        .then(charge)
-        .when(~is_ours)
-        .then("line_id")
-        .when(charge.is_not_null())
-        .then("source_id"),
+        reference=pl.when(kind == "capture").then(charge).when(is_ours).then("source_id").otherwise("line_id"),
         booked_at=pl.coalesce("created_utc", "created"),
         amount=pl.when(is_converted).then(signed).otherwise("gross"),
         amount_currency=pl.when(is_converted).then("customer_facing_currency").otherwise("currency"),

@@ -1,5 +1,6 @@
 """Why a record is quarantined. The codes are stable; each has its meaning and mend."""
 
+from medallion_assets.contract.spec import TableSpec
 from medallion_assets.layers.json_text import MAX_DEPTH, MAX_RECORD_BYTES
 
 REASONS = {
@@ -39,3 +40,9 @@ REASONS = {
     ),
     "conflicting_duplicate": "An earlier event has the same key and other values. The earlier one stands.",
 }
+
+
+def explain(reason: str, spec: TableSpec, column: str | None) -> str:
+    """A column that a split function fills is in no payload, and only its description says what it is made from."""
+    found = spec.by_name.get(column or "") if reason == "missing_value" else None
+    return REASONS.get(reason, "") + (f" {found.name}: {found.description}" if found and found.description else "")

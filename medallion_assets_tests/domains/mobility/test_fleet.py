@@ -25,28 +25,26 @@ from medallion_assets_tests.domains.mobility.lakehouse import (
 
 DAYS = [dt.date(2025, 10, 24) + dt.timedelta(n) for n in range(6)]  # Porto's third has 25 hours
 SPOILED = DAYS[1:4]
-LIFECYCLES, PRODUCT = "mobility_enriched.trip_lifecycles", "mobility-operations"
+ROUTES, PRODUCT = "mobility_enriched.trip_routes", "mobility-operations"
 BUG = """
 import datetime as dt
 import polars as pl
-from medallion_assets.domains.mobility.trip_lifecycles import trip_lifecycles
+from medallion_assets.domains.mobility.trip_routes import trip_routes
 
 def in_miles(events, trips, pings):
     days = pl.col("business_date").is_between(dt.date(2025, 10, 25), dt.date(2025, 10, 27))
     factor = pl.when(days, region="bengaluru").then(0.621).otherwise(1)
-    return trip_lifecycles(events, trips, pings).with_columns(pl.col("distance_km") * factor)
+    return trip_routes(events, trips, pings).with_columns(pl.col("distance_km") * factor)
 """
 
 
 @pytest.fixture(scope="module")
 def story(tmp_path_factory):
     house, truth = new_house(tmp_path_factory.mktemp("fleet")), demo.Truth()
-    contract = house.root / "contracts/enriched/mobility/trip_lifecycles.yaml"
+    contract = house.root / "contracts/enriched/mobility/trip_routes.yaml"
     mended = contract.read_text()
     house.write("bug.py", BUG)
-    contract.write_text(
-        mended.replace("medallion_assets.domains.mobility.trip_lifecycles:trip_lifecycles", "bug:in_miles")
-    )
+    contract.write_text(mended.replace("medallion_assets.domains.mobility.trip_routes:trip_routes", "bug:in_miles"))
     bengaluru, porto, tokyo = (demo.Fleet(1, demo.CITIES[n], truth, DAYS[0], drivers=3) for n in (0, 2, 3))
     porto.trips_to_withhold = 2
     for files in demo.deliveries([bengaluru, porto, tokyo], DAYS, shift_s=900):
@@ -65,7 +63,7 @@ def story(tmp_path_factory):
     told.old = releases.certifications(house.workspace().lake)[PRODUCT]
     contract.write_text(mended)
     bounds = Bounds(first=SPOILED[0], last=SPOILED[-1], region="bengaluru")
-    told.dossier = start_replay(house.workspace(), LIFECYCLES, bounds)
+    told.dossier = start_replay(house.workspace(), ROUTES, bounds)
     told.wrong_before_approval = differences(house.root, truth)
     approve_replay(house.workspace(), told.dossier.replay.id, "operations")
     told.spoiled = [
@@ -132,16 +130,16 @@ def test_the_bug_spoils_three_certified_days_until_the_replay_is_approved(story)
 
 
 def test_the_manifest_lists_the_dates_trips_and_offsets(story):
-    manifest = story.dossier.manifest
-    assert manifest.by_table[LIFECYCLES].days == [RegionDay("bengaluru", day) for day in SPOILED]
-    assert set(manifest.keys) == {f"trip_id={trip.trip_id}" for trip in story.spoiled}
+    manifest, driven = story.dossier.manifest, [trip for trip in story.spoiled if trip.distance_km]
+    assert manifest.by_table[ROUTES].days == [RegionDay("bengaluru", day) for day in SPOILED]
+    assert set(manifest.keys) == {f"trip_id={trip.trip_id}, business_date={trip.business_date}" for trip in driven}
     sent = [
         json.loads(line)
         for path in story.house.root.glob("landing/rides/trip_events/*bengaluru*")
         for line in path.read_text().splitlines()
         if "cut sho" not in line
     ]
-    trips = {trip.trip_id for trip in story.spoiled}
+    trips = {trip.trip_id for trip in driven}
     first_sent = {each["value"]["event_id"]: each for each in sorted(sent, key=lambda each: -each["offset"])}
     offsets = {each["offset"] for each in first_sent.values() if each["value"]["trip_id"] in trips}
     origins = {(origin.topic, origin.partition): origin for origin in manifest.origins}
@@ -173,7 +171,7 @@ def test_approval_makes_a_new_certified_version_and_touches_no_other_file(story)
     assert story.old.release != new.release == releases.latest(lake)[PRODUCT].id
     assert new.regions == story.old.regions
     assert rewritten(story.files, data_files(story.house)) == {
-        (table, "bengaluru", day) for table in ("trip_lifecycles", "fact_trip", "fact_city_day") for day in SPOILED
+        (table, "bengaluru", day) for table in ("trip_routes", "fact_trip", "fact_city_day") for day in SPOILED
     }
 
 

@@ -9,8 +9,9 @@ from xml.etree import ElementTree
 
 import pytest
 
+from medallion_assets.operations.maintain import maintain
 from medallion_assets_tests.domains.mobility.lakehouse import gold, new_house
-from medallion_assets_tests.support import CHECKOUT, reference_file
+from medallion_assets_tests.support import CHECKOUT, invoke, reference_file
 
 HOUR = dt.timedelta(hours=1)
 CITY = {"new_york": 2, "porto": 3, "tokyo": 4}
@@ -28,6 +29,18 @@ net,fee,gross,currency,reporting_category,created_utc,balance_transaction_id,cha
 -3.40,0,-3.40,usd,refund,2025-06-22 12:00:00,txn_2,ch_yen,re_yen,-500,jpy
 9.70,0.30,10.00,usd,charge,2025-06-02 12:00:00,txn_3,ch_euro,ch_euro,,
 9.70,0.30,10.00,usd,charge,2025-06-02 12:00:00,txn_4,,,,
+"""
+# Stripe's default columns, and the other layout with source_id alone.
+STRIPE_DEFAULT = """\
+automatic_payout_id,automatic_payout_effective_at,balance_transaction_id,created,available_on,currency,gross,fee,net,reporting_category,description
+po_1,2025-06-04 00:00:00,txn_5,2025-06-02 12:00:00,2025-06-04 00:00:00,eur,8.00,0.30,7.70,charge,"A ride, by night"
+"""
+STRIPE_BALANCE = """\
+balance_transaction_id,created,available_on,currency,gross,fee,net,reporting_category,description,source_id
+txn_6,2025-06-02 12:00:00,2025-06-04 00:00:00,eur,8.00,0,8.00,charge,,ch_bare
+txn_7,2025-06-02 13:00:00,2025-06-04 00:00:00,eur,-2.00,0,-2.00,refund,,re_bare
+txn_8,2025-06-02 13:00:00,2025-06-04 00:00:00,eur,-1.00,0,-1.00,refund,,re_unknown
+txn_9,2025-06-02 14:00:00,2025-06-04 00:00:00,eur,-6.00,15.00,-21.00,dispute,,dp_bare
 """
 ADYEN = """\
 Merchant Account,Psp Reference,Creation Date,TimeZone,Type,Modification Reference,Gross Currency,\
@@ -112,6 +125,9 @@ def house(tmp_path_factory):
     feed.pay("capture", "porto", NOON, "881", "882", 5, "EUR", "adyen")
     feed.pay("capture", "porto", NOON, "885", "885", 500, "EUR", "adyen")
     house.write("landing/processors/stripe_settlements/june.csv", STRIPE)
+    house.write("landing/processors/stripe_settlements/default.csv", STRIPE_DEFAULT)
+    house.write("landing/processors/stripe_settlements/balance.csv", STRIPE_BALANCE)
+    feed.pay("capture", "porto", NOON, "ch_bare", "ch_bare", 800, "EUR")
     house.write("landing/processors/adyen_settlements/batch_7.csv", ADYEN)
 
     # The wild ping is the last of its day, and only the next day's tell which of the two is right.
@@ -128,12 +144,23 @@ def house(tmp_path_factory):
             feed.trip(trip_id, "porto", ride[0][0], ride[-1][0])
             for n, (at, latitude, longitude) in enumerate(ride):
                 feed.ping(trip_id, at, latitude + 0.05 * (n == planted), longitude)
+    feed.send("trip_events", "porto", NOON + 48 * HOUR, event_type="started", trip_id="ended late")
+    for n in range(2):
+        feed.ping("ended late", NOON + (48 + n / 2) * HOUR, 41.15 + n / 100, -8.6)
     page = (CHECKOUT / "docs/mobility.md").read_text()
     for name, lines in re.findall(r"cat > (landing/\S+) <<'END'\n(.*?)END", page, re.DOTALL):
         house.write(name, lines)
     house.run()
     house.first_jumps = jumps(house, "sparse")
     feed.ping("sparse", midnight + dt.timedelta(seconds=6), 41.1503, -8.6)
+    feed.pay("refund", "porto", NOON + HOUR, "ch_bare", "re_bare", 200, "EUR")
+    house.run()
+
+    # The pings are long past their seven days. Then come a whole trip of those days, and the end of another.
+    maintain(house.workspace())
+    feed.trip("reported late", "porto", NOON + 48 * HOUR, NOON + 49 * HOUR)
+    ending = {"event_type": "completed", "fare_minor": 700, "currency": "EUR"}
+    feed.send("trip_events", "porto", NOON + 49 * HOUR, trip_id="ended late", **ending)
     house.run()
     return house
 
@@ -203,6 +230,10 @@ def test_settlements_match_in_the_riders_currency_however_late_and_in_whatever_b
         "ch_yen": ["matched", "JPY", 1500, 1500, 0, "USD", Decimal("0.30"), Decimal("9.70")],
         "re_yen": ["matched", "JPY", -500, -500, 0, "USD", 0, Decimal("-3.40")],
         "ch_euro": ["amount_differs", "EUR", 10, 10, None, "USD", Decimal("0.30"), Decimal("9.70")],
+        "ch_bare": ["matched", "EUR", 8, 8, 0, "EUR", 0, 8],
+        "re_bare": ["matched", "EUR", -2, -2, 0, "EUR", 0, -2],
+        "re_unknown": ["missing_payment", "EUR", None, -1, None, "EUR", 0, -1],
+        "dp_bare": ["chargeback", "EUR", None, -6, None, "EUR", 15, -21],
         "885": ["matched", "EUR", 5, 5, 0, "EUR", 0, 5],
         "882": ["matched", "EUR", Decimal("0.05"), Decimal("0.05"), 0, "USD", Decimal("0.11"), Decimal("-0.06")],
     }
@@ -211,10 +242,23 @@ def test_settlements_match_in_the_riders_currency_however_late_and_in_whatever_b
 
 
 def test_a_line_with_no_sound_reference_zone_or_amount_is_quarantined(house):
-    assert house.rows("mobility_quarantine.stripe_settlements", "reason", "column") == [("missing_value", "reference")]
+    assert (
+        house.rows("mobility_quarantine.stripe_settlements", "reason", "column") == [("missing_value", "reference")] * 2
+    )
+    assert "Export source_id and charge_id" in invoke(house, "quarantine", "stripe_settlements")
     assert house.rows("mobility_quarantine.adyen_settlements", "reason", "column") == [
         ("missing_value", column) for column in ("booked_at", "gross", "reference")
     ]
+
+
+def test_late_events_reach_gold_after_the_pings_are_removed_and_routes_stay(house):
+    assert house.rows("mobility_clean.location_pings") == []
+    trips = [one(house, "fact_trip", trip_id=name) for name in ("ended late", "reported late")]
+    assert [(trip["status"], trip["fare"], trip["distance_km"]) for trip in trips] == [
+        ("completed", 7, 1.112),
+        ("completed", 10, None),
+    ]
+    assert one(house, "fact_city_day", region="porto", business_date=dt.date(2025, 6, 4))["fares"] == 17
 
 
 def test_the_manuals_example_gives_what_it_says(house):
