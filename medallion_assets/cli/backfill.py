@@ -1,3 +1,4 @@
+import datetime as dt
 from typing import Annotated
 
 import typer
@@ -24,7 +25,7 @@ def backfill(
 
     workspace = open_workspace(project)
     tables = scope.tables_to_rebuild(workspace.project, table, downstream=downstream)
-    span = scope.checked_span(workspace.project, first, last)
+    span = scope.checked_span(workspace.project, tables, first, last, dt.datetime.now(dt.UTC))
     asked = [span._replace(region=each) for each in scope.regions_to_rebuild(workspace.project, tables, region)]
     preflight(workspace)
 

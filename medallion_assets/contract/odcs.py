@@ -110,8 +110,8 @@ def _column(spec: TableSpec, stored: StoredColumn, declared: Column | None, orig
     if stored.name in spec.key:
         part |= {"primaryKey": True, "primaryKeyPosition": spec.key.index(stored.name) + 1}
         part |= {"unique": True} if len(spec.key) == 1 else {}
-    if stored.name == spec.partition:
-        part |= {"partitioned": True, "partitionKeyPosition": 1}
+    if stored.name in (parted_by := [*filter(None, (spec.region, spec.partition))]):
+        part |= {"partitioned": True, "partitionKeyPosition": parted_by.index(stored.name) + 1}
     part["transformSourceObjects"] = sorted({table for table, _ in origins})
     if declared is None:
         return _present(**part)

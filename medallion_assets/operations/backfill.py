@@ -3,6 +3,7 @@
 import datetime as dt
 from collections.abc import Collection
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 from medallion_assets.contract.days import Day, date_of, day_in, is_among, parse_day, region_of
 from medallion_assets.contract.project import Project
@@ -33,12 +34,14 @@ class Span(NamedTuple):
         return f"{self.region} {dates}" if self.region else dates
 
 
-def checked_span(project: Project, first: str, last: str) -> Span:
-    span, today = Span(_day("--from", first), _day("--to", last)), dt.datetime.now(dt.UTC).date()
+def checked_span(project: Project, tables: Collection[str], first: str, last: str, now: dt.datetime) -> Span:
+    span, today = Span(_day("--from", first), _day("--to", last)), now.astimezone(dt.UTC).date()
+    zones = {zone for name in tables if (spec := project.tables[name]).region for zone in spec.zones.values()}
+    latest = max([today, *(now.astimezone(ZoneInfo(zone)).date() for zone in zones)])
     if span.first > span.last:
         raise UsageError(f"--from {span.first} is after --to {span.last}. Swap them.")
-    if span.last > today:
-        raise UsageError(f"--to {span.last} has not begun. The last partition is today's in UTC, {today}.")
+    if span.last > latest:
+        raise UsageError(f"--to {span.last} has not begun. The last partition is today's, {latest}.")
     if span.first < (earliest := min(project.settings.first_day, today)):
         raise UsageError(
             f"--from {span.first} is before the first partition, {earliest}. Lower first_day in medallion.yaml."

@@ -2,8 +2,11 @@ import datetime as dt
 
 import dagster as dg
 import pytest
+import yaml
 
 from medallion_assets import lakehouse_definitions
+from medallion_assets.contract.odcs import write_odcs
+from medallion_assets.operations.backfill import checked_span
 from medallion_assets.operations.certify import pending_restatements
 from medallion_assets.operations.replay.bounds import Bounds
 from medallion_assets.operations.replay.promote import approve_replay
@@ -14,6 +17,7 @@ from medallion_assets_tests.orchestration.test_metrics import scrape
 from medallion_assets_tests.regions.rides import RIDES_SQL, WATERMARKS, certify, days, event, files, open_rides, totals
 from medallion_assets_tests.shop import ORDERS, order
 from medallion_assets_tests.support import invoke
+from medallion_resources.errors import UsageError
 
 
 @pytest.fixture
@@ -128,3 +132,17 @@ def test_the_command_line_runs_and_backfills_regions_beside_plain_days(rides):
     )
     assert "The regions are" in invoke(rides, "backfill", "t", "--region", "oslo", *span, status=2)
     assert "published_on_time" in invoke(rides, "status")
+
+
+def test_a_day_can_be_backfilled_once_it_has_begun_in_the_east(rides):
+    asked = (rides.workspace().project, ["test_clean.t"], "2026-03-02", "2026-03-02")
+    assert checked_span(*asked, dt.datetime.fromisoformat("2026-03-01T18:30Z")).last == dt.date(2026, 3, 2)
+    with pytest.raises(UsageError, match="has not begun"):
+        checked_span(*asked, dt.datetime.fromisoformat("2026-03-01T18:29Z"))
+
+
+def test_the_export_says_that_tables_are_partitioned_by_region_and_day(rides):
+    for path in write_odcs(rides.workspace().project, rides.root / "odcs"):
+        columns = yaml.safe_load(path.read_text())["schema"][0]["properties"]
+        places = {each["name"]: each["partitionKeyPosition"] for each in columns if each.get("partitioned")}
+        assert places == {"region": 1, "day": 2}
