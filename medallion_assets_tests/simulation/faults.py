@@ -125,7 +125,8 @@ class Injector:
         name = self._name(target)
         if name is None or name.startswith("locks"):
             return None
-        if name.startswith("scratch") and not self._is_dead:
+        is_idle = verb == "delete" and not (self.lake / name).exists()
+        if (is_idle or name.startswith("scratch")) and not self._is_dead:
             return None
         return self._decide(f"{verb} {_kind(name)}", needs_room=verb == "write")
 
