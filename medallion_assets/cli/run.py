@@ -17,9 +17,9 @@ def run_project(project: Path | None, *, certify: bool = False) -> int:
     preflight(workspace)
 
     from medallion_assets.cli.summary import RunWatcher
-    from medallion_assets.operations.steps import steps_of
+    from medallion_assets.orchestration.calendars import calendars_in_use
     from medallion_assets.orchestration.launch import catch_up
 
-    watcher = RunWatcher()
-    bugs = catch_up(workspace.project, watcher, certify=certify)
-    return watcher.summarise(steps_of(workspace.project), bugs)
+    watcher, groups = RunWatcher(), calendars_in_use(workspace)
+    bugs = catch_up(workspace.project, groups, watcher, certify=certify)
+    return watcher.summarise([step for calendar in groups for step in calendar.steps], bugs)

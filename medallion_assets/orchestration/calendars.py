@@ -8,7 +8,11 @@ import dagster as dg
 
 from medallion_assets.contract.days import Day, RegionDay, date_of, day_in, day_text, region_of
 from medallion_assets.contract.project import Project
+from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations.pending import Backlog
+from medallion_assets.operations.pending_work import reasons_to_run
 from medallion_assets.operations.steps import Step, steps_of
+from medallion_resources.errors import MedallionError
 
 
 def today() -> dt.date:
@@ -61,3 +65,17 @@ def calendars(project: Project) -> list[Calendar]:
         Calendar(first, tuple(zones), tuple(step for step in steps if step.tables[0].name in regional)),
     ]
     return [calendar for calendar in found if calendar.steps]
+
+
+def calendars_in_use(workspace: Workspace) -> list[Calendar]:
+    """Beside one that has input, a lakehouse that has never had any is left unbuilt, as the sensor leaves it."""
+    found, backlog = calendars(workspace.project), Backlog(workspace)
+
+    def is_in_use(calendar: Calendar) -> bool:
+        try:
+            is_built = any(backlog.table(name).snapshot for name in sorted(calendar.tables))
+            return is_built or any(reasons_to_run(backlog, step) for step in calendar.steps)
+        except (MedallionError, OSError):
+            return True  # its run will say what is wrong
+
+    return [calendar for calendar in found if len(found) == 1 or is_in_use(calendar)] or found

@@ -23,12 +23,12 @@ _TOLD_TO_THE_WATCHER = ("Failure", "DagsterAssetCheckFailedError")
 _INTERRUPTS = ("DagsterExecutionInterruptedError", "KeyboardInterrupt")
 
 
-def catch_up(project: Project, watcher: Watcher, *, certify: bool = False) -> list[str]:
-    """Bring every table up to date. Returns the problems that the watcher could not be told of."""
+def catch_up(project: Project, groups: Sequence[Calendar], watcher: Watcher, *, certify: bool = False) -> list[str]:
+    """Bring these calendars' tables up to date. Returns the problems that the watcher could not be told of."""
     definitions, problems = build_definitions(project, watcher), list[str]()
     with open_instance(project.paths) as instance:
         living_runs(instance, project.paths, own_jobs(project))
-        for calendar in calendars(project):
+        for calendar in groups:
             job = definitions.resolve_job_def(calendar.name(RUN_JOB))
             tags = {**job.run_tags, **({CERTIFY_TAG: ALL} if certify else {})}
             result = job.execute_in_process(

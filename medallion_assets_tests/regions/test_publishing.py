@@ -13,6 +13,7 @@ from medallion_assets.operations.replay.promote import approve_replay
 from medallion_assets.operations.replay.start import start_replay
 from medallion_assets.operations.steps import steps_of
 from medallion_assets.operations.watermarks import overdue
+from medallion_assets.orchestration.calendars import calendars_in_use
 from medallion_assets_tests.orchestration.test_metrics import scrape
 from medallion_assets_tests.regions.rides import RIDES_SQL, WATERMARKS, certify, days, event, files, open_rides, totals
 from medallion_assets_tests.shop import ORDERS, order
@@ -146,3 +147,15 @@ def test_the_export_says_that_tables_are_partitioned_by_region_and_day(rides):
         columns = yaml.safe_load(path.read_text())["schema"][0]["properties"]
         places = {each["name"]: each["partitionKeyPosition"] for each in columns if each.get("partitioned")}
         assert places == {"region": 1, "day": 2}
+
+
+def test_a_run_leaves_a_lakehouse_unbuilt_until_it_has_input(house):
+    def in_use():
+        return [calendar.name("run") for calendar in calendars_in_use(house.workspace())]
+
+    open_rides(house, **WATERMARKS).source(ORDERS, "orders", partition="day")
+    assert in_use() == ["run", "run_regions"]
+    house.land(order(1, 1, 1, 5), table="orders")
+    assert in_use() == ["run"]
+    house.land(event(1, 1, "porto", "2026-03-01T10:00:00Z"))
+    assert in_use() == ["run", "run_regions"]
