@@ -177,11 +177,12 @@ def test_a_cluster_that_is_not_there_publishes_nothing(tmp_path):
         ("sys.modules['medallion_assets'] = None", UsageError, "lacks Medallion"),
         ("os.kill(SCHEDULER, signal.SIGSTOP)", UnreachableError, "does not answer"),
         ("os.kill(SCHEDULER, signal.SIGKILL)", UnreachableError, "does not answer"),
-        ("os.kill(os.getpid(), signal.SIGKILL)", MedallionError, "has had no worker"),
+        ("os.kill(os.getpid(), signal.SIGKILL)", MedallionError, "most likely for want of memory"),
     ],
 )
-def test_a_cluster_that_cannot_do_the_work_says_why(tmp_path, fault, error, message):
+def test_a_cluster_that_cannot_do_the_work_says_why(tmp_path, monkeypatch, fault, error, message):
     """The fault strikes as a worker takes up its first task."""
+    monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "0")
     with DaskCluster(tmp_path) as broken:
         hook = f"def on_import(event, what):\n    if event == 'pickle.find_class' and 'medallion' in what[0]: {fault}\n"
         script = f"import os, signal, sys\nSCHEDULER = {broken.scheduler.pid}\n{hook}sys.addaudithook(on_import)\n"

@@ -58,11 +58,11 @@ class Connection:
                 2 * self._timeout, lambda: connect(address, timeout=self._timeout, set_as_default=False)
             )
 
-    def threads(self) -> int:
+    def threads(self, or_until: Callable[[], bool] = lambda: False) -> int:
         """How many tasks can run at once. Waits for a first worker."""
         deadline = time.monotonic() + self._timeout
         with self._explained():
-            while not (count := sum(within(self._timeout, self._client.nthreads).values())):
+            while not (count := sum(within(self._timeout, self._client.nthreads).values())) and not or_until():
                 if time.monotonic() > deadline:
                     raise UnreachableError(
                         f"The Dask cluster at {self._address} has had no worker for {self._timeout:g} s. Start one "
@@ -81,7 +81,7 @@ class Connection:
         from distributed import KilledWorker
 
         while not self._is_done(task):
-            self.threads()
+            self.threads(or_until=task.done)
         try:
             with self._explained():
                 return bytes(within(self._timeout, task.result))

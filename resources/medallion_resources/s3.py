@@ -3,6 +3,7 @@
 import contextlib
 import datetime as dt
 import io
+import os
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -105,6 +106,9 @@ class S3:
     def polars_options(self) -> dict[str, Any]:
         """Polars has a client of its own. These arguments of a scan make it do as ours does."""
         meta, wait = self.client.meta, f"{round(self.timeout_seconds * 1000)}ms"
+        # Used to quick answers, Polars would give up on a store that pauses for a second. It has no option for this.
+        stall = max(self.timeout_seconds, TIMEOUT_SECONDS)
+        os.environ.setdefault("POLARS_HTTP_STALL_TIMEOUT_MS", str(round(stall * 1000)))
         options = {
             "aws_region": meta.region_name.replace("aws-global", "us-east-1"),
             "connect_timeout": wait,
