@@ -103,5 +103,7 @@ def _show_receipt(receipt: "Receipt") -> None:
     _show_records(receipt.erased, receipt.unlinked)
     _show_shared(receipt.shared_identifiers)
     say(*receipt.summary)
-    _show_list("A namesake, or a number that someone else has too, is in:", receipt.namesakes)
+    _show_list(
+        "Their name or number is still in these. See whether it is someone else's, or in free text:", receipt.namesakes
+    )
     _show_list("Out of reach, and for you to see to:", receipt.unreachable)

@@ -79,6 +79,8 @@ def _print(report: "Report", runs: int, *, dry_run: bool) -> None:
     )
     deleted = counted(report.total("files_deleted"), "file") + f" and {counted(runs, 'old Dagster run')}" * bool(runs)
     say("", f"Before: {before}. After: {after}. {'Would delete' if dry_run else 'Deleted'} {deleted}.")
+    if report.total("bytes_after") > report.total("bytes_before"):
+        say("Merging takes space at first: the small files stay while `keep_snapshots` keeps a snapshot of them.")
     if waiting := report.total("files_waiting"):
         say(
             f"Left for readers of snapshots that were just replaced: {counted(waiting, 'file')}, "

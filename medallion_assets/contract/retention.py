@@ -10,11 +10,10 @@ from medallion_resources.errors import ContractError
 
 def check_retention(sources: Iterable[Source], models: Iterable[ModelTable], tables: Mapping[str, TableSpec]) -> None:
     for source in sources:
-        if source.contract.retain_rows is not None and source.history:
+        if source.contract.retain_rows is not None and not source.contract.partition:
             raise ContractError(
-                f"{source.name} cannot have retain_rows: its rows are a fold of each key's whole history, so without "
-                "the old changes a redelivery could bring back an old or a deleted row. Put it under `bronze:` to "
-                "forget the payloads, or use `medallion erase` to forget a person."
+                f"{source.name} has retain_rows, which goes by each row's day. Give it a `partition`, or write "
+                "`bronze: {retain_rows: ...}` to forget only the payloads, by their arrival."
             )
     retained = {name for name, spec in tables.items() if spec.storage.retain_rows is not None}
     for name in sorted(retained):

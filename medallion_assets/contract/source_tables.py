@@ -15,6 +15,7 @@ from medallion_assets.contract.spec import (
     declared_checks,
     engine_column,
 )
+from medallion_assets.contract.table import Storage
 
 # Raised only when the same payload and contract would give another row.
 SPLITTER_ENGINE = 1
@@ -193,7 +194,7 @@ class Source:
             (*data, *order, _BATCH_DAY, *_PROOF),
             f"Every {'distinct change to' if is_cdc else 'batch of'} {self.source}/{self.table}.",
             partition="_batch_day",
-            storage=self.contract,
+            storage=self.contract.model_copy(update={"retain_rows": None}),
         )
 
     @cached_property
@@ -204,6 +205,7 @@ class Source:
             _QUARANTINE,
             f"The records of {self.source}/{self.table} that were set aside, and why.",
             partition="_ingested_at",
+            storage=Storage(keep_snapshots=self.contract.keep_snapshots),
         )
 
     def _silver_checks(self) -> list[CheckSpec]:

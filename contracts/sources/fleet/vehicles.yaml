@@ -4,8 +4,10 @@ description: The vehicles that are approved for trips.
 format: debezium
 job: dimension_loading
 key: [vehicle_id]
+on_erase: unlink
 columns:
   vehicle_id: long
+  driver_id: {type: string, pii: token, subject: driver, description: Its keeper. The plate is erased with them.}
   plate: {type: string, pii: token}
   vehicle_class: {type: string, required: true}
   fuel: string

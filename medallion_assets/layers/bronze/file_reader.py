@@ -8,7 +8,6 @@ import time
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import polars as pl
 
@@ -146,7 +145,7 @@ class FileReader:
             return mark, None
         day = day_in_path(file.name) or writer.ingested_at.date()
         bronze = self.source.bronze
-        kept = f"bronze/{bronze.namespace}/{bronze.short_name}/files/batch_day={day}/{sha256}/{_safe_name(file.path)}"
+        kept = f"bronze/{bronze.namespace}/{bronze.short_name}/files/batch_day={day}/{sha256}/{_safe_name(file.name)}"
 
         def chunks() -> Iterator[pl.DataFrame]:
             rows, withheld = 0, Withheld()
@@ -210,8 +209,8 @@ def day_in_path(name: str) -> dt.date | None:
         raise RefusedFileError(f"is in a folder for {days[-1]}, which is no date. Rename the folder") from None
 
 
-def _safe_name(path: Path) -> str:
-    return re.sub(r"[^\w.+=-]", "_", path.name, flags=re.ASCII)[-100:]
+def _safe_name(name: str) -> str:
+    return re.sub(r"[^\w.+=-]", "_", name.rpartition("/")[2], flags=re.ASCII)[-100:]
 
 
 def _keep(file: LandingFile, store: Store, name: str) -> None:

@@ -3,10 +3,12 @@
 import contextlib
 import datetime as dt
 import json
+from dataclasses import replace
 
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.layers.bronze.batches import BatchWriter
 from medallion_assets.layers.bronze.deliveries import note_awaited
+from medallion_assets.layers.bronze.file_names import stored_name
 from medallion_assets.layers.bronze.file_reader import FileReader, day_in_path, has_settled
 from medallion_assets.layers.bronze.ingest import ingest
 from medallion_assets.layers.bronze.progress import BronzeProgress, FileMark
@@ -28,8 +30,13 @@ class LandingFiles:
         self._read: dict[str, dt.date] = {}
         self._workspace, self._lake = workspace, workspace.lake
         marker = source.contract.marker
-        listed = workspace.landing.files(source.source, source.table)
-        self._listed = [file for file in listed if file.path.name != marker]
+        self._listed, self.real_names = [], {}
+        for file in workspace.landing.files(source.source, source.table):
+            if file.path.name != marker:
+                # One that was read before the source had subjects must not look new.
+                name = file.name if file.name in self.marks else stored_name(file.name, source.contract)
+                self._listed.append(file if name == file.name else replace(file, name=name))
+                self.real_names[name] = file.name
         self._files = [file for file in self._listed if file.size or file.problem]
         # A file that was touched but not changed is worth no commit, so its new stamp is noted beside the table.
         self._stamps_file = f"state/{source.bronze.name}.stamps.json"
@@ -90,7 +97,7 @@ class LandingFiles:
         ]  # fmt: skip
 
     def label(self, file: LandingFile) -> str:
-        return f"landing/{self.source.source}/{self.source.table}/{file.name}"
+        return f"landing/{self.source.source}/{self.source.table}/{self.real_names[file.name]}"
 
     def ingest(self, writer: BatchWriter, outcome: Outcome) -> None:
         """Read the pending files."""

@@ -12,6 +12,7 @@ from medallion_assets.lake.view import View
 from medallion_assets.layers.audit import Audit
 from medallion_assets.layers.silver import checks
 from medallion_assets.layers.silver.draft import Merged
+from medallion_assets.layers.silver.horizon import is_kept
 from medallion_assets.layers.silver.intake import Intake
 from medallion_assets.layers.silver.merge import Merger
 from medallion_assets.layers.silver.rewrite import Placed, place
@@ -93,6 +94,9 @@ class Settler:
         if merged.incomplete is not None:
             audit.offend("values_available", "history lacks a value that the connector left out", merged.incomplete)
         rows = checks.without_incomplete(audit, merger.source, merged.current, merger.splitter.digest)
+        if merger.progress.kept_from:
+            # History still has the keys of the days that `retain_rows` has removed.
+            rows = rows.filter(is_kept(merger.source.current, merger.progress.kept_from))
         placed = place(merger.current.table, self.view, self.shelf, rows, merged.replaces, is_all=self.is_all)
         quarantined = _quarantine(merger.quarantine.table, merged.refused)
         return Settled(merged.history, quarantined, merged.counts, audit.collected(), placed)

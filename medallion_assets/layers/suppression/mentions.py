@@ -9,7 +9,7 @@ from medallion_assets.contract.source import SourceContract
 from medallion_assets.layers.silver.fields import Fields
 from medallion_assets.layers.silver.hints import NO_HINT
 from medallion_assets.layers.suppression.reading import EMAIL, INTEGER
-from medallion_assets.layers.suppression.subjects import EMAILS, PERSONAL, Subjects
+from medallion_assets.layers.suppression.subjects import EMAILS, FULL_NAMES, PERSONAL, Subjects
 
 _PIECE = r"""[^"\\,;|\t\[\]{}]+"""
 
@@ -51,6 +51,7 @@ def named_in_unreadable(
 
     pieces = spread(text.str.extract_all(_PIECE)).with_columns(pl.col("text").str.strip_chars())
     personal = pieces["_row"].filter(people.holds(PERSONAL, pieces["text"].str.to_lowercase()))
+    found.scatter(pieces["_row"].filter(people.holds(FULL_NAMES, pieces["text"].str.to_lowercase())), True)
     telling = ~pieces["text"].str.contains(r"^[\d\W]*$") | pieces["_row"].is_in(personal.implode())
     for name, kind in marks:
         values = pl.concat([spread(_named_values(text, columns[name], name)), pieces.filter(telling)])

@@ -14,6 +14,7 @@ from medallion_assets.layers.silver.messages import groups, open_messages
 from medallion_assets.layers.silver.tokens import canonical_text
 
 EMAIL = r"\w[\w.+%'-]*@[\w-]+(?:\.[\w-]+)+"
+UUID = r"^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"
 _PARTS = {"payload": pl.Binary(), "key": pl.Binary(), "_schema": pl.String(), "_key_schema": pl.String()}
 INTEGER = r"^\s*\+?(-?\d+)(?:\.0*)?\s*$"
 _PLAIN_KEY = r"^Struct\{[^=]+=([^=]*)\}$"
@@ -93,7 +94,9 @@ def _read_group(group: pl.DataFrame, contract: SourceContract, names: list[str],
     op = json_text.unquote(found[f"{root}/op"]) if is_cdc else nothing
     keyless = texts[contract.key[0]].is_null() & group["_key"].is_not_null()
     if keyless.any():
-        for name, text in _message_keys(group["_key"].set(~keyless, None), contract, hint.at("before")).items():
+        # That of a CSV row that does not fit its header has its other cells too.
+        keys, in_key = group["_key"].set(~keyless, None), names if group["_encoding"][0] == "csv" else contract.key
+        for name, text in _message_keys(keys, contract, in_key, hint.at("before")).items():
             texts[name] = texts[name].fill_null(text)
     for name in contract.key:
         texts[name] = texts[name].fill_null(texts[f"before.{name}"])
@@ -105,11 +108,13 @@ def _read_group(group: pl.DataFrame, contract: SourceContract, names: list[str],
     )
 
 
-def _message_keys(keys: pl.Series, contract: SourceContract, hint: Hint) -> Mapping[str, pl.Series]:
-    places = [next(layouts(contract, contract.key, root, hint)) for root in ("", "/payload")]
+def _message_keys(
+    keys: pl.Series, contract: SourceContract, names: Collection[str], hint: Hint
+) -> Mapping[str, pl.Series]:
+    places = [next(layouts(contract, names, root, hint)) for root in ("", "/payload")]
     found = fields.extract(keys, places)
     texts = {}
-    for name in contract.key:
+    for name in names:
         raw = places[0].raw(found, name).fill_null(places[1].raw(found, name))
         # Only a connector's key is the row's key. An event's may be anything.
         if len(contract.key) == 1 and contract.format == "debezium":

@@ -26,6 +26,7 @@ FOLDER = "erasures/suppressed"
 EARLIER_KEY_VARIABLE = "MEDALLION_SUPPRESSION_KEY"
 # Kinds of value beside the contracts' own, whose names have no colon.
 EMAILS, PERSONAL = ":email", ":personal"
+FULL_NAMES = ":name"  # those that nobody else had
 _TEXT = parse_type("string")
 
 

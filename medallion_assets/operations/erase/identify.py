@@ -18,14 +18,15 @@ from medallion_assets.layers.silver.standardise import standardise
 from medallion_assets.layers.silver.tokens import canonical_text
 from medallion_assets.layers.suppression import reading
 from medallion_assets.layers.suppression.screen import is_own_table
-from medallion_assets.layers.suppression.subjects import EMAILS, PERSONAL, spelled_alike, tokenised
+from medallion_assets.layers.suppression.subjects import EMAILS, FULL_NAMES, PERSONAL, spelled_alike, tokenised
 from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations.erase.unmarked import named_as
 from medallion_resources.errors import UsageError
 from medallion_resources.token_key import TokenKey
 
-# A value in a person's own row. `key` and `value` are tokens, which is all that some tables have.
+# A value in a person's row. `key` and `value` are tokens, which is all that some tables have.
 _PAIRS = pl.Schema(
-    dict.fromkeys(("table", "key", "value", "key_text", "text"), pl.String()) | {"identifies": pl.Boolean()}
+    dict.fromkeys(("table", "key", "value", "key_text", "text", "named_as"), pl.String()) | {"identifies": pl.Boolean()}
 )
 
 
@@ -69,7 +70,7 @@ def spellings(project: Project, kind: str, ids: Sequence[str]) -> set[str]:
 
 
 def identify(workspace: Workspace, kind: str, given: Collection[str], key: TokenKey) -> Identity:
-    """Only a person's own rows, those whose key is the person, say what else identifies them."""
+    """Only a person's own rows, those whose key is the person, say what other ids they have."""
     texts = pl.Series(sorted(given), dtype=pl.String)
     asked = {*tokenised(texts, key), *texts}
     pairs = pl.concat([_PAIRS.to_frame(), *_own_rows(workspace, kind, key)]).unique()
@@ -92,13 +93,20 @@ def identify(workspace: Workspace, kind: str, given: Collection[str], key: Token
     theirs = set(links.filter(pl.col("key").is_in(keys))["value"])
     known |= keys | (theirs - set(others["value"]) - strangers)
     in_clear = {*texts, *own["key_text"].drop_nulls(), *own.filter(pl.col("value").is_in(known))["text"].drop_nulls()}
+    details = pl.concat([_PAIRS.to_frame(), *_other_rows(workspace, kind, key)])
+    given_by_them, by_others = (details.filter(pl.col("key").is_in(known) == side) for side in (True, False))
     personal = own.filter(~pl.col("identifies")).drop_nulls("text")
-    unshared = personal.join(others, on="value", how="anti")["text"]
-    emails = pl.Series([*in_clear, *unshared], dtype=pl.String).str.to_lowercase()
+    # What their account has is theirs, even if someone else gave it too.
+    rest = given_by_them.drop_nulls("text").join(by_others, on="value", how="anti")
+    personal = pl.concat([personal, rest])
+    unshared = personal.join(others, on="value", how="anti")
+    names = unshared.filter(named_as="name")["text"].str.to_lowercase().str.strip_chars()
+    emails = pl.Series([*in_clear, *unshared["text"]], dtype=pl.String).str.to_lowercase()
     values = {
         kind: known | in_clear,
         EMAILS: set(emails.filter(emails.str.contains(f"^{reading.EMAIL}$"))),
         PERSONAL: set(personal["text"].str.to_lowercase().str.strip_chars()) - {""},
+        FULL_NAMES: set(names.filter(names.str.contains(" ", literal=True))),
     }
     return Identity({name: each for name, each in values.items() if each}, len(theirs - known))
 
@@ -110,12 +118,27 @@ def _is_own(contract: TableContract, kind: str) -> bool:
 def _own_rows(workspace: Workspace, kind: str, key: TokenKey) -> Iterator[pl.DataFrame]:
     for source in workspace.project.sources:
         if _is_own(contract := source.contract, kind):
-            yield from _from_bronze(workspace, source, kind, key)
+            yield from _from_bronze(workspace, source, _telling(contract, kind), kind, key)
             # Bronze may have let its oldest records go.
             yield from _stored(workspace, (source.history or source.current).name, source.name, contract, kind, key)
     for name, model in workspace.project.models.items():
         if _is_own(model.contract, kind):
             yield from _stored(workspace, name, name, model.contract, kind, key)
+
+
+def _other_rows(workspace: Workspace, kind: str, key: TokenKey) -> Iterator[pl.DataFrame]:
+    """The email address and name in a row that names one person, such as their order."""
+    for source in workspace.project.sources:
+        fields = source.contract.payload_fields
+        named = {
+            name: what for name, each in fields.items() if each.type == "string" and (what := named_as(name, kind))
+        }
+        leads = [name for name, each in fields.items() if each.subject and name not in named]
+        if _is_own(source.contract, kind) or [fields[name].subject for name in leads] != [kind]:
+            continue
+        # Without an address beside it, a bare `name` is more likely a product's.
+        if telling := [name for name in named if "email" in named.values() or name.lower() != "name"]:
+            yield from _from_bronze(workspace, source, dict.fromkeys([*leads, *telling], False), kind, key)
 
 
 def _telling(contract: TableContract, kind: str) -> dict[str, bool]:
@@ -125,12 +148,12 @@ def _telling(contract: TableContract, kind: str) -> dict[str, bool]:
         for name, column in contract.columns.items()
         if column.type == "string"
         and name not in contract.key
-        and (column.subject == kind or (column.pii and not column.subject))
+        and (column.subject == kind or (not column.subject and (column.pii or named_as(name, kind))))
     }
 
 
 def _pairs(
-    table: str, rows: pl.DataFrame, telling: dict[str, bool], are_tokens: Collection[str], key: TokenKey
+    table: str, rows: pl.DataFrame, telling: dict[str, bool], are_tokens: Collection[str], kind: str, key: TokenKey
 ) -> pl.DataFrame:
     def both(name: str) -> tuple[pl.Series, pl.Series]:
         texts = rows[name].cast(pl.String)
@@ -141,27 +164,34 @@ def _pairs(
     lead, *others = telling
     keys, key_texts = both(lead)
     nothing = keys.clear(len(keys))
-    parts = [(nothing, nothing, False), *((*both(name), telling[name]) for name in others)]
+    parts = [(nothing, nothing, False, None), *((*both(name), telling[name], named_as(name, kind)) for name in others)]
     frames = (
         pl.DataFrame({"key": keys, "value": values, "key_text": key_texts, "text": texts})
-        .with_columns(table=pl.lit(table), identifies=identifies)
+        .with_columns(table=pl.lit(table), identifies=identifies, named_as=pl.lit(what, pl.String))
         .filter(pl.col("key").is_not_null() & (pl.col("value").is_not_null() | (values is nothing)))
-        for values, texts, identifies in parts
+        for values, texts, identifies, what in parts
     )
     return pl.concat(frames).select(_PAIRS.names()).unique()
 
 
-def _from_bronze(workspace: Workspace, source: Source, kind: str, key: TokenKey) -> Iterator[pl.DataFrame]:
-    telling = _telling(source.contract, kind)
+def _from_bronze(
+    workspace: Workspace, source: Source, telling: dict[str, bool], kind: str, key: TokenKey
+) -> Iterator[pl.DataFrame]:
     for part in workspace.lake.table(source.bronze).view.in_parts(CHUNK_ROWS, CHUNK_STORED_BYTES):
-        if (records := part.scan().drop("headers").drop_nulls("payload").collect()).is_empty():
+        # The cells of a CSV row that does not fit its header may have shifted.
+        fits = (pl.col("_encoding") != "csv") | pl.col("key").is_null()
+        if (records := part.scan().drop("headers").drop_nulls("payload").filter(fits).collect()).is_empty():
             continue
         read = reading.read_columns(records, source.contract, telling)
         # A delete's `before` may hold made-up values, and a value that was left out is nobody's.
         old = read.filter(_op="u").select(pl.col(f"before.{name}").alias(name) for name in telling)
         rows = pl.concat([read.select(list(telling)), old]).unique()
         rows = rows.with_columns(pl.all().replace([source.contract.unavailable_value, ""], None))
-        yield _pairs(source.name, rows, telling, (), key)
+        lead = next(iter(telling))
+        if (id_type := source.contract.payload_fields[lead].parsed_type).is_number or id_type.kind == "uuid":
+            # A garbled id is not another person, with whom an address could be shared.
+            rows = rows.filter(pl.col(lead).str.contains(r"^-?[\d.]+$" if id_type.is_number else reading.UUID))
+        yield _pairs(source.name, rows, telling, (), kind, key)
 
 
 def _stored(
@@ -170,7 +200,7 @@ def _stored(
     telling = _telling(contract, kind)
     are_tokens = [column for column in telling if contract.columns[column].pii == "token"]
     for part in workspace.table(name).view.in_parts(CHUNK_ROWS):
-        yield _pairs(label, part.read(list(telling)).unique(), telling, are_tokens, key)
+        yield _pairs(label, part.read(list(telling)).unique(), telling, are_tokens, kind, key)
 
 
 def _with_earlier_keys(workspace: Workspace, kind: str, key: TokenKey, pairs: pl.DataFrame, keys: set[str]) -> set[str]:

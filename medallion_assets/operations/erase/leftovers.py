@@ -18,6 +18,7 @@ from medallion_assets.layers.suppression import subjects
 from medallion_assets.layers.suppression.screen import blanked_columns, is_own_table
 from medallion_assets.layers.suppression.subjects import Subjects, any_of
 from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations.erase.unmarked import with_inherited_marks
 
 
 def remove_rows(lake: Lake, spec: TableSpec, contract: TableContract, people: Subjects) -> pl.DataFrame:
@@ -44,7 +45,8 @@ def clean_model(
     workspace: Workspace, model: ModelTable, people: Subjects, deleted: Mapping[str, pl.DataFrame], *, stuck: bool
 ) -> None:
     """After its rebuild, which leaves held days and those below the horizon alone, and all if the table is `stuck`."""
-    project, contract = workspace.project, model.contract
+    project = workspace.project
+    contract = model.contract.model_copy(update={"columns": with_inherited_marks(project, model)})
     above = [
         source
         for source in project.sources
@@ -52,11 +54,12 @@ def clean_model(
     ]
     marks = [mark for mark in subjects.subject_marks(contract.columns) if mark[1] in people.values]
     unlink = contract.on_erase == "unlink" or any(source.contract.on_erase == "unlink" for source in above)
+    is_marked = any(kind in people.values for _, kind in subjects.subject_marks(model.contract.columns))
     # With no subject column, a row is the person's if it has a deleted row's key. Any source may have an `id`.
     parents = [
         keys
         for source in above
-        if not marks and (keys := deleted[source.name]).height and (keys.columns != ["id"] or len(above) == 1)
+        if not is_marked and (keys := deleted[source.name]).height and (keys.columns != ["id"] or len(above) == 1)
         if all(model.spec.schema.get(name) == kind for name, kind in keys.schema.items())
     ]
     if workspace.table(model.name).snapshot is None:

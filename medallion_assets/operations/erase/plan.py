@@ -8,6 +8,7 @@ from functools import cached_property
 import polars as pl
 
 from medallion_assets.contract.source_tables import Source
+from medallion_assets.layers.bronze.file_names import stored_name
 from medallion_assets.layers.suppression import subjects
 from medallion_assets.layers.suppression.screen import ERASED, Screen
 from medallion_assets.layers.suppression.subjects import Subjects
@@ -16,6 +17,7 @@ from medallion_assets.operations.erase import references
 from medallion_assets.operations.erase.bronze import touched_records
 from medallion_assets.operations.erase.identify import identify, spellings
 from medallion_assets.operations.erase.ownership import Owned, in_clear, owned_rows, rows_naming
+from medallion_assets.operations.erase.unmarked import with_inherited_marks
 from medallion_assets.operations.replay import store
 from medallion_assets.operations.replay.decide import OPEN
 from medallion_assets.operations.replay.model import Replay
@@ -69,12 +71,15 @@ class Plan:
 
     @property
     def landing_files(self) -> list[str]:
-        landing = self.workspace.landing
-        return [
-            f"{landing.address(source.source, source.table).rstrip('/')}/{name}"
-            for source in self.sources
-            for name in self.touched[source.name]["_file"].drop_nulls().unique().sort()
-        ]
+        landing, files = self.workspace.landing, []
+        for source in self.sources:
+            listed = (file.name for file in landing.files(source.source, source.table))
+            real = {stored_name(name, source.contract): name for name in listed}
+            files += [
+                f"{landing.address(source.source, source.table).rstrip('/')}/{real.get(name, name)}"
+                for name in self.touched[source.name]["_file"].drop_nulls().unique().sort()
+            ]
+        return files
 
     @property
     def unreachable(self) -> list[str]:
@@ -92,7 +97,9 @@ class Plan:
         if lake.store.may_keep_deleted():
             places.append("earlier versions of objects, which the bucket may keep")
         places.append("backups, exports and other copies of gold.duckdb")
-        places.append("Dagster's run history, where a failed check may show a row's numeric id or token")
+        places.append(
+            "Dagster's run history, where a failed check may show a numeric id, a token or an unmarked column"
+        )
         return list(dict.fromkeys(places))
 
 
@@ -113,7 +120,7 @@ def plan_erasure(
     }
     snapshots, models = references.snapshots_with(workspace, people)
     for name, model in project.models.items():
-        marks = [mark for mark in subjects.subject_marks(model.contract.columns) if mark[1] == kind]
+        marks = [mark for mark in subjects.subject_marks(with_inherited_marks(project, model)) if mark[1] == kind]
         if marks and rows_naming(workspace.table(name).view, people, marks, []).height:
             models.add(name)
     return Plan(workspace, values, people, identity.shared, owned, touched, snapshots, models)

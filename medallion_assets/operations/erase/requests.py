@@ -65,6 +65,7 @@ class Receipt(BaseModel):
             "files deleted": self.files_deleted,
         }
         done = ", ".join(f"{name}: {count:,}" for name, count in counts.items() if count)
+        found = "none of their ids or email addresses" if self.namesakes else "no trace"
         return [
             *[f"{done.capitalize()}."] * bool(done),
             *(
@@ -73,7 +74,7 @@ class Receipt(BaseModel):
             ),
             *(f"Released {release}." for release in self.releases),
             *(f"The replay {replay} has ended. Start it again if it is still needed." for replay in self.replays_ended),
-            f"Searched {self.files_searched:,} files ({self.bytes_searched / 1e6:,.1f} MB), and found no trace.",
+            f"Searched {self.files_searched:,} files ({self.bytes_searched / 1e6:,.1f} MB), and found {found}.",
             f"Receipt {next(iter(self.requests))} is in the ledger.",
         ]
 

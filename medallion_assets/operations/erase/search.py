@@ -20,10 +20,10 @@ from medallion_assets.layers.suppression.subjects import EMAILS, PERSONAL, Subje
 from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.erase import requests
 from medallion_assets.operations.erase.contents import UNREADABLE, frames_of, texts_of
+from medallion_assets.operations.erase.unmarked import with_inherited_marks
 from medallion_resources.errors import RefusedFileError
 from medallion_resources.store import StoredFile
 
-_UUID = r"^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"
 _LONG_ID = r"^[^@\d][^@]{7,31}$"
 _TELLING = r"^\S+ +\S+|^\+?\d{8,}$"  # a full name or a phone number; one word alone is too common
 
@@ -54,7 +54,7 @@ class _Search:
         self.workspace, self.people, self.store = workspace, people, workspace.lake.store
         nothing = pl.Series(dtype=pl.String)
         self.emails = people.values.get(EMAILS, nothing)
-        uuids = people.values[kind].filter(people.values[kind].str.contains(_UUID)).str.to_lowercase()
+        uuids = people.values[kind].filter(people.values[kind].str.contains(reading.UUID)).str.to_lowercase()
         # No other text has these within it by chance.
         self.unique = [*uuids, *tokenised(pl.concat([self.emails, uuids]), people.token_key)]
         personal = people.values.get(PERSONAL, nothing)
@@ -66,6 +66,9 @@ class _Search:
             f"{self.store.name_of(table.stored.location())}/": name
             for name in workspace.project.tables
             if (table := workspace.table(name)).exists
+        }
+        self.models = {
+            name: with_inherited_marks(workspace.project, each) for name, each in workspace.project.models.items()
         }
         self.stored = {source.bronze.name: self._in_silver(source) for source in workspace.project.sources}
 
@@ -106,8 +109,8 @@ class _Search:
         if table in self.stored:
             source = next(each for each in project.sources if each.bronze.name == table)
             return "a record of theirs" if self._in_bronze(path, name, source) else None
-        if table in project.models:
-            marks = subjects.subject_marks(project.models[table].contract.columns)
+        if table in self.models:
+            marks = subjects.subject_marks(self.models[table])
         elif table and project.tables[table].layer == "silver":
             marks = subjects.marks(project.source_of[table].contract)
         elif name.startswith("reference/"):

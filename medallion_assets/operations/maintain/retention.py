@@ -96,7 +96,12 @@ def of_days(workspace: Workspace, table: Table, horizon: dt.date, notes: list[st
     if not files.rows:
         return None
     progress = table.progress()
-    if table.spec.layer == "silver":
+    source = workspace.project.source_of.get(table.spec.name)
+    if source and source.history:
+        notes.append(
+            f"{source.history.name} keeps the versions of the rows that retain_rows removes from {source.name}."
+        )
+    elif source:
         progress = table.progress_as(Trimmed)
         progress.removed += files.rows
     return Removal(files, files.rows, _from(progress, horizon))

@@ -133,7 +133,9 @@ class Maintenance:
         table, period = self.lake.table(spec), spec.storage.retain_rows or dt.timedelta()
         decided = [(replay.id, replay.decided_at) for replay in replays.all_replays(self.lake)]
         lapsed = [name for name, at in decided if at and period and self.now - at > period]
-        expiring = expiry.expiring(table, table.stored.metadata, self.now, lapsed)
+        # Later than this run's own commit, or a period of 0s would keep the snapshot that it replaced.
+        now = max(self.now, dt.datetime.now(dt.UTC))
+        expiring = expiry.expiring(table, table.stored.metadata, now, lapsed)
         if not self.dry_run:
             sweep.expire(self.lake, spec.name, expiring, table.stored.metadata.refs)
         return expiring

@@ -17,7 +17,10 @@ def without_records(applied: View, removed_through: int) -> Iterator[pl.DataFram
 
 
 def expected_of_kept_days(fold: Changes | Events | Extracts, ranges: Iterator[pl.DataFrame], kept: pl.Expr) -> Expected:
-    """An event that was refused as a conflict stays so when the one that it conflicted with is gone."""
+    if not isinstance(fold, Events):
+        yield from ((name, rows.filter(kept) if name == "current" else rows) for name, rows in fold.expected(ranges))
+        return
+    # An event that was refused as a conflict stays so when the one that it conflicted with is gone.
     for rows in ranges:
         yield "conflicts", rows.filter("_refused", ~pl.col("_stored"))
         yield from fold.expected(iter([rows.filter(pl.col("_stored") | (kept & ~pl.col("_refused")))]))

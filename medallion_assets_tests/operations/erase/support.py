@@ -34,12 +34,15 @@ def order(order_id, customer, amount="10.00", day=DAYS[0], **more):
     return {"order_id": order_id, "customer_id": customer, "address": address, "amount": amount, "day": day} | more
 
 
-def shop(house, on_erase="delete", *, gold=True):
-    house.source(CUSTOMERS, "customers")
-    house.source(ORDERS, "orders", partition="day", on_erase=on_erase)
-    if gold:
+def shop(house, on_erase="delete", *, gold=True, only=None):
+    """An erasure costs by the table, so a test that needs `only` one source says so."""
+    if only != "orders":
+        house.source(CUSTOMERS, "customers")
+    if only != "customers":
+        house.source(ORDERS, "orders", partition="day", on_erase=on_erase)
+    if gold and only != "customers":
         orders = {"orders": {"table": "test_clean.orders", "by": "partition"}}
-        fact = {"order_id": "long", "customer_id": {"type": "long", "subject": "customer"}, "day": "date"}
+        fact = {"order_id": "long", "customer_id": "long", "day": "date"}
         house.product(
             {
                 "fact": {"sql": "select order_id, customer_id, day from orders", "key": ["order_id"], "columns": fact}

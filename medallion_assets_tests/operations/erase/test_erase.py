@@ -1,3 +1,5 @@
+import datetime as dt
+import io
 import json
 from decimal import Decimal
 from unittest import mock
@@ -54,7 +56,7 @@ def test_an_erased_person_is_in_no_file_and_a_redelivery_does_not_bring_them_bac
 
 
 def test_unlinked_rows_keep_their_revenue_through_later_changes_and_a_rebuild(house):
-    shop(house, "unlink")
+    shop(house, "unlink", only="orders")
     exact = json.dumps(change("c", 20, order(4, 42, "AMOUNT", note="Ann Quillfeather")))
     house.land(exact.replace('"AMOUNT"', "12345678901234567.89"), table="orders")
     house.run()
@@ -140,6 +142,42 @@ def test_every_kind_of_record_that_holds_the_person_goes_and_no_other(house):
     assert_gone()
 
 
+def test_marking_the_id_is_enough_for_broken_records_and_file_names(house):
+    columns = {"id": CUSTOMERS["id"], "name": "string", "email": "string"}
+    house.source(columns, "customers")
+    house.source({"row": "long", **columns}, "crm", format="extract")
+    house.land(
+        change("c", 1, ANN),
+        change("c", 2, BOB),
+        change("u", 3, ANN | {"id": "4 2"}),
+        '{"op": "u", "after": {"email": "ann@example.com", "i',
+        '{"op": "u", "after": {"name": "Ann Quillfeather", "i',
+        '{"op": "u", "after": {"name": "Bob Marsh", "i',
+        table="customers",
+        name="user=ann@example.com/1.jsonl",
+    )
+    rows = (
+        "row,id,name,email",
+        "1,42,,ann@work.example",
+        "2,42,Quillfeather, A.,",
+        "42,7,Marsh, B.,",
+        "ann@work.example",
+    )
+    house.land(*rows, table="crm", name="of_ann@example.com.csv")
+    house.run()
+    assert "of_ann@example.com.csv" in invoke(house, "erase", "customer", 42, "--dry-run")
+
+    forget(house)
+
+    assert files_with(house) == files_with(house, "ann@work", "=ann@", "_ann@", "ann_example") == []
+    assert [len(house.reasons(table)) for table in ("customers", "crm")] == [1, 1]
+    assert not house.run()["raw_app.crm"].counts
+    today = dt.datetime.now(dt.UTC).date()
+    assert "Quillfeather" not in (known := invoke(house, "sql", "--as-of", today, "from test_clean.customers"))
+    assert "Bob Marsh" in known
+    assert_verified(house)
+
+
 def test_someone_who_shares_an_address_or_was_referred_stays(house):
     house.source(CUSTOMERS | {"referrer": {"type": "long", "subject": "customer"}}, "customers")
     family = {"id": 8, "email": ANN["email"], "name": "Cy Marsh"}
@@ -183,7 +221,7 @@ def test_erasing_a_rider_leaves_the_driver_of_the_same_number_linked(house):
 
 
 def test_the_search_fails_on_a_trace_and_the_request_waits_until_it_is_gone(house):
-    shop(house, gold=False)
+    shop(house, only="customers")
     stray = house.write("lake/export.csv", "id,email\n42,ANN@example.com\n")
 
     with pytest.raises(MedallionError, match=r"export\.csv has an identifier") as failure:
@@ -193,7 +231,7 @@ def test_the_search_fails_on_a_trace_and_the_request_waits_until_it_is_gone(hous
     stray.unlink()
     house.write("lake/erasures/waiting/.killed.json.draft", '{"ids": ["ann@example.com"]')
     (receipt,) = finish_erasures(house.workspace())
-    assert receipt.erased == {"raw_app.customers": 1, "raw_app.orders": 2}
+    assert receipt.erased == {"raw_app.customers": 1}
     assert files_with(house) == []
     assert finish_erasures(house.workspace()) == []
 
@@ -212,7 +250,7 @@ def test_a_check_that_the_erasure_would_break_stops_it_before_any_table_changes(
 
 
 def test_a_rerun_finishes_an_erasure_killed_after_its_switch_whatever_ran_in_between(house):
-    shop(house, "unlink")
+    shop(house, "unlink", only="orders")
     with (
         pytest.raises(Killed),
         mock.patch("medallion_assets.operations.erase.refresh_gold_database", side_effect=Killed),
@@ -230,13 +268,16 @@ def test_a_rerun_finishes_an_erasure_killed_after_its_switch_whatever_ran_in_bet
 
 
 def test_the_command_changes_nothing_until_it_is_told_to_and_shows_no_personal_data(house):
-    shop(house, gold=False)
+    shop(house, only="customers")
     before = house.snapshots()
 
-    assert "landing/app/orders" in invoke(house, "erase", "customer", 42, "--dry-run")
+    assert "landing/app/customers" in invoke(house, "erase", "customer", 42, "--dry-run")
     assert "--yes" in invoke(house, "erase", "customer", 42, "--by", "Dana", status=2)
     assert "--by" in invoke(house, "erase", "customer", 42, "--yes", status=2)
     assert "The contracts have: customer" in invoke(house, "erase", "rider", 42, "--dry-run", status=2)
+    with mock.patch("sys.stdin", io.StringIO("\n")) as terminal:
+        terminal.isatty = lambda: True
+        assert "Nothing was changed" in invoke(house, "erase", "customer", 42, "--by", "Dana")
     ids = house.write("ids.txt", "ann@example.com\n7\n")
     assert "waits" in invoke(house, "erase", "customer", "--from-file", ids, "--by", "Dana", "--yes", "--later")
     assert house.snapshots() == before
@@ -250,7 +291,7 @@ def test_the_command_changes_nothing_until_it_is_told_to_and_shows_no_personal_d
 
 
 def test_the_scheduled_job_carries_out_what_waits_and_dagster_learns_no_identifier(house):
-    shop(house, gold=False)
+    shop(house, only="customers")
     job, schedule = erasure_definitions(house.workspace().project)
     context = dg.build_schedule_context(repository_def=dg.Definitions(jobs=[job]).get_repository_def())
     assert not schedule.evaluate_tick(context).run_requests

@@ -141,7 +141,7 @@ def test_reference_snapshots_lose_the_person_and_other_rows_keep_their_pins(hous
             house.run()
 
     score(100, None)
-    shop(house, "unlink", gold=False)
+    shop(house, "unlink", gold=False, only="orders")
     score(200, 50)
 
     assert forget(house).reference_snapshots == 2

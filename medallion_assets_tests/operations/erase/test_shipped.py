@@ -62,6 +62,7 @@ def test_a_rider_and_a_driver_go_from_the_fleet_and_fares_stay(tmp_path):
     (token,) = everyone - drivers("fact_trip")
     assert files_with(house, rider, f'"{driver}"', token) == []
     assert fares() == before
+    assert [plate is None for _, plate in house.rows("mobility_clean.vehicles", "driver_id", "plate")] == [False, True]
     assert drivers("fact_driver_shift") == drivers("dim_driver") == everyone - {token}
     assert_verified(house)
 

@@ -45,7 +45,7 @@ def multiply(house, factor):
 
 
 def test_neither_a_replay_nor_its_rollback_brings_the_person_back(house):
-    shop(house, "unlink")
+    shop(house, "unlink", only="orders")
     certify(house)
     multiply(house, 2)
     approved = approve(house, start(house, "orders"))
@@ -71,7 +71,7 @@ def test_neither_a_replay_nor_its_rollback_brings_the_person_back(house):
 
 
 def test_a_certified_day_loses_the_person_and_its_late_data_still_waits_for_a_review(house):
-    shop(house)
+    shop(house, only="orders")
     certify(house)
     house.land(change("c", 20, order(5, 7, "100.00")), table="orders")
     house.run()
@@ -87,7 +87,7 @@ def test_a_certified_day_loses_the_person_and_its_late_data_still_waits_for_a_re
 
 
 def test_a_product_that_a_check_blocks_loses_the_person_all_the_same(house):
-    shop(house)
+    shop(house, only="orders")
     house.write("models/revenue.sql", "select day, amount from orders")
 
     with (
@@ -139,7 +139,7 @@ def test_a_mapping_table_fails_the_search_until_no_row_depends_on_it(house):
 
 def test_nothing_is_ingested_without_the_suppression_list_and_its_key(house, monkeypatch):
     monkeypatch.setenv("MEDALLION_TOKEN_KEY", first := "the first key of the project")
-    shop(house, gold=False)
+    shop(house, only="customers")
     forget(house)
     monkeypatch.setenv("MEDALLION_TOKEN_KEY", "the second key of the project")
     approve(house, start(house, "customers"))

@@ -78,6 +78,16 @@ def while_maintaining(house, lock):
     return thread
 
 
+def test_with_no_period_one_plain_run_leaves_one_snapshot_and_one_file(house):
+    sales(house, keep_snapshots="0s", bronze={"keep_snapshots": "0s"})
+    for n in (1, 2):
+        feed(house, row(n, 4), "broken")
+    maintain(house.workspace())
+    for table in ("raw_app.t", "test_clean.t", "test_quarantine.t"):
+        assert len(house.iceberg(table).snapshots()) == len(live_files(house, table)) == 1
+    assert len([path for path in stored(house) if path.suffix == ".parquet" and "t" in path.parts]) == 3
+
+
 def test_a_running_writers_files_are_left(shop):
     workspace = shop.workspace()
     with workspace.lake.lock("test_clean.t"), workspace.lake.writing(workspace.project.sources[0].current) as table:

@@ -130,6 +130,28 @@ def test_history_stands_in_for_the_changes_that_bronze_has_forgotten(house):
         house.run()
 
 
+@pytest.mark.parametrize("format", ["debezium", "extract"])
+def test_current_rows_of_old_days_go_and_no_change_brings_them_back(house, format):
+    def version(lsn, values):
+        return change("u", lsn, values) if format == "debezium" else values
+
+    sales(house, format, **WEEK)
+    first = [version(1, row(1, 10, 5)), version(2, row(2, 1)), version(3, row(3, 1))]
+    feed(house, *first)
+    report = tidy(house)
+    assert "test_clean.t_history keeps" in report.notes[0]
+    assert house.rows("test_clean.t", "id") == [(2,), (3,)]
+    assert not list((house.root / "lake/silver/test_clean/t").rglob(f"day={ago(10)}/*"))
+
+    feed(house, *first, version(4, row(1, 10, 6)), version(5, row(3, 10)), version(6, row(4, 9)))
+    with pytest.raises(MedallionError, match=str(ago(7))):
+        house.run({"test_clean.t": [ago(10)]})
+    approve_replay(house.workspace(), start_replay(house.workspace(), "t", Bounds()).replay.id, "tests")
+    assert house.rows("test_clean.t", "id") == [(2,)]
+    assert house.gold(TOTALS) == [(ago(10), 5), (ago(1), 1)]
+    assert_verified(house)
+
+
 def test_a_full_extract_keeps_its_latest_delivery_and_only_that_ones_file(house):
     sales(house, "extract", mode="full", bronze=WEEK)
     for days, lines in ((20, [1, 2]), (10, [2, 3])):
@@ -174,7 +196,6 @@ def test_gold_loses_its_old_days_by_a_release_and_does_not_get_them_back(house):
 @pytest.mark.parametrize(
     ("options", "why"),
     [
-        ({"format": "debezium", **WEEK}, "under `bronze:`"),
         ({"gold": {"inputs": {"t": "test_clean.t"}}, **WEEK}, "reads all of test_clean.t"),
         ({"gold": {"inputs": {"t": "test_clean.t"}, "partition": None, **WEEK}}, "Give it a `partition`"),
     ],

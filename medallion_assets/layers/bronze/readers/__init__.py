@@ -88,8 +88,7 @@ def read(kind: Kind, path: Path, source: Source) -> Iterator[pl.DataFrame]:
             from medallion_assets.layers.bronze.readers.csv_file import read_csv
             from medallion_assets.layers.bronze.readers.misfits import with_keys
 
-            chunks = read_csv(path, source)
-            return with_keys(chunks, path, source.contract) if source.contract.mode == "full" else chunks
+            return with_keys(read_csv(path, source), path, source.contract)
         case "avro":
             from medallion_assets.layers.bronze.readers.avro_file import read_avro
 

@@ -1,4 +1,7 @@
-"""Saving the key of a CSV row that does not fit its header, so that a full extract does not take that key for gone."""
+"""Saving the cells of a CSV row that does not fit its header, by their places.
+
+A full extract must not take its key for gone, and an erasure must know whose the row is, whenever that was marked.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +16,7 @@ from medallion_assets.layers.bronze.readers.names import Names
 
 
 def with_keys(chunks: Iterator[pl.DataFrame], path: Path, contract: SourceContract) -> Iterator[pl.DataFrame]:
-    """Sets `key` on such rows, if the file starts with its key columns. Any later cell may have shifted."""
+    """Sets `key` on such rows. A later cell may have shifted, so a full extract's key counts only if it comes first."""
     layout = None
     for chunk in chunks:
         rows = chunk["payload"].bin.starts_with(b"[").arg_true()
@@ -26,10 +29,12 @@ def with_keys(chunks: Iterator[pl.DataFrame], path: Path, contract: SourceContra
 
 def _keys(payloads: pl.Series, layout: Layout, contract: SourceContract) -> pl.Series:
     names, dialect = Names(contract), layout.dialect
-    leading = names.fields(layout.header.cells)[: len(contract.key)]
-    if names.missing_key(leading):
+    fields = names.fields(layout.header.cells)
+    doubtful = contract.key if contract.mode == "full" and names.missing_key(fields[: len(contract.key)]) else ()
+    wanted = {name: n for n, name in enumerate(fields) if names.column(name) and names.columns[name] not in doubtful}
+    if not wanted:
         return payloads.clear(len(payloads))
     text = json_text.screen(payloads)[0].str.json_decode(pl.List(pl.String)).list.first()
     cells = dialect.cells(text).fill_null(text.str.split(dialect.delimiter))
-    found = {name: dialect.values(cells.list.get(n, null_on_oob=True)) for n, name in enumerate(leading)}
+    found = {name: dialect.values(cells.list.get(n, null_on_oob=True)) for name, n in wanted.items()}
     return pl.DataFrame(found).to_struct().struct.json_encode().cast(pl.Binary).set(text.is_null(), None)
