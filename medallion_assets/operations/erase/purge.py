@@ -8,6 +8,7 @@ import polars as pl
 
 from medallion_assets.lake import ledger, sweep
 from medallion_assets.lake.lake import Lake
+from medallion_assets.lake.ledger_table import LEDGER
 from medallion_assets.layers.enriched.references import snapshot_name
 from medallion_assets.layers.suppression import subjects
 from medallion_assets.layers.workspace import Workspace
@@ -38,6 +39,9 @@ def purge(workspace: Workspace, tables: Collection[str], since: dt.datetime | No
     # A run that was killed may have left their rows in a file of any table.
     for name in everything:
         receipt.files_deleted += len(sweep.delete_unreferenced(lake, name))
+    # Its orphans hold nobody, but one that is cut short could not be searched.
+    with lake.lock(LEDGER.name):
+        receipt.files_deleted += len(sweep.delete_unreferenced(lake, LEDGER.name))
     present = ledger.latest(lake, subjects.KIND)[subjects.SUBJECT].detail["sha256"]
     lake.store.delete(
         [

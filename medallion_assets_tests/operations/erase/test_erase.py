@@ -229,6 +229,8 @@ def test_the_search_fails_on_a_trace_and_the_request_waits_until_it_is_gone(hous
 
     assert "example.com" not in str(failure.value)
     stray.unlink()
+    for table in ("medallion.ledger", "raw_app.customers"):
+        house.write(f"{house.iceberg(table).location().removeprefix('file://')}/data/cut.parquet", b"PAR1\x15")
     house.write("lake/erasures/waiting/.killed.json.draft", '{"ids": ["ann@example.com"]')
     (receipt,) = finish_erasures(house.workspace())
     assert receipt.erased == {"raw_app.customers": 1}
