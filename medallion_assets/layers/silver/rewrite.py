@@ -13,14 +13,14 @@ from pyiceberg.manifest import DataFile
 
 from medallion_assets.contract.days import Day, in_order
 from medallion_assets.lake.changes import fingerprint
-from medallion_assets.lake.table import FILE_ROWS, Table
+from medallion_assets.lake.table import FILE_BYTES, FILE_ROWS, Table
 from medallion_assets.lake.view import View
 from medallion_assets.layers.silver.spill import Shelf, Slice, read_each
 from medallion_resources.iceberg import readable
 
-# A day's files below this size are folded into its next write, so that small runs do not pile them up.
-_SMALL_FILE_ROWS = 20_000
-_TASK_ROWS, _TASK_REWRITES = 100_000, 8
+# A day's files below both sizes are folded into its next write, so that small runs do not pile them up.
+_SMALL_FILE_ROWS, _SMALL_FILE_BYTES = 20_000, 8 << 20
+_TASK_FILES, _TASK_REWRITES = 0.2, 8
 
 
 @dataclass
@@ -90,7 +90,7 @@ def planned(view: View, stored: View, ranges: Sequence[Placed]) -> Iterator[list
     for day in in_order({*arriving, *hit_by_day}):
         old = hit_by_day.get(day, none).plus(_small_files(others.get(day, none), old_paths, _rows(arriving[day])))
         for rewrite in _rewrites(old, of_file, arriving[day]):
-            if len(task) == _TASK_REWRITES or sum(map(_size, task)) >= _TASK_ROWS:
+            if len(task) == _TASK_REWRITES or sum(map(_size, task)) >= _TASK_FILES:
                 yield task
                 task = []
             task.append(rewrite)
@@ -142,7 +142,8 @@ def _by_path(rows: pl.DataFrame) -> dict[str | None, pl.DataFrame]:
 def _small_files(day: View, stored: set[str], rows: int) -> Iterator[DataFile]:
     """Those to fold into a write of so many rows. This run's own go only into one as large."""
     for file in sorted(day.files, key=lambda file: file.record_count):
-        if file.record_count < (_SMALL_FILE_ROWS if file.file_path in stored else min(_SMALL_FILE_ROWS, 2 * rows)):
+        few = _SMALL_FILE_ROWS if file.file_path in stored else min(_SMALL_FILE_ROWS, 2 * rows)
+        if file.record_count < few and file.file_size_in_bytes < _SMALL_FILE_BYTES:
             rows += file.record_count
             yield file
 
@@ -157,13 +158,13 @@ def _rewrites(old: View, of_file: dict[str, Rewrite], arriving: list[Slice]) -> 
         changes = [of_file[readable(file.file_path)] for file in part.files]
         leaving = [keys for each in changes for keys in each.leaving]
         found.append(Rewrite(list(part.files), leaving, [rows for each in changes for rows in each.coming]))
-    taken = 0
+    taken = 0.0
     for rows in arriving:
-        if not found or (taken and taken + rows.rows > FILE_ROWS):
+        if not found or (taken and taken + _share(rows) > 1):
             found.append(Rewrite())
             taken = 0
         found[-1].coming.append(rows)
-        taken += rows.rows
+        taken += _share(rows)
     return found
 
 
@@ -171,5 +172,10 @@ def _rows(slices: Iterable[Slice]) -> int:
     return sum(each.rows for each in slices)
 
 
-def _size(rewrite: Rewrite) -> int:
-    return sum(file.record_count for file in rewrite.old) + _rows(rewrite.coming)
+def _share(rows: Slice) -> float:
+    """Of a full file, which wide rows fill by their bytes."""
+    return max(rows.rows / FILE_ROWS, rows.size / FILE_BYTES)
+
+
+def _size(rewrite: Rewrite) -> float:
+    return sum(file.record_count for file in rewrite.old) / FILE_ROWS + sum(map(_share, rewrite.coming))

@@ -33,6 +33,7 @@ class Slice(NamedTuple):
     spill: Spill
     start: int
     rows: int
+    size: float  # in memory
 
     def scan(self) -> pl.LazyFrame:
         return self.spill.scan(self.start, self.rows)
@@ -49,7 +50,7 @@ class Shelf(ABC):
         if not frames:
             return []
         spill, starts = self.put(pl.concat(frames)), accumulate(map(len, frames), initial=0)
-        return [Slice(spill, start, frame.height) for start, frame in zip(starts, frames, strict=False)]
+        return [Slice(spill, at, each.height, each.estimated_size()) for at, each in zip(starts, frames, strict=False)]
 
 
 class LocalShelf(Shelf):

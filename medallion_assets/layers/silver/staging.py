@@ -41,7 +41,6 @@ class _Part:
     """Rows in the order of one column, so that a range of it is read back with little else."""
 
     whole: Slice
-    size: float
     lead: str
     sample: pl.DataFrame  # every so many rows' key
     every: int
@@ -54,7 +53,8 @@ class _Part:
             return None
         start = 0 if low is None else max(0, self._marks_below(low) - 1) * self.every
         end = self.whole.rows if high is None else min(self.whole.rows, self._marks_below(high) * self.every)
-        return Slice(self.whole.spill, start, end - start) if end > start else None
+        share = (end - start) / self.whole.rows
+        return Slice(self.whole.spill, start, end - start, share * self.whole.size) if end > start else None
 
     def _marks_below(self, value: Any) -> int:
         return int(self.sample.select((pl.col(self.lead) < value).sum()).item())
@@ -88,7 +88,7 @@ class Staging:
     def ranges(self) -> Iterator[KeyRange]:
         if not (parts := [*self._changes, *self._touched]):
             return
-        rows, size = sum(part.whole.rows for part in parts), sum(part.size for part in parts)
+        rows, size = sum(part.whole.rows for part in parts), sum(part.whole.size for part in parts)
         count = max(-(-rows // BUCKET_ROWS), 1 + int(size) // BUCKET_BYTES)
         sample = pl.concat(part.sample for part in parts)
         # Each part has chosen on its own rows; all of them may tell otherwise.
@@ -117,5 +117,5 @@ class Staging:
         rows = rows.sort(lead)
         # By way of Arrow, which copies text; otherwise the sample would keep all of it alive.
         sample = pl.DataFrame(rows.select(self._key).gather_every(_SAMPLE_EVERY).to_arrow())
-        whole = Slice(self._shelf.put(rows), 0, rows.height)
-        return _Part(whole, rows.estimated_size(), lead, sample, _SAMPLE_EVERY, rows[lead][-1])
+        whole = Slice(self._shelf.put(rows), 0, rows.height, rows.estimated_size())
+        return _Part(whole, lead, sample, _SAMPLE_EVERY, rows[lead][-1])

@@ -1,4 +1,5 @@
 import datetime as dt
+import random
 import uuid
 from decimal import Decimal
 
@@ -155,6 +156,32 @@ def test_after_a_reset_lower_positions_win_and_a_snapshot_drops_absent_keys(hous
     house.land(put("r", 2, 1, "read"), put("r", 2, 2, "read"))
     house.run()
     assert state(house) == {1: "restored", 2: "read"}
+
+
+def test_few_but_wide_rows_are_gathered_a_file_at_a_time_and_not_folded_again(house, monkeypatch):
+    monkeypatch.setattr(staging, "BUCKET_BYTES", 30_000)
+    monkeypatch.setattr(staging, "_SAMPLE_EVERY", 1)
+    monkeypatch.setattr(rewrite, "FILE_BYTES", 70_000)
+    monkeypatch.setattr(rewrite, "_SMALL_FILE_BYTES", 8000)
+    read, held = rewrite.read_each, []
+
+    def measured(slices):
+        found = read(slices)
+        held.append(sum(len(value) for rows in found.values() for value in rows["v"]))
+        return found
+
+    monkeypatch.setattr(rewrite, "read_each", measured)
+    values = {key: random.Random(key).randbytes(5000).hex() for key in range(24)}
+    house.source(COLUMNS)
+    house.land(*(put("c", 1 + key, key, value) for key, value in values.items()))
+    house.run()
+    assert sum(held) == 240_000
+    assert max(held) <= 70_000
+    before = data_files(house, SILVER)
+    house.land(put("c", 100, 100, "narrow"))
+    house.run()
+    assert before < data_files(house, SILVER)
+    assert state(house) == values | {100: "narrow"}
 
 
 def test_a_small_change_rewrites_only_its_own_day(house):
