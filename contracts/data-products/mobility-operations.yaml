@@ -21,7 +21,7 @@ tables:
     model: medallion_assets.domains.mobility.fact_trip:fact_trip
     inputs:
       trips: {table: mobility_enriched.trip_lifecycles, by: partition}
-      routes: {table: mobility_enriched.trip_routes, by: [trip_id]}
+      routes: {table: mobility_enriched.trip_routes, by: partition}
       matches: {table: mobility_enriched.dispatch_matches, by: [trip_id]}
       cities: {table: mobility_mart.dim_city, by: [city_id]}
       drivers: {table: mobility_mart.dim_driver, by: [driver_id]}

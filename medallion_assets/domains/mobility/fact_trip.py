@@ -16,14 +16,9 @@ def fact_trip(
     def seconds(start: str, end: str) -> pl.Expr:
         return (pl.col(end) - pl.col(start)).dt.total_seconds()
 
-    # A trip that changed its day after its pings were removed may have a route on both.
-    latest = routes.sort("business_date").unique("trip_id", keep="last")
-    routed = trips.join(
-        latest.select("trip_id", "distance_km", "route", "pings", "flagged_pings", "last_ping_at"),
-        on="trip_id",
-        how="left",
-    )
-    facts = routed.join(
+    driven = routes.select("trip_id", "distance_km", "route", "pings", "flagged_pings", "last_ping_at")
+    facts = trips.join(driven, on="trip_id", how="left")
+    facts = facts.join(
         matches.select("trip_id", "matched_at", "offers", "declines", "driver_id", "vehicle_id"),
         on="trip_id",
         how="left",

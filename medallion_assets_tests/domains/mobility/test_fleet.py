@@ -131,7 +131,8 @@ def test_the_bug_spoils_three_certified_days_until_the_replay_is_approved(story)
 
 def test_the_manifest_lists_the_dates_trips_and_offsets(story):
     manifest, driven = story.dossier.manifest, [trip for trip in story.spoiled if trip.distance_km]
-    assert manifest.by_table[ROUTES].days == [RegionDay("bengaluru", day) for day in SPOILED]
+    for table in (ROUTES, "mobility_mart.fact_trip"):
+        assert manifest.by_table[table].days == [RegionDay("bengaluru", day) for day in SPOILED]
     assert set(manifest.keys) == {f"trip_id={trip.trip_id}, business_date={trip.business_date}" for trip in driven}
     sent = [
         json.loads(line)
