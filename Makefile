@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-services lint bench crash-test
+.PHONY: install demo test test-slow test-services lint bench crash-test
 
 install: .venv/installed
 
@@ -16,7 +16,10 @@ demo: install
 	$(BIN)/medallion demo
 
 test: install
-	$(BIN)/pytest --numprocesses 2 -m 'not services'
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not services and not slow'
+
+test-slow: install
+	$(BIN)/pytest --numprocesses 2 -m 'slow and not services'
 
 test-services: install
 	REQUIRE_SERVICES=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m services

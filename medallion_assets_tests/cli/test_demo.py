@@ -14,6 +14,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_a_live_demo_carries_its_changes_to_gold_with_no_daemon(house):
     shown = house.cli("demo", "--live", "--seconds", 1).stdout
     first, live = shown.split("Landing changes for 1 second")

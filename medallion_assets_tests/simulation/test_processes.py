@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from medallion_assets_tests.simulation.processes import finish, kill_runs
 from medallion_assets_tests.simulation.schedule import Schedule, Stage
 
@@ -17,10 +19,12 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_leaves_no_lock_and_costs_only_a_rerun(tmp_path):
     assert len(kill_runs(tmp_path, 2, seed=0)) == 2
 
 
+@pytest.mark.slow
 def test_two_runs_maintenance_and_an_erasure_at_once_lose_and_double_nothing(tmp_path):
     schedule = Schedule(Stage(tmp_path), seed=0)
     for _ in range(3):

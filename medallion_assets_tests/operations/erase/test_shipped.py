@@ -4,6 +4,8 @@ import datetime as dt
 import json
 import re
 
+import pytest
+
 from medallion_assets.domains.commerce import demo
 from medallion_assets.domains.mobility import demo as fleet
 from medallion_assets.operations.erase import erase, request_erasure
@@ -14,6 +16,7 @@ from medallion_assets_tests.support import copy_contracts
 REVENUE = "select order_date, orders, revenue_eur from commerce_mart.agg_daily_revenue order by 1"
 
 
+@pytest.mark.slow
 def test_a_customer_goes_from_the_shop_and_the_crm_and_revenue_stays(house):
     copy_contracts(house.root, demo.CONTRACTS)
     for name, content in demo.files([dt.datetime(2026, 3, 3, 15, tzinfo=dt.UTC)]).items():
@@ -35,6 +38,7 @@ def test_a_customer_goes_from_the_shop_and_the_crm_and_revenue_stays(house):
     assert_verified(house)
 
 
+@pytest.mark.slow
 def test_a_rider_and_a_driver_go_from_the_fleet_and_fares_stay(tmp_path):
     house, day = new_house(tmp_path), dt.date(2025, 10, 24)
     city = fleet.Fleet(1, fleet.CITIES[2], fleet.Truth(), day, drivers=2)
