@@ -47,7 +47,9 @@ def step_assets(
     @dg.multi_asset(
         name=step.name,
         specs=[
-            specs.asset_spec(project, table, step.reads[table.name], partitions).with_io_manager_key(TABLES)
+            specs.asset_spec(
+                project, table, step.reads[table.name], partitions, for_ui=watcher is None
+            ).with_io_manager_key(TABLES)
             for table in step.tables
         ],
         check_specs=[check for table in step.tables for check in specs.check_specs(table, partitions)],

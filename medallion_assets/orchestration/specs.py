@@ -22,9 +22,10 @@ _DAY, _HOUR = dt.timedelta(days=1), dt.timedelta(hours=1)
 
 
 def asset_spec(
-    project: Project, table: TableSpec, reads: Collection[str], partitions: dg.PartitionsDefinition
+    project: Project, table: TableSpec, reads: Collection[str], partitions: dg.PartitionsDefinition, *, for_ui: bool
 ) -> dg.AssetSpec:
-    made_from = column_lineage(project, table.name)
+    # Column lineage is only ever shown, and parsing SQL for it would slow every run of the command line.
+    made_from = column_lineage(project, table.name) if for_ui else {}
     return dg.AssetSpec(
         asset_key(table.name),
         deps=[asset_key(name) for name in sorted(reads)],
