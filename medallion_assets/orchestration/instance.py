@@ -62,6 +62,9 @@ def open_instance(paths: ProjectPaths) -> dg.DagsterInstance:
             raise MedallionError(
                 f"Dagster's storage cannot be used ({without_secrets(error)}). {mend}: it holds no data of the lake."
             ) from None
+    if storage:
+        # Else Dagster connects anew, several times, for each event. A connection is not kept until it is stale.
+        instance.event_log_storage.optimize_for_webserver(statement_timeout=0, pool_recycle=5, max_overflow=20)
     return instance
 
 

@@ -38,6 +38,12 @@ def write_and_die(self, *arguments):
 def dask_setup(worker):
     ParquetWriter.write = write_and_die
 """
+# Dask watches itself many times a second, which would take a quarter of a core from the tests.
+_UNWATCHED = {
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "10s",
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+}
 
 
 class DaskCluster(contextlib.ExitStack):
@@ -67,6 +73,11 @@ class DaskCluster(contextlib.ExitStack):
         (self.folder / f"kill.{table}").touch()
         return self.folder / f"killed.{table}"
 
+    def tasks_run(self):
+        """By each worker."""
+        with Client(self.address, timeout=120, set_as_default=False) as client:
+            return list(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+
     def log(self):
         return (self.folder / "log").read_text()
 
@@ -83,7 +94,7 @@ class DaskCluster(contextlib.ExitStack):
                 stdout=log,
                 stderr=log,
                 cwd=self.folder,
-                env=variables,
+                env=variables | _UNWATCHED,
             )
         self.callback(process.wait)
         self.callback(process.kill)

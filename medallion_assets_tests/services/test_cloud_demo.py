@@ -1,4 +1,4 @@
-"""The commerce demo on MinIO and PostgreSQL, by the commands that a user types."""
+"""The commerce demo on MinIO, PostgreSQL and Dask, by the commands that a user types."""
 
 import json
 import os
@@ -17,6 +17,7 @@ from minio.credentials import StaticProvider
 
 from medallion_assets.cli.demo_project import DemoProject
 from medallion_assets_tests.services.cloud import CloudLakehouse
+from medallion_assets_tests.services.cluster import TOKEN_KEY, DaskCluster
 from medallion_assets_tests.services.programs import program
 from medallion_assets_tests.services.servers import HOST, KEY, PASSWORD, SECRET
 from medallion_assets_tests.support import CHECKOUT, Lakehouse, invoke
@@ -29,12 +30,16 @@ ANALYST = "analyst", "the-analysts-secret"
 def demos(tmp_path_factory, minio, postgres):
     embedded = Lakehouse(tmp_path_factory.mktemp("embedded"))
     DemoProject("commerce", embedded.root).land()
-    embedded.write(".medallion.key", "one key, so that the tokens are the same")
+    embedded.write(".medallion.key", TOKEN_KEY)
     cloud = CloudLakehouse(tmp_path_factory.mktemp("cloud"), minio, postgres)
     cloud.take_over(embedded)
-    cloud.configure(dagster_storage=cloud.uri())
-    embedded.run()
-    return embedded, cloud, cloud.cli("run")
+    with DaskCluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        embedded.run()
+        cloud.configure(cluster=cluster.with_workers(2).address, dagster_storage=cloud.uri())
+        ran = cloud.cli("run")
+        assert all(cluster.tasks_run())
+    cloud.configure(cluster=None)
+    return embedded, cloud, ran
 
 
 @pytest.fixture(scope="module")

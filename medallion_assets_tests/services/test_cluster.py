@@ -1,5 +1,6 @@
 """A real scheduler and two workers, against the same work done in one process."""
 
+import contextlib
 import datetime as dt
 import hashlib
 import re
@@ -7,10 +8,8 @@ import signal
 from collections import Counter
 
 import dask.config
-import psutil
 import pytest
 
-from medallion_assets.cli.demo_project import DemoProject
 from medallion_assets.layers.bronze import ingest
 from medallion_assets.layers.derived import inputs
 from medallion_assets.layers.silver import intake, staging
@@ -133,22 +132,6 @@ def test_the_rows_do_not_pass_through_the_driver(cloud, cluster, minio, small_ta
         assert private not in cluster.log()
 
 
-def test_the_commerce_demo_gives_the_same_gold_on_minio_postgresql_and_dask(tmp_path, cloud, cluster):
-    embedded = Lakehouse(tmp_path / "embedded")
-    DemoProject("commerce", embedded.root).land()
-    embedded.write(".medallion.key", TOKEN_KEY)
-    cloud.take_over(embedded)
-    cloud.configure(cluster=cluster.address, dagster_storage=cloud.uri())
-    embedded.run()
-    before = [worker_seconds(worker) for worker in cluster.workers]
-    cloud.cli("run")
-    expected = gold_of(embedded)
-    assert len(expected) >= 5
-    assert all(expected.values())
-    assert gold_of(cloud) == expected
-    assert sum(map(worker_seconds, cluster.workers)) > sum(before) + 1
-
-
 def test_a_worker_with_another_token_key_writes_nothing(tmp_path, cluster):
     house = orders(Lakehouse(tmp_path), cluster.address)
     house.write(".medallion.key", "a key that no worker has")
@@ -190,11 +173,8 @@ def test_a_cluster_that_cannot_do_the_work_says_why(tmp_path, monkeypatch, fault
         broken.with_workers(int(fault is not None), preload="fault.py")
         house = orders(Lakehouse(tmp_path / "project"), broken.address)
         house.land(order("c", 1, 1))
-        with impatient(), pytest.raises(error, match=message):
+        waiting = impatient() if error is UnreachableError else contextlib.nullcontext()
+        with waiting, pytest.raises(error, match=message):
             house.run()
     assert not house.iceberg(BRONZE).snapshots()
     assert not list((house.root / "lake").glob("scratch/tasks/*"))
-
-
-def worker_seconds(worker):
-    return psutil.Process(worker.pid).cpu_times().user
