@@ -9,6 +9,9 @@ def test_a_run_with_nothing_new_commits_nothing_and_reads_no_data_or_landing_fil
     open_shop(house, {"daily": DAILY | {"checks": {"equals_silver": EQUALS_SILVER}}})
     house.source({"id": "long", "order": {"type": "long", "references": "test_clean.t.id"}}, "files", format="extract")
     house.source({"id": "long"}, "clicks", format="events")
+    house.write("models/seen.sql", "select id from clicks")
+    seen = {"model": "models/seen.sql", "inputs": {"clicks": "test_clean.clicks"}, "columns": {"id": "long"}}
+    house.write("contracts/enriched/test/seen.yaml", seen | {"owner": "tests", "key": ["id"]})
     house.land(order(1, 1, 1, 10), order(2, 2, 2, 20), "broken")
     house.land("id,order", "1,1", table="files", name="all.csv")
     house.land({"id": 1}, table="clicks")
@@ -16,9 +19,7 @@ def test_a_run_with_nothing_new_commits_nothing_and_reads_no_data_or_landing_fil
     before = house.snapshots()
 
     # Polars and DuckDB open files out of Python's sight, so any read of these must fail instead.
-    data_files = [
-        path for layer in ("bronze", "silver", "gold") for path in house.root.glob(f"lake/{layer}/**/*.parquet")
-    ]
+    data_files = list(house.root.glob("lake/**/*.parquet"))
     assert len(data_files) >= 10
     for path in data_files:
         path.write_bytes(b"not to be read")

@@ -1,5 +1,6 @@
 """Bringing an enriched table up to date with Silver and with its reference sources."""
 
+import datetime as dt
 from collections.abc import Collection, Mapping
 
 import polars as pl
@@ -7,6 +8,7 @@ import polars as pl
 from medallion_assets.contract.days import Day, date_of, day_text, parse_day, split_by_day
 from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.lake import ledger
+from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.table import Table
 from medallion_assets.lake.view import View
 from medallion_assets.layers import tasks
@@ -15,7 +17,7 @@ from medallion_assets.layers.declared_checks import State, run_declared_checks
 from medallion_assets.layers.derived import output
 from medallion_assets.layers.derived.build import Build, ModelProgress, tables_read
 from medallion_assets.layers.enriched.enricher import Enricher
-from medallion_assets.layers.enriched.pins import Pins, Repin
+from medallion_assets.layers.enriched.pins import PIN, REWRITTEN, UNPIN, Pins, Repin
 from medallion_assets.layers.enriched.references import ReferenceFiles, Snapshot
 from medallion_assets.layers.outcome import Outcome
 from medallion_assets.layers.workspace import Workspace
@@ -25,6 +27,7 @@ class EnrichedProgress(ModelProgress):
     references: dict[str, str] = {}  # the newest snapshot of each source
     pins: int = 0  # how many of the ledger's pins the rows follow, and the digest of those
     pins_digest: str = ""
+    pins_as_of: dict[str, dt.datetime] | None = None  # None on a branch, whose pins are yet to take their place
     provisional: dict[str, int] = {}  # rows, by day
     missing: dict[str, int] = {}
 
@@ -76,10 +79,14 @@ def _build(
     has_rows = any(states[read.table].table.rows for read in model.contract.inputs.values())
     sources = present_snapshots(workspace, model) if has_rows else {}
     references = {name: snapshot.sha256 for name, snapshot in sources.items()} if has_rows else before.references
+    is_due = build.is_behind or rebuild_days or references != before.references
+    as_of = None if workspace.lake.overlay else _pins_changed_at(workspace.lake, model.name)
+    if not is_due and as_of is not None and as_of == before.pins_as_of:
+        return State(table), None, set()
     pins = Pins.load(workspace.lake, model.name)
     follows_the_ledger = not before.pins or pins.digest(before.pins) == before.pins_digest
     repins = [pin for pin in pins.pins[before.pins :] if isinstance(pin, Repin)]
-    if follows_the_ledger and not (build.is_behind or rebuild_days or repins or references != before.references):
+    if follows_the_ledger and not (is_due or repins):
         return State(table), None, set()
 
     if has_rows:
@@ -97,8 +104,17 @@ def _build(
     progress.references, progress.pins, progress.pins_digest = references, len(pins.pins), pins.digest(len(pins.pins))
     if model.sources and not audit.blocked:
         _count_gaps(audit, build, progress)
+    progress.pins_as_of = before.pins_as_of  # it is worth no commit by itself
     unchanged = progress.model_dump() == before.model_dump() and not table.pending_evolution
+    added = {entry.kind: entry.recorded_at for entry in pins.unrecorded if entry.kind == PIN}
+    progress.pins_as_of = None if as_of is None else as_of | added
     return State(table, None if unchanged else (build.view, progress)), pins, build.changed_days
+
+
+def _pins_changed_at(lake: Lake, table: str) -> dict[str, dt.datetime]:
+    """While these stay the same, so do the table's pins. No data file is read for them."""
+    subjects = {PIN: table, UNPIN: table, REWRITTEN: "project"}
+    return {kind: last.recorded_at for kind, of in subjects.items() if (last := ledger.latest(lake, kind).get(of))}
 
 
 def _count_gaps(audit: Audit, build: Build, progress: EnrichedProgress) -> None:
