@@ -8,8 +8,7 @@ from typing import Literal
 
 import polars as pl
 
-from medallion_assets.contract.days import Day as Day
-from medallion_assets.contract.days import RegionDay, date_of, day_in, region_of, split_by_day
+from medallion_assets.contract.days import Day, RegionDay, date_of, day_in, region_of, split_by_day
 from medallion_assets.contract.table import Storage, TableContract
 from medallion_assets.contract.types import ColumnType, parse_type
 

@@ -9,10 +9,7 @@ from pydantic import BaseModel, ConfigDict
 from pyiceberg.io import FileIO
 from pyiceberg.table.snapshots import Snapshot
 
-from medallion_assets.contract.days import Day
-from medallion_assets.contract.days import day_text as day_text
-from medallion_assets.contract.days import in_order as in_order
-from medallion_assets.contract.days import parse_day as parse_day
+from medallion_assets.contract.days import Day, day_text, parse_day
 from medallion_resources.lake_format import FORMAT_VERSION, refuse_newer_format
 
 FORMAT_KEY = "medallion.format"

@@ -19,8 +19,9 @@ from pyiceberg.table.update import (
     RemoveSnapshotsUpdate,
 )
 
+from medallion_assets.contract.days import Day
 from medallion_assets.contract.iceberg_schema import from_iceberg, iceberg_schema
-from medallion_assets.contract.spec import Day, StoredColumn, TableSpec
+from medallion_assets.contract.spec import StoredColumn, TableSpec
 from medallion_assets.lake import progress as stored_progress
 from medallion_assets.lake import refs
 from medallion_assets.lake.collector import Collector

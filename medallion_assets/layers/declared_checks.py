@@ -9,8 +9,8 @@ import duckdb
 import polars as pl
 
 from medallion_assets.contract.columns import Reference
+from medallion_assets.contract.days import Day
 from medallion_assets.contract.links import named_in
-from medallion_assets.contract.spec import Day
 from medallion_assets.contract.table import Check, TableContract
 from medallion_assets.lake.audit_log import AuditLog
 from medallion_assets.lake.changes import changed_values

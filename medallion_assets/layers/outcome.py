@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from medallion_assets.contract.spec import Day
+from medallion_assets.contract.days import Day
 from medallion_assets.lake.audit_log import Finding
 from medallion_assets.lake.table import Table
 

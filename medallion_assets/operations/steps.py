@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import duckdb
 
+from medallion_assets.contract.days import Day
 from medallion_assets.contract.model_tables import ModelTable, Product
 from medallion_assets.contract.project import Project
 from medallion_assets.contract.source_tables import Source
-from medallion_assets.contract.spec import Day, TableSpec
+from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake import audit_log
 from medallion_assets.layers.bronze.sync import sync_bronze
 from medallion_assets.layers.derived.build import tables_read

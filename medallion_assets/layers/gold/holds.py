@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from medallion_assets.contract.spec import Day
+from medallion_assets.contract.days import Day
 from medallion_assets.lake.table import Table
 from medallion_assets.lake.view import View
 

@@ -4,13 +4,12 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 
 from medallion_assets.contract.compatibility import is_major_bump
+from medallion_assets.contract.days import Day, day_text, in_order, parse_day
 from medallion_assets.contract.model_tables import ModelTable, Product
-from medallion_assets.contract.spec import Day
 from medallion_assets.lake import gold_database, publication, refs, releases
 from medallion_assets.lake.evolution import RebuildNeededError
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.ledger_table import Entry
-from medallion_assets.lake.progress import day_text, in_order, parse_day
 from medallion_assets.lake.table import Table
 from medallion_assets.layers import tasks
 from medallion_assets.layers.audit import Audit

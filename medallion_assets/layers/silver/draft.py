@@ -9,7 +9,7 @@ from itertools import chain
 import polars as pl
 from pyiceberg.manifest import DataFile
 
-from medallion_assets.contract.spec import Day
+from medallion_assets.contract.days import Day
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.table import FILE_ROWS, Table
 from medallion_assets.lake.view import View

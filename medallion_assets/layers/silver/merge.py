@@ -6,7 +6,7 @@ from functools import partial
 
 import polars as pl
 
-from medallion_assets.contract.spec import Day
+from medallion_assets.contract.days import Day
 from medallion_assets.lake.collector import Collected
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.view import View

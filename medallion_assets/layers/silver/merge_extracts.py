@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from medallion_assets.contract.spec import Day
+from medallion_assets.contract.days import Day
 from medallion_assets.layers import tasks
 from medallion_assets.layers.bronze.deliveries import Delivery
 from medallion_assets.layers.silver import order

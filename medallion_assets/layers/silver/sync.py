@@ -8,8 +8,8 @@ from functools import partial
 
 import polars as pl
 
+from medallion_assets.contract.days import Day
 from medallion_assets.contract.source_tables import Source
-from medallion_assets.contract.spec import Day
 from medallion_assets.lake.progress import Mark
 from medallion_assets.lake.table import Table
 from medallion_assets.layers import tasks

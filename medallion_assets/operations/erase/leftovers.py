@@ -5,12 +5,11 @@ from collections.abc import Callable, Mapping
 
 import polars as pl
 
-from medallion_assets.contract.days import Day, date_of
+from medallion_assets.contract.days import Day, date_of, parse_day
 from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.contract.spec import TableSpec
 from medallion_assets.contract.table import TableContract
 from medallion_assets.lake.lake import Lake
-from medallion_assets.lake.progress import parse_day
 from medallion_assets.lake.table import FILE_ROWS
 from medallion_assets.lake.view import View
 from medallion_assets.layers.derived.build import ModelProgress

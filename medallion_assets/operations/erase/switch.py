@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
+from medallion_assets.contract.days import day_text
 from medallion_assets.contract.model_tables import Product
 from medallion_assets.lake import gold_database, publication, refs, releases
 from medallion_assets.lake.lake import Overlay
-from medallion_assets.lake.progress import day_text
 from medallion_assets.lake.releases import Release
 from medallion_assets.layers.derived.build import ModelProgress
 from medallion_assets.layers.enriched.references import keep_snapshot

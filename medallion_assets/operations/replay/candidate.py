@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import polars as pl
 
+from medallion_assets.contract.days import Day
 from medallion_assets.contract.model_tables import ModelTable
-from medallion_assets.contract.spec import Day
 from medallion_assets.lake import refs
 from medallion_assets.lake.lake import Lake, Overlay
 from medallion_assets.lake.ledger_table import Entry

@@ -1,8 +1,7 @@
 """Which certified days an approval or a rollback may change. Production may have certified more since the review."""
 
-from medallion_assets.contract.spec import Day
+from medallion_assets.contract.days import Day, day_text, in_order, parse_day
 from medallion_assets.lake import releases
-from medallion_assets.lake.progress import day_text, in_order, parse_day
 from medallion_assets.layers.derived.build import ModelProgress
 from medallion_assets.layers.gold.sync import MayRestate
 from medallion_assets.operations.replay.bounds import Bounds

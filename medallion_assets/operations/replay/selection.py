@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from medallion_assets.contract.days import Day
 from medallion_assets.contract.source_tables import Source
-from medallion_assets.contract.spec import Day
 from medallion_assets.lake.view import View
 from medallion_assets.layers.parallel import map_ordered
 from medallion_assets.layers.silver.intake import CHUNK_ROWS, CHUNK_STORED_BYTES

@@ -12,11 +12,11 @@ from typing import Any
 import polars as pl
 
 from medallion_assets.contract.column_lineage import Origin, model_lineage
-from medallion_assets.contract.days import date_of
+from medallion_assets.contract.days import Day, date_of
 from medallion_assets.contract.links import join_anchors
 from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.contract.project import Project
-from medallion_assets.contract.spec import Day, TableSpec
+from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake.table import Table
 from medallion_assets.lake.view import View
 from medallion_assets.layers.derived.inputs import window

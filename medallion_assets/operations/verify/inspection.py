@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyiceberg.manifest import DataFile
 
-from medallion_assets.contract.days import date_of
-from medallion_assets.contract.spec import Day, TableSpec
+from medallion_assets.contract.days import Day, date_of
+from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake.parquet import ParquetWriter
 from medallion_assets.lake.table import Table
 from medallion_assets.lake.view import View, day_of

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import polars as pl
 
+from medallion_assets.contract.days import Day, day_text, in_order, parse_day
 from medallion_assets.contract.model_tables import ModelTable
-from medallion_assets.contract.spec import Day
-from medallion_assets.lake.progress import day_text, in_order, parse_day
 from medallion_assets.lake.view import View
 from medallion_assets.layers.audit import Audit
 from medallion_assets.layers.declared_checks import State
