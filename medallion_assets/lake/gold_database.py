@@ -11,6 +11,7 @@ from medallion_assets.lake import releases
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.view import View
 from medallion_resources import duck
+from medallion_resources.errors import MedallionError
 from medallion_resources.lake_format import GOLD_DATABASE, GOLD_OUTDATED
 
 Connect = Callable[[], AbstractContextManager[duckdb.DuckDBPyConnection]]
@@ -27,8 +28,14 @@ def bring_up_to_date(lake: Lake, products: Collection[str], connect: Connect = d
             draft = lake.folder / f".{GOLD_DATABASE}.draft"
             draft.parent.mkdir(parents=True, exist_ok=True)
             draft.unlink(missing_ok=True)
-            with connect() as connection:
-                _write(connection, draft, releases.views(lake, current), label)
+            try:
+                with connect() as connection:
+                    _write(connection, draft, releases.views(lake, current), label)
+            except duckdb.IOException as error:
+                raise MedallionError(
+                    f"{GOLD_DATABASE} could not be written: {duck.explain(error, quote_data=True)}. Nothing is lost; "
+                    "mend that and repeat the command."
+                ) from None
             # The log of an analyst's own edits belongs to the old file, and would damage the new one.
             draft.with_name(f"{GOLD_DATABASE}.wal").unlink(missing_ok=True)
             lake.store.swap_in(GOLD_DATABASE, draft)

@@ -1,12 +1,13 @@
 import subprocess
 import sys
 from decimal import Decimal
+from unittest import mock
 
 import duckdb
 import polars as pl
 import pytest
 
-from medallion_assets.lake import releases
+from medallion_assets.lake import gold_database, releases
 from medallion_assets.operations.certify import pending_restatements
 from medallion_assets_tests.shop import (
     DAILY,
@@ -21,7 +22,7 @@ from medallion_assets_tests.shop import (
     revenue,
 )
 from medallion_assets_tests.support import Killed, killed_at_commit
-from medallion_resources.errors import ContractError
+from medallion_resources.errors import ContractError, MedallionError
 
 
 def test_gold_duckdb_holds_gold_only_with_comments_in_the_oldest_format(house):
@@ -179,3 +180,12 @@ def test_a_product_may_let_late_data_through_on_record_but_not_a_changed_model(h
     house.land(order(3, 3, 2, 5))
     house.run()
     assert revenue(house) == money({1: 15, 2: 0})
+
+
+def test_a_disk_fault_in_gold_duckdb_is_a_sentence_outside_a_run_too(house):
+    open_shop(house).land(order(1, 1, 1, 5))
+    house.run()
+    (house.root / "lake/gold.duckdb").unlink()
+    full = duckdb.IOException("No space left on device")
+    with mock.patch.object(gold_database, "_write", side_effect=full), pytest.raises(MedallionError, match="No space"):
+        gold_database.bring_up_to_date(house.workspace().lake, ["marts"])
