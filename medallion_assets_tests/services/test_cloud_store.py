@@ -58,9 +58,10 @@ def test_each_engine_reads_a_large_data_file(warehouse):
     assert pl.scan_parquet(location, **scan_options(file_io, location)).collect().equals(rows)
     with file_io.new_input(location).open() as stream:
         assert pl.DataFrame(pq.read_table(stream)).equals(rows)
-    with duck.connect() as connection:
+    with duck.connect(threads=8) as connection:
         open_in(connection, file_io)
-        assert pl.DataFrame(connection.sql(f"from read_parquet('{location}')").to_arrow_table()).equals(rows)
+        for _ in range(10):  # its threads share one open file
+            assert pl.DataFrame(connection.sql(f"from read_parquet('{location}')").to_arrow_table()).equals(rows)
         with pytest.raises(duckdb.Error):
             connection.execute(f"copy (select 1) to '{location}'").fetchall()
     assert warehouse.store.read("large.parquet") == content.getvalue()

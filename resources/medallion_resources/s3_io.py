@@ -147,7 +147,36 @@ class _ForDuckDB(fsspec.AbstractFileSystem):  # type: ignore[misc]
     def modified(self, path: str) -> Any:
         return self.info(path)["modified"]
 
-    def _open(self, path: str, mode: str = "rb", *_: Any, **__: Any) -> io.BufferedReader:
+    def _open(self, path: str, mode: str = "rb", *_: Any, **__: Any) -> "_SharedReader":
         if mode != "rb":
             raise PermissionError("The lake is read-only here.")
-        return self._s3.open(self.unstrip_protocol(path))
+        return _SharedReader(self._s3.open(self.unstrip_protocol(path)))
+
+
+class _SharedReader:
+    """DuckDB's threads share a file, and each seeks and then reads in two calls. So each gets a position of its own."""
+
+    def __init__(self, stream: io.BufferedReader) -> None:
+        self._stream, self._lock = stream, threading.Lock()
+        # Not `threading.local`: a thread that Python did not start loses that between calls.
+        self._positions: dict[int, int] = {}
+
+    def tell(self) -> int:
+        return self._positions.get(threading.get_ident(), 0)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        with self._lock:
+            if whence == io.SEEK_CUR:
+                offset, whence = self.tell() + offset, io.SEEK_SET
+            self._positions[threading.get_ident()] = self._stream.seek(offset, whence)
+        return self.tell()
+
+    def read(self, size: int = -1) -> bytes:
+        with self._lock:
+            self._stream.seek(self.tell())
+            content = self._stream.read(size)
+            self._positions[threading.get_ident()] = self._stream.tell()
+        return content
+
+    def close(self) -> None:
+        self._stream.close()
