@@ -1,7 +1,5 @@
 """The command line. Each command imports what it needs when it runs, so that --help and sql start quickly."""
 
-import atexit
-import gc
 import os
 import sys
 
@@ -28,6 +26,7 @@ from medallion_assets.cli import (
     trace,
     verify,
 )
+from medallion_assets.cli.memory import keep_freed_memory
 from medallion_resources.errors import MedallionError
 
 app = typer.Typer(
@@ -63,13 +62,7 @@ app.add_typer(contracts.app, name="contracts")
 
 
 def main() -> None:
-    # Imports make a million objects that never die, and a load frees and takes the same large buffers over and over.
-    gc.set_threshold(50_000, 20, 20)
-    atexit.register(gc.freeze)
-    os.environ.setdefault(
-        "_RJEM_MALLOC_CONF", f"dirty_decay_ms:5000,narenas:{1 + (os.cpu_count() or 1) // 4}"
-    )  # Polars
-    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "5000")  # Arrow
+    keep_freed_memory()
     try:
         app()
     except MedallionError as error:

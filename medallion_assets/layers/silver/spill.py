@@ -65,7 +65,7 @@ class LocalShelf(Shelf):
             self._rows_left -= rows.height
             self._bytes_left -= rows.estimated_size()
             if self._rows_left >= 0 and self._bytes_left > 0:
-                return _Held(rows)
+                return _Held(detached(rows))
         texts = [column for column in rows if column.dtype == pl.String and rows.width > 1]
         constants = {each.name: each[0] for each in texts if each[0] == each[-1] and each.eq_missing(each[0]).all()}
         constants.pop(rows.columns[0], None)  # a frame with no column has no rows
@@ -123,6 +123,11 @@ class Scratch:
         shutil.rmtree(self.folder, ignore_errors=True)
         if self.lake.cluster:
             self.lake.store.clear(self._in_store)
+
+
+def detached(rows: pl.DataFrame) -> pl.DataFrame:
+    """A copy by way of Arrow. A few rows that are picked from a chunk would otherwise keep all of its text alive."""
+    return pl.DataFrame(rows.to_arrow(compat_level=pl.CompatLevel.oldest()))
 
 
 def read_each(slices: Iterable[Slice]) -> dict[Slice, pl.DataFrame]:

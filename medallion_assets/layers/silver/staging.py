@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from medallion_assets.lake.collector import Collected
-from medallion_assets.layers.silver.spill import LocalShelf, Scratch, Shelf, Slice
+from medallion_assets.layers.silver.spill import LocalShelf, Scratch, Shelf, Slice, detached
 
 BUCKET_ROWS = 250_000
 BUCKET_BYTES = 96 << 20
@@ -115,7 +115,6 @@ class Staging:
             counts = {name: rows[name].gather_every(_SAMPLE_EVERY).n_unique() for name in names}
             lead = next(name for name in names if 2 * counts[name] >= max(counts.values()))
         rows = rows.sort(lead)
-        # By way of Arrow, which copies text; otherwise the sample would keep all of it alive.
-        sample = pl.DataFrame(rows.select(self._key).gather_every(_SAMPLE_EVERY).to_arrow())
+        sample = detached(rows.select(self._key).gather_every(_SAMPLE_EVERY))
         whole = Slice(self._shelf.put(rows), 0, rows.height, rows.estimated_size())
         return _Part(whole, lead, sample, _SAMPLE_EVERY, rows[lead][-1])
