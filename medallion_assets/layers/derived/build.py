@@ -82,7 +82,7 @@ class Build:
 
     @cached_property
     def _horizon(self) -> dt.date | None:
-        return max(filter(None, (self.inputs.horizon, self.before.kept_from)), default=None)
+        return self.inputs.horizon_with(self.before.kept_from)
 
     @property
     def _same_code(self) -> bool:

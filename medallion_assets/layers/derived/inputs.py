@@ -54,6 +54,10 @@ class Inputs:
             default=None,
         )
 
+    def horizon_with(self, kept_from: dt.date | None) -> dt.date | None:
+        """The later of that, and the horizon of the model's own table."""
+        return max(filter(None, (self.horizon, kept_from)), default=None)
+
     def all_days(self) -> set[Day]:
         days = {day for name, read in self.by_day.items() for day in self.reach(read, self.states[name].view.by_day())}
         return days - below(self.horizon, days)

@@ -112,8 +112,8 @@ class Candidate:
             {None, *(day for name in tables for day in self.workspace.table(name).view.by_day())}
         )
         states = {name: State(self.workspace.table(name)) for name in model.short_names.values()}
-        horizons = (Inputs(model, states).horizon, self.workspace.table(model.name).progress().kept_from)
-        return found - below(max(filter(None, horizons), default=None), found)
+        horizon = Inputs(model, states).horizon_with(self.workspace.table(model.name).progress().kept_from)
+        return found - below(horizon, found)
 
     def _repin(self, model: ModelTable, manifest: Manifest) -> Entry:
         states = {name: State(self.workspace.table(name)) for name in model.short_names.values()}

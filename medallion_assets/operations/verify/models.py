@@ -108,7 +108,7 @@ class _ModelCheck:
         states = {name: self._input(name) for name in model.short_names.values()}
         inputs = Inputs(model, {name: state for name, (state, _) in states.items()})
         days = {*inputs.all_days(), *self.found.view.by_day(), *self.held}
-        horizon = max(filter(None, (inputs.horizon, self.progress.kept_from)), default=None)
+        horizon = inputs.horizon_with(self.progress.kept_from)
         self.frozen = below(horizon, days)
         days -= self.frozen
         if not all(as_then for _, as_then in states.values()):
