@@ -1,0 +1,44 @@
+"""A lake of every released format opens whole. If one of these fails, mend the code and leave the archive."""
+
+import json
+import shutil
+import tarfile
+
+import pytest
+
+from medallion_assets.lake import releases
+from medallion_assets.operations.certify import pending_restatements
+from medallion_assets_tests.compatibility.write_lake import LAKES, answer
+from medallion_assets_tests.support import Lakehouse, invoke
+from medallion_resources.lake_format import FORMAT_VERSION
+
+
+def assert_answers(house, recorded):
+    for each in recorded:
+        assert answer(house, *each["query"]) == each["rows"], each["query"]
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_stored_lake_opens_whole_and_goes_on(tmp_path, version):
+    with tarfile.open(LAKES / f"format-{version}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    house, answers = Lakehouse(tmp_path / "project"), json.loads((tmp_path / "answers.json").read_text())
+
+    invoke(house, "recover")
+    assert_answers(house, answers["before"])
+    assert invoke(house, "verify").endswith("No row differs.\n")
+    assert releases.certifications(house.workspace().lake)
+    held = pending_restatements(house.workspace())
+    assert held
+
+    # A digest that had changed would have its table built again. A splitter's shows in the new rows.
+    adopted = house.snapshots()
+    invoke(house, "run")
+    assert house.snapshots() == adopted
+
+    shutil.copytree(tmp_path / "next", house.root, dirs_exist_ok=True)
+    house.run()
+    invoke(house, "maintain")
+    assert_answers(house, answers["after"])
+    assert pending_restatements(house.workspace()) == held
+    invoke(house, "verify")
