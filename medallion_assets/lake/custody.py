@@ -2,11 +2,16 @@
 first, and maintenance would take the first one's files for orphans.
 """
 
+import contextlib
 import json
 from collections.abc import Iterable
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+
+from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
+from pyiceberg.table.refs import MAIN_BRANCH
 
 from medallion_assets.contract.spec import TableSpec
+from medallion_assets.lake.ledger_table import LEDGER
 from medallion_resources.errors import MedallionError
 from medallion_resources.iceberg import LAYER_FOLDERS, Warehouse
 from medallion_resources.store import LocalStore
@@ -14,6 +19,7 @@ from medallion_resources.store import LocalStore
 METADATA_SUFFIX = ".metadata.json"
 UNFINISHED_RECOVERY = "recovering.json"
 HOME = "home.json"
+_SUPPRESSION_LISTS = "erasures/suppressed"
 
 
 def require(warehouse: Warehouse) -> None:
@@ -29,6 +35,11 @@ def require(warehouse: Warehouse) -> None:
         raise MedallionError(
             f"There are tables at {warehouse.location} and none in the catalog, so the catalog is lost or is not this "
             "lake's. `medallion recover` registers them again."
+        )
+    if not _has_ledger(warehouse) and _had_ledger(warehouse) and not _has_ledger(warehouse):
+        raise MedallionError(
+            f"{LEDGER.name} is lost, and without it certified days would change and erased people would come back. "
+            f"If {warehouse.store.address('ledger')} is gone, restore it from a backup. Then use `medallion recover`."
         )
 
 
@@ -56,6 +67,12 @@ def record_home(warehouse: Warehouse) -> None:
         warehouse.store.write(HOME, json.dumps({"catalog": str(warehouse.folder)}))
 
 
+def version_of(name: str) -> int:
+    """Of a metadata file."""
+    number = PurePosixPath(name).name.partition("-")[0]
+    return int(number) if number.isdecimal() else -1
+
+
 def _lies_apart(warehouse: Warehouse) -> bool:
     """A copy of such a project has a catalog of its own, and the original's files."""
     return warehouse.is_embedded and warehouse.store != LocalStore(warehouse.folder)
@@ -64,6 +81,29 @@ def _lies_apart(warehouse: Warehouse) -> bool:
 def _is_empty(warehouse: Warehouse) -> bool:
     """Listing some services' tables takes a request for each. With those, `claim` is what stops a run."""
     return not (warehouse.metadata_locations() if warehouse.lists_at_once else warehouse.catalog.list_namespaces())
+
+
+def _has_ledger(warehouse: Warehouse) -> bool:
+    if warehouse.lists_at_once:
+        return LEDGER.name in warehouse.metadata_locations()
+    try:
+        # Whoever opens it says that its file is gone.
+        with contextlib.suppress(FileNotFoundError):
+            warehouse.catalog.load_table(LEDGER.name)
+    except (NoSuchTableError, NoSuchNamespaceError):
+        return False
+    return True
+
+
+def _had_ledger(warehouse: Warehouse) -> bool:
+    """Neither a suppression list nor a Gold table's main comes before the ledger's first entry."""
+    store = warehouse.store
+    for file in store.list("gold"):
+        if file.name.endswith(METADATA_SUFFIX):
+            with contextlib.suppress(ValueError):
+                if MAIN_BRANCH in json.loads(store.read(file.name) or "{}").get("refs", ()):
+                    return True
+    return any(store.list(_SUPPRESSION_LISTS))
 
 
 def _has_commits(warehouse: Warehouse, folders: Iterable[str]) -> bool:

@@ -15,7 +15,7 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.update import RemoveSnapshotsUpdate, TableUpdate
 
 from medallion_assets.contract.spec import TableSpec
-from medallion_assets.lake.custody import METADATA_SUFFIX
+from medallion_assets.lake.custody import METADATA_SUFFIX, version_of
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.progress import FILE_KEY
 from medallion_assets.lake.table import Table
@@ -105,6 +105,7 @@ def unreferenced(
         ) from None
     unused = [file for file in listed if file.name not in kept_files and (_is_kept(file) or file not in used)]
     _refuse_an_earlier_table(lake, stored, unused)
+    _refuse_an_old_catalog(lake, stored, unused)
     if read_since is None:
         return unused, []
 
@@ -169,6 +170,19 @@ def _kept_files(stored: IcebergTable, data: Iterable[DataFile], listed: Sequence
     return set(
         view.of(data).scan().select(pl.col(_KEPT_FILE).drop_nulls().unique()).collect(engine="streaming")[_KEPT_FILE]
     )
+
+
+def _refuse_an_old_catalog(lake: Lake, stored: IcebergTable, unused: Sequence[StoredFile]) -> None:
+    """A commit that never landed is one ahead of the catalog at most. Any later one was made on top of one that did."""
+    listed = version_of(stored.metadata_location)
+    for file in unused:
+        if file.name.endswith(METADATA_SUFFIX) and 0 <= listed < version_of(file.name) - 1:
+            with contextlib.suppress(ValueError):
+                if json.loads(lake.store.read(file.name) or "{}").get("table-uuid") == str(stored.metadata.table_uuid):
+                    raise MedallionError(
+                        f"The catalog is older than the files of {'.'.join(stored.name())}, so none of them is "
+                        "deleted. `medallion recover` brings it up to them."
+                    )
 
 
 def _refuse_an_earlier_table(lake: Lake, stored: IcebergTable, unused: Sequence[StoredFile]) -> None:

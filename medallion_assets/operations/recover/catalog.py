@@ -1,16 +1,17 @@
 """Making the catalog name this lake's latest files: after it was lost, restored from a backup, moved or copied."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from medallion_assets.lake import custody
 from medallion_assets.operations.recover import metadata_files
-from medallion_assets.operations.recover.metadata_files import MetadataFile, name_in_lake, version_of
+from medallion_assets.operations.recover.metadata_files import MetadataFile, is_derived, name_in_lake
 from medallion_assets.operations.recover.relocation import incomplete_copy, relocate
 from medallion_resources.errors import DamagedCatalogError, MedallionError
 from medallion_resources.iceberg import Warehouse, readable
+from medallion_resources.store import Store
 
 
 @dataclass
@@ -37,7 +38,7 @@ def plan(warehouse: Warehouse, wanted: Collection[str]) -> Registration:
     needs = Registration()
     if not listed and any(file.metadata.snapshots for file in latest.values()):
         needs = Registration(["The catalog is lost."], latest, warehouse.is_embedded)
-    elif any(_is_behind(warehouse, at, latest[table]) for table, at in listed.items() if table in latest):
+    elif _is_old(warehouse, listed, latest):
         needs = Registration(["The catalog is older than the lake's files."], latest)
     else:
         for table in sorted(latest.keys() & set(wanted) - listed.keys()):
@@ -48,8 +49,11 @@ def plan(warehouse: Warehouse, wanted: Collection[str]) -> Registration:
     if any(store.name_of(at) != name_in_lake(at) for at in listed.values()):
         # In a copy made with hard links, the catalog file is still the original's.
         needs.anew = warehouse.is_embedded
-        for table in listed.keys() - needs.tables.keys():
-            needs.tables[table] = _read(warehouse, name_in_lake(listed[table]))
+        for table in sorted(listed.keys() - needs.tables.keys()):
+            if needs.anew and table not in names and is_derived(name_in_lake(listed[table])):
+                needs.causes.append(f"{table} did not come with this lake, and has to be built again.")
+            else:
+                needs.tables[table] = _read(warehouse, name_in_lake(listed[table]))
     places = {file.written_at for file in needs.tables.values()} - {store.location}
     needs.causes += [f"The lake was moved or copied from {readable(place)}." for place in sorted(places)]
     if (home := custody.recorded_home(warehouse)) and home != warehouse.folder:
@@ -93,11 +97,31 @@ def _read(warehouse: Warehouse, name: str) -> MetadataFile:
     raise incomplete_copy(name)
 
 
+def _is_old(warehouse: Warehouse, listed: Mapping[str, str], latest: Mapping[str, MetadataFile]) -> bool:
+    newer = {table: at for table, at in listed.items() if table in latest and latest[table].name != name_in_lake(at)}
+    return any(
+        _is_behind(warehouse, at, latest[table]) or _was_read_further(warehouse.store, table, at, latest)
+        for table, at in newer.items()
+    )
+
+
+def _was_read_further(store: Store, table: str, location: str, latest: Mapping[str, MetadataFile]) -> bool:
+    """Silver reads only batches that have landed, so it vouches for a Bronze table's one newer file."""
+    listed = metadata_files.read(store, name_in_lake(location))
+    if listed is None or not listed.name.startswith("bronze/"):
+        return False
+    uuid, batch = str(listed.metadata.table_uuid), metadata_files.progress_of(store, listed).get("batch")
+    if batch is None and listed.metadata.snapshots:
+        return False
+    marks = (metadata_files.progress_of(store, file).get("inputs", {}).get(table) for file in latest.values())
+    return any(mark and mark["uuid"] == uuid and mark["batch"] > (batch or 0) for mark in marks)
+
+
 def _is_behind(warehouse: Warehouse, location: str, latest: MetadataFile) -> bool:
     """One newer file proves nothing, as it may never have landed. One on top of that does."""
     listed = metadata_files.read(warehouse.store, name_in_lake(location))
     if listed is None:
-        return latest.version > version_of(location)
+        return latest.version > custody.version_of(location)
     if listed.metadata.table_uuid != latest.metadata.table_uuid:
         return latest.version > 0 and latest.metadata.last_updated_ms > listed.metadata.last_updated_ms
     return latest.version > listed.version + 1

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from pyiceberg.exceptions import ValidationError
 
 from medallion_assets.contract.spec import TableSpec
+from medallion_assets.lake import progress as stored_progress
 from medallion_assets.lake import releases
 from medallion_assets.lake.ledger_table import LEDGER
 from medallion_assets.lake.progress import Progress
@@ -14,7 +15,8 @@ from medallion_assets.layers.bronze.progress import BronzeProgress
 from medallion_assets.layers.silver.progress import SilverProgress
 from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.read_only_lake import ReadOnlyLake, read_only
-from medallion_resources.errors import MedallionError, UnreachableError
+from medallion_resources.errors import DeniedError, MedallionError, UnreachableError
+from medallion_resources.lake_format import refuse_newer_format
 from medallion_resources.store import Store
 
 _UNREADABLE = (FileNotFoundError, EOFError, ValueError, StopIteration, ValidationError, zlib.error)
@@ -51,18 +53,23 @@ def _look(workspace: Workspace) -> dict[str, Damage]:
 def _open(lake: ReadOnlyLake, spec: TableSpec) -> Table | Damage:
     try:
         table = lake.as_stored(spec)
-    except UnreachableError:
-        raise
-    except (MedallionError, *_UNREADABLE):
+    except (MedallionError, *_UNREADABLE) as error:
+        # A table that is out of reach for now must not be given up.
+        if isinstance(error, MedallionError) and not isinstance(error.__context__, FileNotFoundError):
+            raise
         return Damage("has a metadata file that is gone or cannot be read", is_unreadable=True)
+    summary = table.snapshot.summary.additional_properties if table.snapshot and table.snapshot.summary else {}
+    refuse_newer_format(int(summary.get(stored_progress.FORMAT_KEY, 0)), spec.name)
     try:
         table.progress()
         why = _missing_files(lake.store, table)
     except _UNREADABLE:
         why = "has a manifest that is gone or cannot be read"
-    except UnreachableError:
+    except (UnreachableError, DeniedError):
         raise
     except MedallionError:
+        if file := summary.get(stored_progress.FILE_KEY):
+            return Damage(f"has lost {file}, which says what it has taken in")
         return Damage("does not say what it has taken in, so another tool must have written it")
     return Damage(why, is_unreadable=True) if why else table
 

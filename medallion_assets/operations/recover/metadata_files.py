@@ -4,14 +4,16 @@ A commit writes its metadata file before the catalog takes it, so some files nev
 table supersedes such a file. If there was none, taking it is the same as that commit landing late.
 """
 
+import json
 from collections import defaultdict
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from typing import Any
 
 from pyiceberg.exceptions import ValidationError
 from pyiceberg.table.metadata import TableMetadata, TableMetadataUtil
 
-from medallion_assets.lake.custody import METADATA_SUFFIX
+from medallion_assets.lake.custody import METADATA_SUFFIX, version_of
+from medallion_assets.lake.progress import FILE_KEY, INLINE_KEY
 from medallion_resources.iceberg import LAYER_FOLDERS
 from medallion_resources.store import Store
 
@@ -38,9 +40,13 @@ def name_in_lake(location: str) -> str:
     return "/".join(location.split("/")[-_DEPTH:])
 
 
-def version_of(name: str) -> int:
-    number = PurePosixPath(name).name.partition("-")[0]
-    return int(number) if number.isdecimal() else -1
+def folder_of(name: str) -> str:
+    """The folder of the table that a file belongs to."""
+    return "/".join(name.split("/")[: _DEPTH - 2])
+
+
+def is_derived(name: str) -> bool:
+    return name.startswith(("silver/", "enriched/", "gold/"))
 
 
 def read(store: Store, name: str) -> MetadataFile | None:
@@ -49,6 +55,17 @@ def read(store: Store, name: str) -> MetadataFile | None:
         return MetadataFile(name, TableMetadataUtil.parse_raw((store.read(name) or b"").decode()))
     except (ValidationError, ValueError):
         return None
+
+
+def progress_of(store: Store, file: MetadataFile) -> dict[str, Any]:
+    """That of its main. Empty if there is none to read."""
+    snapshot = file.metadata.current_snapshot()
+    summary = snapshot.summary.additional_properties if snapshot and snapshot.summary else {}
+    text = store.read(f"{folder_of(file.name)}/{summary[FILE_KEY]}") if FILE_KEY in summary else summary.get(INLINE_KEY)
+    try:
+        return dict(json.loads(text or "{}"))
+    except ValueError:
+        return {}
 
 
 def names_by_table(store: Store) -> dict[str, list[str]]:

@@ -11,7 +11,7 @@ from typing import Any
 import fastavro
 
 from medallion_assets.lake.custody import METADATA_SUFFIX
-from medallion_assets.operations.recover.metadata_files import MetadataFile
+from medallion_assets.operations.recover.metadata_files import MetadataFile, folder_of, is_derived
 from medallion_resources.errors import MedallionError
 from medallion_resources.store import Store
 
@@ -76,6 +76,7 @@ class _Relocation:
 
 
 def incomplete_copy(name: str) -> MedallionError:
-    return MedallionError(
-        f"{name} did not come with this lake, or is damaged. Copy the lake again, while nothing writes to it."
-    )
+    mend = "Copy the lake again, while nothing writes to it."
+    if is_derived(name):
+        mend += f" If there is no sound original, delete this lake's {folder_of(name)} to give that table up."
+    return MedallionError(f"{name} did not come with this lake, or is damaged. {mend}")

@@ -5,10 +5,11 @@ from unittest import mock
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 
-from medallion_assets.lake import releases
+from medallion_assets.lake import releases, sweep
 from medallion_assets_tests.operations.recover.support import assert_goes_on, files, states
 from medallion_assets_tests.shop import money, order, revenue
 from medallion_assets_tests.support import Killed, invoke
+from medallion_resources.errors import MedallionError
 
 SILVER = "test_clean.t"
 
@@ -102,6 +103,33 @@ def test_a_catalog_from_an_old_backup_is_brought_up_to_the_files(shop):
     backup.replace(shop.root / "lake/catalog.db")
     assert "older than the lake's files" in invoke(shop, "recover")
     assert shop.snapshots() == before
+
+
+def test_a_catalog_that_lacks_one_commit_of_each_table_is_brought_up_too(house):
+    house.source({"id": "long"})
+    house.land(order(1, 1, 1, 1))
+    house.run()
+    backup = shutil.copyfile(house.root / "lake/catalog.db", house.root / "backup.db")
+    house.land(order(2, 2, 1, 1))
+    house.run()
+    before = house.snapshots()
+    backup.replace(house.root / "lake/catalog.db")
+    assert "older than the lake's files" in invoke(house, "recover")
+    assert house.snapshots() == before
+
+
+def test_maintenance_under_an_old_catalog_does_not_delete_the_newer_files(shop):
+    backup = shutil.copyfile(shop.root / "lake/catalog.db", shop.root / "backup.db")
+    for number in range(4, 8):
+        shop.land(order(number, number, 2, 1))
+        shop.run()
+    before = shop.snapshots()
+    backup.replace(shop.root / "lake/catalog.db")
+    with pytest.raises(MedallionError, match="older than the files"):
+        sweep.delete_unreferenced(shop.workspace().lake, "raw_app.t")
+    invoke(shop, "recover")
+    assert shop.snapshots() == before
+    assert len(shop.rows("raw_app.t")) == 8
 
 
 def test_a_recovery_that_was_cut_short_stops_every_run_until_it_is_repeated(shop):

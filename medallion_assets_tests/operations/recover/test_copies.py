@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 
 import fastavro
@@ -94,6 +95,18 @@ def test_a_copy_whose_lake_is_a_link_to_the_original_is_not_adopted(shop):
     (copy.root / "lake").symlink_to(shop.root / "lake")
     assert "one folder, by a link" in invoke(copy, "recover", status=1)
     assert tables_of(shop) == original
+
+
+def test_a_moved_project_can_give_up_a_damaged_table_that_bronze_gives_again(shop):
+    for manifest in shop.root.glob("lake/silver/test_clean/t/metadata/*.avro"):
+        manifest.unlink()
+    shop.root = shop.root.rename(shop.root.with_name("moved"))
+    assert "delete this lake's silver/test_clean/t " in invoke(shop, "recover", status=1)
+    shutil.rmtree(shop.root / "lake/silver/test_clean/t")
+    assert "`medallion recover --rebuild test_clean.t`" in invoke(shop, "recover", status=1)
+    replay = re.search(r"replay approve (\S+)", invoke(shop, "recover", "--rebuild", "test_clean.t"))[1]
+    invoke(shop, "replay", "approve", replay, "--by", "tests")
+    assert_goes_on(shop)
 
 
 def test_a_copy_that_lacks_a_manifest_is_not_filled_up_from_the_original(shop):

@@ -6,13 +6,15 @@ from unittest import mock
 import dagster as dg
 import pytest
 
+from medallion_assets.lake import progress
 from medallion_assets.operations.maintain import maintain
 from medallion_assets.operations.read_only_lake import ReadOnlyLake
 from medallion_assets.orchestration.lakehouse import load_definitions
 from medallion_assets_tests.operations.recover.support import assert_goes_on
-from medallion_assets_tests.shop import ORDERS, money, revenue
+from medallion_assets_tests.shop import DAILY, ORDERS, money, order, revenue
 from medallion_assets_tests.support import invoke
-from medallion_resources.errors import UnreachableError
+from medallion_resources.errors import DeniedError, MedallionError, UnreachableError
+from medallion_resources.iceberg import Warehouse
 
 SILVER = "test_clean.t"
 
@@ -102,11 +104,61 @@ def test_a_table_is_not_given_up_when_retention_has_taken_its_records(shop):
     assert shop.snapshots() == before
 
 
-def test_a_store_that_is_down_is_not_taken_for_damage(shop):
-    before = shop.snapshots()
-    with mock.patch.object(ReadOnlyLake, "load", side_effect=UnreachableError("The store is down.")):
-        assert invoke(shop, "recover", "--rebuild", SILVER, status=1) == "The store is down.\n"
+@pytest.mark.parametrize("error", [UnreachableError, DeniedError, MedallionError])
+def test_a_table_that_is_out_of_reach_is_not_taken_for_damaged(shop, error):
+    before, load = shop.snapshots(), ReadOnlyLake.load
+
+    def failing(lake, name):
+        if name == SILVER:
+            raise error("Not now.")
+        return load(lake, name)
+
+    with mock.patch.object(ReadOnlyLake, "load", failing):
+        assert invoke(shop, "recover", "--rebuild", SILVER, status=1) == "Not now.\n"
     assert shop.snapshots() == before
+
+
+def test_a_table_of_a_newer_format_is_not_taken_for_damaged(shop):
+    shop.land(order(4, 4, 2, 1))
+    with mock.patch.object(progress, "FORMAT_VERSION", 99), mock.patch.object(progress, "refuse_newer_format"):
+        shop.run()
+    assert invoke(shop, "recover", status=1).endswith("Upgrade Medallion.\n")
+
+
+def test_a_lost_progress_file_is_named_and_not_blamed_on_another_tool(shop):
+    shop.land(order(4, 4, 2, 1))
+    with mock.patch.object(progress, "_MAX_INLINE", 0):
+        shop.run()
+    [file] = shop.root.glob("lake/bronze/**/progress-*")
+    file.unlink()
+    assert f"raw_app.t has lost metadata/{file.name}" in invoke(shop, "recover", status=1)
+
+
+@pytest.mark.parametrize("held", ["a release", "an erasure"])
+def test_a_lake_that_lost_its_ledger_takes_nothing_in_until_it_is_restored(house, held):
+    house.source(ORDERS | {"id": {"type": "long", "subject": "customer"}}, partition="day")
+    if held == "a release":
+        house.product({"daily": DAILY})
+    house.land(order(1, 1, 1, 10), order(2, 2, 1, 20))
+    house.run()
+    if held == "an erasure":
+        invoke(house, "erase", "customer", 1, "--by", "tests", "--yes")
+    before = house.snapshots()
+    backup = (house.root / "lake/ledger").rename(house.root / "backup")
+    (house.root / "lake/catalog.db").unlink()
+    house.land(order(3, 1, 1, 10))
+    for command in (["recover"], ["run"], ["recover", "--dry-run"]):
+        assert "medallion.ledger is lost" in invoke(house, *command, status=1)
+    backup.rename(house.root / "lake/ledger")
+    invoke(house, "recover")
+    assert house.snapshots() == before
+
+
+def test_a_catalog_that_cannot_list_its_tables_at_once_is_asked_for_the_ledger(shop):
+    with mock.patch.object(Warehouse, "lists_at_once", False):
+        invoke(shop, "status")
+        shop.catalog().drop_table("medallion.ledger")
+        assert "medallion.ledger is lost" in invoke(shop, "status", status=1)
 
 
 def test_the_scheduled_job_only_finds_damage_and_the_other_mends_it(shop):
