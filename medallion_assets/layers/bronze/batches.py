@@ -26,7 +26,7 @@ class Span:
     file: LandingFile
     start: int
     size: int
-    crc32: int
+    checksum: int
     lines_before: int
     height: int
 

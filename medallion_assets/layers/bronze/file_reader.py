@@ -5,11 +5,11 @@ import datetime as dt
 import hashlib
 import re
 import time
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import polars as pl
+import xxhash
 
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.lake.lake import Lake
@@ -73,7 +73,7 @@ class FileReader:
             block = b"\n" + span.file.read_range(span.start, span.size)
         except OSError:
             block = b""
-        if zlib.crc32(block) != span.crc32:
+        if xxhash.xxh3_64_intdigest(block) != span.checksum:
             raise MedallionError(
                 f"The landing file {span.file.name} was replaced while it was read, or a worker cannot read it. "
                 f"{self.source.bronze.name} stays as it was; run again."
@@ -92,7 +92,7 @@ class FileReader:
                 reader = from_the_start()
                 if old:
                     reader.skip(old.size, old.lines)
-                    if reader.sha256 != old.sha256:
+                    if reader.checksum != old.checksum:
                         reader, old = from_the_start(), None
             charset = JsonCharset(file.path, self.source.contract)
             given_up = None
@@ -116,7 +116,7 @@ class FileReader:
         waiting = bool(reader.cut_line) and given_up is None
         return FileMark(
             stamp=file.stamp,
-            sha256=reader.sha256,
+            checksum=reader.checksum,
             size=reader.size,
             lines=reader.lines,
             cut_line_sha256=given_up,
@@ -140,8 +140,8 @@ class FileReader:
     ) -> tuple[FileMark, dt.date | None]:
         with _reading(file), file.open() as stream:
             sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
-        mark = FileMark(stamp=file.stamp, sha256=sha256, size=file.size)
-        if old and old.sha256 == sha256:
+        mark = FileMark(stamp=file.stamp, checksum=sha256, size=file.size)
+        if old and old.checksum == sha256:
             return mark, None
         day = day_in_path(file.name) or writer.ingested_at.date()
         bronze = self.source.bronze

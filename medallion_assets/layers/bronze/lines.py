@@ -1,13 +1,12 @@
 """Reading JSON Lines as bytes. Nothing is parsed here, so nothing is lost."""
 
-import hashlib
-import zlib
 from collections.abc import Iterator
 from typing import IO
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 
 from medallion_assets.layers import json_text
 from medallion_assets.layers.bronze.batches import CHUNK_BYTES, Span
@@ -28,11 +27,11 @@ class LineReader:
         self.cut_line = b""  # a last line with no end that is not whole JSON; it is not counted as taken
         self._stream = stream
         self._rest = b""  # what follows the last line break
-        self._hash = hashlib.sha256()
+        self._hash = xxhash.xxh3_128()
         self._block, self._block_start = b"", 0
 
     @property
-    def sha256(self) -> str:
+    def checksum(self) -> str:
         return self._hash.hexdigest()
 
     def skip(self, size: int, lines: int) -> None:
@@ -64,7 +63,8 @@ class LineReader:
         """Where the chunk that was just given lies in the stream. None for a last line with no end."""
         if not self._block:
             return None
-        return Span(file, self._block_start, len(self._block) - 1, zlib.crc32(self._block), self.lines, chunk.height)
+        checksum = xxhash.xxh3_64_intdigest(self._block)
+        return Span(file, self._block_start, len(self._block) - 1, checksum, self.lines, chunk.height)
 
     def _whole_lines(self) -> Iterator[bytes]:
         for block in blocks(self._stream, CHUNK_BYTES):

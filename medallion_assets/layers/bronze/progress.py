@@ -9,7 +9,7 @@ from medallion_assets.lake.progress import Progress
 
 class FileMark(BaseModel):
     stamp: str
-    sha256: str  # of the bytes read; for a log, after unzipping
+    checksum: str  # SHA-256 of a file that is kept whole; XXH3-128 of a log's bytes, after unzipping
     size: int
     lines: int = 0
     # A last line with no end that is not whole JSON lies beyond `size`, so it is read again if the log grows.
@@ -18,7 +18,7 @@ class FileMark(BaseModel):
     blank: bool = False
 
     def has_read_as_much_as(self, other: "FileMark | None") -> bool:
-        return other is not None and (self.sha256, self.cut_line_sha256) == (other.sha256, other.cut_line_sha256)
+        return other is not None and (self.checksum, self.cut_line_sha256) == (other.checksum, other.cut_line_sha256)
 
 
 class TopicMark(BaseModel):
