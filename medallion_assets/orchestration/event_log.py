@@ -40,7 +40,7 @@ class PooledEventLog(SqliteEventLogStorage):
         engine = sqlalchemy.create_engine(
             self.conn_string_for_shard(shard), connect_args={"timeout": SQLITE_BUSY_TIMEOUT_SECONDS}
         )
-        sqlalchemy.event.listen(engine, "connect", _sync_at_checkpoints)
+        sqlalchemy.event.listen(engine, "connect", sync_at_checkpoints)
         if shard not in self._initialized_dbs:
             self._initdb(engine)
             self._initialized_dbs.add(shard)
@@ -72,6 +72,9 @@ class PooledEventLog(SqliteEventLogStorage):
             self._engines.popitem()[1].dispose()
 
 
-def _sync_at_checkpoints(connection: sqlite3.Connection, _: object) -> None:
-    # A power cut may cost the last events, never the file; and the lake, not this log, is the truth.
-    connection.execute("pragma synchronous = normal")
+def sync_at_checkpoints(connection: object, _: object) -> None:
+    """A power cut may cost the last events, never the file; and the lake, not this log, is the truth."""
+    if isinstance(connection, sqlite3.Connection):
+        # Dagster turns this on only after it has made its tables, each with syncs of its own.
+        connection.execute("pragma journal_mode = wal")
+        connection.execute("pragma synchronous = normal")

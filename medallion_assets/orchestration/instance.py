@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import dagster as dg
+import sqlalchemy
 import yaml
 from dagster._core.instance.ref import InstanceRef
 from sqlalchemy.exc import DatabaseError
 
 from medallion_assets.contract.settings import read_settings
-from medallion_assets.orchestration.event_log import PooledEventLog
+from medallion_assets.orchestration.event_log import PooledEventLog, sync_at_checkpoints
 from medallion_resources.environment import without_secrets
 from medallion_resources.errors import MedallionError, UsageError
 from medallion_resources.extras import require_extra
@@ -54,6 +55,7 @@ def open_instance(paths: ProjectPaths) -> dg.DagsterInstance:
             reference = InstanceRef.from_dir(str(home), overrides=_overrides(settings, storage))
         except (dg.DagsterError, yaml.YAMLError) as error:
             raise UsageError(f"{settings} is wrong. Mend it, or delete it to get the defaults.\n{error}") from None
+        sqlalchemy.event.listen(sqlalchemy.Engine, "connect", sync_at_checkpoints)
         try:
             instance = dg.DagsterInstance.from_ref(reference)
             _ = instance.run_storage, instance.event_log_storage, instance.schedule_storage
@@ -62,6 +64,8 @@ def open_instance(paths: ProjectPaths) -> dg.DagsterInstance:
             raise MedallionError(
                 f"Dagster's storage cannot be used ({without_secrets(error)}). {mend}: it holds no data of the lake."
             ) from None
+        finally:
+            sqlalchemy.event.remove(sqlalchemy.Engine, "connect", sync_at_checkpoints)
     if storage:
         # Else Dagster connects anew, several times, for each event. A connection is not kept until it is stale.
         instance.event_log_storage.optimize_for_webserver(statement_timeout=0, pool_recycle=5, max_overflow=20)
