@@ -52,7 +52,7 @@ def stored_schema(spec: TableSpec) -> "pa.DataFrameSchema":
 
 def breaks_a_rule(contract: TableContract) -> pl.Expr:
     """The rules of `row_schema` in one quick pass, so that pandera need only look at the rows that break one."""
-    return ~pl.all_horizontal(holds for name in contract.columns for holds in _rules(contract, name).values())
+    return ~pl.all_horizontal(True, *(holds for name in contract.columns for holds in _rules(contract, name).values()))
 
 
 def breaches(schema: "pa.DataFrameSchema", rows: pl.DataFrame) -> pl.DataFrame:

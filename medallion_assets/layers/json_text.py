@@ -144,8 +144,7 @@ def unquote(values: pl.Series) -> pl.Series:
 def unquoted(values: pl.Series) -> tuple[pl.Series, pl.Series]:
     """`unquote`, and which of the values were strings."""
     # That takes too much only of a string with an escape, which is decoded anew.
-    text, nulls = values.str.strip_chars('"'), values.eq_missing("null")
-    quoted = text.str.len_bytes() < values.str.len_bytes()
+    text, quoted, nulls = values.str.strip_chars('"'), values.str.starts_with('"'), values.eq_missing("null")
     if quoted.any() and len(escaped := (quoted & text.str.contains("\\", literal=True)).arg_true()):
         text = text.scatter(escaped, values[escaped].str.json_decode(pl.String))
     return text.set(nulls, None) if nulls.any() else text, quoted
@@ -156,9 +155,13 @@ def _has_fraction(found: pl.DataFrame, pointers: Collection[str]) -> pl.Series:
     for name in set(pointers):
         values = found[name]
         # Most columns hold only strings or only integers, which is quick to tell.
-        others = ~values.str.starts_with('"') & (values != "null")
-        if others.any() and (others := others & values.cast(pl.Int64, strict=False).is_null()).any():
-            rows = others.arg_true()
+        if (values.first(ignore_nulls=True) or "").startswith('"'):
+            others = ~values.str.starts_with('"')
+        elif (integers := values.cast(pl.Int64, strict=False)).null_count() > values.null_count():
+            others = integers.is_null()
+        else:
+            continue
+        if others.any() and len(rows := (others & (values != "null")).arg_true()):
             has_one |= (
                 has_one.clear(found.height).scatter(rows, values[rows].str.contains(_HAS_FRACTION)).fill_null(False)
             )

@@ -7,7 +7,7 @@ import polars as pl
 
 from medallion_assets.contract.days import Day, date_of, region_of, shifted
 from medallion_assets.contract.model_tables import ModelTable
-from medallion_assets.contract.pandera_schema import breaches, row_schema
+from medallion_assets.contract.pandera_schema import breaches, breaks_a_rule, row_schema
 from medallion_assets.contract.regions import local_days
 from medallion_assets.lake.view import View
 from medallion_assets.layers import tasks
@@ -57,6 +57,8 @@ def rows_of_day(audit: Audit, model: ModelTable, rows: pl.DataFrame, day: Day) -
 
 
 def check_rules(audit: Audit, model: ModelTable, rows: pl.DataFrame) -> None:
+    if (rows := rows.filter(breaks_a_rule(model.contract))).is_empty():
+        return
     broken = breaches(row_schema(model.contract), rows)
     for (column, reason), found in broken.partition_by("column", "reason", as_dict=True).items():
         audit.offend("schema", f"{column} {_RULES[reason]}", rows[found["row"]], [column])

@@ -97,8 +97,9 @@ def _number(plain: Typed, kind: ColumnType) -> Typed:
         typed = numbers.to_float(plain.values, kind.polars)
     reasons = _first_of([plain.reasons, typed.reasons])
     if reasons is not None:
-        has_marks = (reasons == "wrong_type") & plain.values.str.contains(r"^[+-]?[0-9][0-9.]*,[0-9.,]*[0-9]$")
-        reasons = reasons.set(has_marks.fill_null(False), "ambiguous_number")
+        rows = (reasons == "wrong_type").arg_true()
+        has_marks = plain.values[rows].str.contains(r"^[+-]?[0-9][0-9.]*,[0-9.,]*[0-9]$")
+        reasons = reasons.scatter(rows.filter(has_marks), "ambiguous_number") if has_marks.any() else reasons
     return Typed(typed.values, reasons)
 
 

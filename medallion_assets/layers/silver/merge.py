@@ -93,8 +93,8 @@ class Merger(ABC):
         return None
 
     def merge_across(self, points: pl.DataFrame) -> Merged:
-        """The keys of those changes, against the tables as the ranges have left them."""
-        raise NotImplementedError
+        """The keys of those changes, against the tables as the ranges have left them. Most formats have none."""
+        return Merged(self.source.current.empty())
 
     def touch(self, view: View, where: pl.Expr | None = None) -> None:
         tasks.all_of(self.lake, partial(_touch, self.staging, self.key, where), view.in_parts(BUCKET_ROWS), threads=1)

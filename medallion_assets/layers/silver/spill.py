@@ -66,14 +66,13 @@ class LocalShelf(Shelf):
             self._bytes_left -= rows.estimated_size()
             if self._rows_left >= 0 and self._bytes_left > 0:
                 return _Held(detached(rows))
-        texts = [column for column in rows if column.dtype == pl.String and rows.width > 1]
-        constants = {each.name: each[0] for each in texts if each[0] == each[-1] and each.eq_missing(each[0]).all()}
-        constants.pop(rows.columns[0], None)  # a frame with no column has no rows
+        # The first column stays, since a frame with none has no rows.
+        constants = [each.name for each in rows.get_columns()[1:] if _is_constant(each)]
         table = rows.drop(constants).rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
         path = self._folder / f"{uuid.uuid4()}.arrow"
         with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, table.schema) as writer:
             writer.write_table(table)
-        return _OnDisk(path, rows.columns, constants)
+        return _OnDisk(path, rows.columns, detached(rows.head(1).select(constants)))
 
 
 @dataclass(frozen=True)
@@ -130,6 +129,14 @@ def detached(rows: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame(rows.to_arrow(compat_level=pl.CompatLevel.oldest()))
 
 
+def _is_constant(values: pl.Series) -> bool:
+    # Not floats, among which 0.0 equals -0.0.
+    if values.dtype.is_nested() or values.dtype.is_float() or values.is_empty():
+        return False
+    first = values.slice(0, 1)
+    return first.equals(values.slice(-1)) and bool(values.eq_missing(first).all())
+
+
 def read_each(slices: Iterable[Slice]) -> dict[Slice, pl.DataFrame]:
     """Neighbours in a file are read together."""
     by_spill: dict[Spill, list[list[Slice]]] = defaultdict(list)
@@ -160,13 +167,13 @@ class _Held(Spill):
 class _OnDisk(Spill):
     path: Path
     columns: list[str]
-    constants: dict[str, str | None]  # text that all rows share, which is not written
+    constants: pl.DataFrame  # the values that all rows share, which are not written
 
     def scan(self, start: int, rows: int) -> pl.LazyFrame:
         with pa.memory_map(str(self.path)) as file:
             part = pl.DataFrame(pa.ipc.open_file(file).read_all().slice(start, rows))
-        texts = (pl.lit(text, pl.String).alias(name) for name, text in self.constants.items())
-        return part.lazy().with_columns(texts).select(self.columns)
+        shared = [each.new_from_index(0, part.height) for each in self.constants]
+        return part.hstack(shared).select(self.columns).lazy()
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ class Typed:
 
     def refusing(self, where: pl.Series, reason: str) -> "Typed":
         """A value keeps the first reason that it was refused for."""
-        where = where.fill_null(False)
         if not where.any():
             return self
+        where = where.fill_null(False)
         reasons = pl.when(where).then(pl.lit(reason))
         return Typed(
             pl.select(pl.when(~where).then(self.values)).to_series(),
@@ -24,8 +24,10 @@ class Typed:
 
     def retrying(self, where: pl.Series, read: Callable[[pl.Series], "Typed"]) -> "Typed":
         """Give the rows that a quick reading could not take to a thorough one, which gets their numbers."""
+        if not where.any():
+            return self
         rows = where.arg_true()
-        return self.replacing(rows, read(rows)) if len(rows) else self
+        return self.replacing(rows, read(rows))
 
     def at(self, rows: pl.Series) -> "Typed":
         return Typed(self.values[rows], None if self.reasons is None else self.reasons[rows])
@@ -45,6 +47,8 @@ def no_reasons(count: int) -> pl.Series:
 
 
 def _placed(into: pl.Series, rows: pl.Series, values: pl.Series) -> pl.Series:
+    if not into.dtype.is_nested():
+        return into.clone().scatter(rows, values)
     order = pl.int_range(len(into), dtype=pl.UInt32, eager=True)
     order = order.scatter(rows, pl.int_range(len(into), len(into) + len(rows), dtype=pl.UInt32, eager=True))
     return pl.concat([into, values.alias(into.name)]).gather(order)
