@@ -37,7 +37,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.callback(help="A lakehouse from YAML contracts.")(console.remember_project)
+app.callback(help="A lakehouse from YAML contracts.")(console.common_options)
 for command in (
     init.init,
     demo.demo,

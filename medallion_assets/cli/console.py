@@ -34,7 +34,20 @@ class Format(StrEnum):
 FormatOption = Annotated[Format, typer.Option("--format", help="For people, or for programs.")]
 
 
-def remember_project(project: ProjectOption = None) -> None:
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        say(f"medallion {version('medallion')}")
+        raise typer.Exit
+
+
+def common_options(
+    project: ProjectOption = None,
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
     """--project may also come before the command."""
     if project:
         os.environ[PROJECT_VARIABLE] = str(project)

@@ -22,7 +22,7 @@ _LIVE_SECONDS, _ROUND_SECONDS = 120, 5
 
 
 def demo(
-    name: Annotated[str, typer.Argument(metavar="[NAME]", help="Which demo.")] = "commerce",
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Which demo.")] = "commerce",
     live: Annotated[bool, typer.Option("--live", help="Keep landing changes, and show Gold follow them.")] = False,
     seconds: Annotated[
         int | None,

@@ -15,10 +15,15 @@ _SHOWN_FILES = 10
 
 def erase(
     kind: Annotated[
-        str | None, typer.Argument(help="A contract's `subject`, such as customer. Without it: finish what waits.")
+        str | None,
+        typer.Argument(metavar="KIND", help="A contract's `subject`, such as customer. Without it: finish what waits."),
     ] = None,
-    ids: Annotated[list[str] | None, typer.Argument(help="Values of such a column: ids or email addresses.")] = None,
-    by: Annotated[str | None, typer.Option(metavar="NAME", help="Who decided, for the receipt.")] = None,
+    ids: Annotated[
+        list[str] | None, typer.Argument(metavar="ID", help="Values of such a column: ids or email addresses.")
+    ] = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Who decided, for the receipt. Required, but for --dry-run.")
+    ] = None,
     from_file: Annotated[
         Path | None, typer.Option("--from-file", metavar="FILE", help="More ids, one to a line.")
     ] = None,
@@ -43,6 +48,8 @@ def erase(
             return
     else:
         people = [*(ids or ()), *_lines_of(from_file)]
+        if by is None and not dry_run:
+            raise UsageError("--by is missing. The receipt records who decided, as in --by 'Privacy team'.")
         actor = "" if dry_run else named(by or "")
         if not (dry_run or yes or sys.stdin.isatty()):
             raise UsageError("An erasure cannot be undone. Look at it with --dry-run, then pass --yes.")

@@ -9,7 +9,7 @@ from medallion_assets.cli.console import say
 from medallion_resources.errors import UsageError
 
 _STARTER = Path(__file__).parents[1] / "domains" / "starter"
-_IGNORED = "/lake/\n/landing/\n/.dagster/\n/.medallion.key\n/odcs/\n__pycache__/\n"
+_IGNORED = "/lake/\n/landing/\n/.dagster/\n/.medallion.key\n/..medallion.key.*\n/odcs/\n__pycache__/\n"
 
 
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")]) -> None:

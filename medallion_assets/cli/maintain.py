@@ -15,29 +15,28 @@ from medallion_assets.cli.console import (
     print_table,
     say,
 )
+from medallion_resources.errors import UsageError
 
 if TYPE_CHECKING:
     from medallion_assets.operations.maintain import Report
 
 _HEADER = ("Table", "Live files", "Stored files", "Stored bytes", "Snapshots expired", "Rows removed")
+_LONGEST_GRACE = dt.timedelta(days=365)
 
 
 def maintain(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")] = False,
     grace: Annotated[
-        int,
-        typer.Option(
-            metavar="MINUTES", min=0, max=525_600, help="Keep the files of snapshots that were replaced this recently."
-        ),
-    ] = 60,
+        str, typer.Option(metavar="TIME", help="Keep the files of snapshots replaced this recently: 30m, 2h or 0.")
+    ] = "1h",
     output: FormatOption = Format.TABLE,
     project: ProjectOption = None,
 ) -> None:
     """Merge small files, expire snapshots, apply retain_rows, and delete the files that nothing refers to."""
     from medallion_assets.operations.maintain import maintain as maintain_lake
 
-    workspace = open_workspace(project)
-    report = maintain_lake(workspace, dry_run=dry_run, grace=dt.timedelta(minutes=grace))
+    wait, workspace = _grace(grace), open_workspace(project)
+    report = maintain_lake(workspace, dry_run=dry_run, grace=wait)
     runs = 0
     if workspace.project.paths.dagster_home.exists():
         from medallion_assets.orchestration.instance import open_instance
@@ -53,6 +52,18 @@ def maintain(
     if report.problems:
         complain("\n".join(dict.fromkeys(report.problems)))
         raise typer.Exit(1)
+
+
+def _grace(text: str) -> dt.timedelta:
+    from medallion_assets.contract.fields import duration
+
+    try:
+        wait = dt.timedelta() if text == "0" else duration(text)
+    except ValueError as error:
+        raise UsageError(f"--grace {error}.") from None
+    if wait > _LONGEST_GRACE:
+        raise UsageError(f"--grace {text} is over a year. To keep snapshots longer, set `keep_snapshots`.")
+    return wait
 
 
 def _print(report: "Report", runs: int, *, dry_run: bool) -> None:

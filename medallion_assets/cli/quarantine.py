@@ -18,7 +18,7 @@ _SHOWN_CHARACTERS = 1000
 
 
 def quarantine(
-    table: Annotated[str, typer.Argument(help="A table with a source contract.")],
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="A table with a source contract.")],
     reason: Annotated[str | None, typer.Option(metavar="CODE", help="Only records with this reason.")] = None,
     limit: Annotated[int, typer.Option(min=0, max=1_000_000, help="How many of the newest records to show.")] = 20,
     output: FormatOption = Format.TABLE,

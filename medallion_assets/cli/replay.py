@@ -57,7 +57,7 @@ def _day(flag: str, text: str) -> Any:
 
 @app.command()
 def start(
-    table: Annotated[str, typer.Argument(help="The table to rebuild. All below it follow.")],
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="The table to rebuild. All below it follow.")],
     first: Annotated[dt.datetime | None, _day("--from", "The first day.")] = None,
     last: Annotated[dt.datetime | None, _day("--to", "The last day.")] = None,
     region: Annotated[str | None, typer.Option(metavar="NAME", help="Only rows of this region.")] = None,

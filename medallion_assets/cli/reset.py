@@ -6,7 +6,7 @@ from medallion_assets.cli.console import ProjectOption, open_workspace, say
 
 
 def reset(
-    table: Annotated[str, typer.Argument(help="A table with a source contract.")],
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="A table with a source contract.")],
     offsets: Annotated[
         bool, typer.Option("--offsets", help="Go on from what the topic still holds, after retention or recreation.")
     ] = False,

@@ -22,7 +22,7 @@ class RowFormat(StrEnum):
 
 
 def sql(
-    query: Annotated[str, typer.Argument(help="A DuckDB query, such as 'show all tables'.")],
+    query: Annotated[str, typer.Argument(metavar="QUERY", help="A DuckDB query, such as 'show all tables'.")],
     output: Annotated[RowFormat, typer.Option("--format", help="JSON is an array of objects.")] = RowFormat.TABLE,
     all_layers: Annotated[
         bool, typer.Option("--all-layers", help="Read every layer and the ledger, not only Gold.")

@@ -13,6 +13,7 @@ from medallion_assets.cli.console import (
     say,
 )
 from medallion_assets.cli.summary import describe_findings
+from medallion_assets.cli.unused import unused_domains
 
 if TYPE_CHECKING:
     from medallion_assets.contract.days import Day
@@ -23,10 +24,13 @@ def status(project: ProjectOption = None, output: FormatOption = Format.TABLE) -
     """Show each table's rows, last update, freshness, pending input, quarantined records and failing checks."""
     from medallion_assets.operations.status import lake_status
 
-    tables = lake_status(open_workspace(project))
+    workspace = open_workspace(project)
+    tables = lake_status(workspace)
     if output is Format.JSON:
         print_json([_as_json(table) for table in tables])
         return
+    empty = {t.table for t in tables if not (t.last_update or t.pending or t.failing_checks or t.error)}
+    folded, unused = unused_domains(workspace.project, empty)
     print_table(
         ["table", "rows", "last update (UTC)", "freshness", "pending", "quarantined", "failing checks"],
         [
@@ -40,13 +44,13 @@ def status(project: ProjectOption = None, output: FormatOption = Format.TABLE) -
                 ", ".join(dict.fromkeys(f.check + ("" if f.blocking else " (warning)") for f in table.failing_checks)),
             )
             for table in tables
-            if table.layer != "quarantine"
+            if table.layer != "quarantine" and table.table not in folded
         ],
         right=[1, 5],
     )
     # Every table below a stalled one has the same story, so it is told once.
     stalled = {t.freshness.summary: None for t in tables if t.freshness and not t.freshness.ok and not t.error}
-    if details := [*(line for table in tables for line in _details(table)), *stalled]:
+    if details := [*(line for table in tables for line in _details(table)), *stalled, *unused]:
         say("", *details)
 
 

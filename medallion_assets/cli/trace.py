@@ -16,8 +16,8 @@ _VALUE_CHARACTERS = 80
 
 
 def trace(
-    table: Annotated[str, typer.Argument(help="A table of any layer.")],
-    conditions: Annotated[list[str], typer.Argument(metavar="COLUMN=VALUE...", help="What the row has.")],
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="A table of any layer.")],
+    conditions: Annotated[list[str], typer.Argument(metavar="COLUMN=VALUE", help="What the row has.")],
     output: FormatOption = Format.TABLE,
     project: ProjectOption = None,
 ) -> None:

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from medallion_assets.cli.console import Format, FormatOption, ProjectOption, counted, open_workspace, print_json, say
+from medallion_assets.cli.unused import unused_domains
 from medallion_resources.errors import UsageError
 
 _SHOWN_ROWS = 20
@@ -12,7 +13,7 @@ _SHOWN_ROWS = 20
 
 def verify(
     table: Annotated[
-        str | None, typer.Argument(metavar="[TABLE]", help="Only this table, and those that it is built from.")
+        str | None, typer.Argument(metavar="TABLE", help="Only this table, and those that it is built from.")
     ] = None,
     first: Annotated[str | None, typer.Option("--from", metavar="DAY", help="The first day to compare.")] = None,
     last: Annotated[str | None, typer.Option("--to", metavar="DAY", help="The last day to compare.")] = None,
@@ -23,7 +24,8 @@ def verify(
     days = _day("--from", first), _day("--to", last)
     from medallion_assets.operations.verify import verify as verify_lake
 
-    verdicts = verify_lake(open_workspace(project), table, *days)
+    workspace = open_workspace(project)
+    verdicts = verify_lake(workspace, table, *days)
     failed = sum(not verdict.ok for verdict in verdicts)
     if output is Format.JSON:
         print_json(
@@ -35,6 +37,10 @@ def verify(
             ]
         )
     else:
+        specs = workspace.project.tables
+        empty = set() if table else {name for name in specs if workspace.lake.table(specs[name]).snapshot is None}
+        folded, unused = unused_domains(workspace.project, empty - {each.table for each in verdicts if not each.ok})
+        verdicts = [each for each in verdicts if each.table not in folded]
         width = max(len(verdict.table) for verdict in verdicts)
         for verdict in verdicts:
             rows = list(map(str, verdict.differences[:_SHOWN_ROWS]))
@@ -45,7 +51,7 @@ def verify(
                 *(f"          {line}" for line in (*rows, *verdict.problems, *verdict.notes)),
             )
         passed = "No row differs." + " The notes above say what was left out." * any(each.notes for each in verdicts)
-        say("", f"{failed} of {counted(len(verdicts), 'table')} failed." if failed else passed)
+        say("", *unused, f"{failed} of {counted(len(verdicts), 'table')} failed." if failed else passed)
     if failed:
         raise typer.Exit(1)
 

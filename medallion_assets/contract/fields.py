@@ -36,7 +36,7 @@ def _column_name(name: str) -> str:
     return name
 
 
-def _duration(value: Any) -> Any:
+def duration(value: Any) -> dt.timedelta:
     if isinstance(value, dt.timedelta):
         return value
     found = re.fullmatch(r"(\d{1,6})\s*([a-z]+)", str(value).strip())
@@ -79,7 +79,7 @@ ColumnName = Annotated[str, AfterValidator(_column_name)]
 Names = Annotated[list[str], BeforeValidator(_one_or_many, json_schema_input_type=list[str] | str)]
 Scalar = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
 Duration = Annotated[
-    dt.timedelta, BeforeValidator(_duration), WithJsonSchema({"type": "string", "examples": ["5m", "7d"]})
+    dt.timedelta, BeforeValidator(duration), WithJsonSchema({"type": "string", "examples": ["5m", "7d"]})
 ]
 Timeout = Annotated[Duration, AfterValidator(_timeout)]
 Fraction = Annotated[

@@ -155,7 +155,7 @@ def _has_fraction(found: pl.DataFrame, pointers: Collection[str]) -> pl.Series:
     for name in set(pointers):
         values = found[name]
         # Most columns hold only strings or only integers, which is quick to tell.
-        if (values.first(ignore_nulls=True) or "").startswith('"'):
+        if str(values.first(ignore_nulls=True)).startswith('"'):
             others = ~values.str.starts_with('"')
         elif (integers := values.cast(pl.Int64, strict=False)).null_count() > values.null_count():
             others = integers.is_null()

@@ -5,7 +5,9 @@ from typing import Annotated
 import typer
 
 
-def infer(file: Annotated[Path, typer.Argument(help="A sample: JSON, CSV, Avro or Parquet, plain or gzip.")]) -> None:
+def infer(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A sample: JSON, CSV, Avro or Parquet, plain or gzip.")],
+) -> None:
     """Print a draft source contract for a sample file. Comments mark what was assumed."""
     from medallion_assets.operations.infer.draft import draft_contract
 

@@ -13,7 +13,7 @@ class Kind(StrEnum):
     SETTINGS = "settings"
 
 
-def schema(kind: Annotated[Kind, typer.Argument(help="Which kind of file.")]) -> None:
+def schema(kind: Annotated[Kind, typer.Argument(metavar="KIND", help="Which kind of file.")]) -> None:
     """Print the JSON Schema that gives editors completion."""
     from medallion_assets.contract.json_schema import json_schema
 

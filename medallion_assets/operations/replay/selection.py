@@ -195,4 +195,6 @@ def earliest_day(source: Source, views: SourceViews) -> dt.date | None:
 def below_bronze(source: Source, views: SourceViews) -> UsageError:
     day = earliest_day(source, views)
     mend = f"The earliest day that can be replayed is {day}" if day else "It has no day that can be replayed"
-    return UsageError(f"The range is below what Bronze retains for {source.name}. {mend}.")
+    return UsageError(
+        f"The range is below what Bronze has for {source.name}: such records never came, or have expired. {mend}."
+    )
