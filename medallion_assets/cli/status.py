@@ -29,7 +29,7 @@ def status(project: ProjectOption = None, output: FormatOption = Format.TABLE) -
     if output is Format.JSON:
         print_json([_as_json(table) for table in tables])
         return
-    empty = {t.table for t in tables if not (t.last_update or t.pending or t.failing_checks or t.error)}
+    empty = {t.table for t in tables if not (t.rows or t.pending or t.failing_checks or t.error)}
     folded, unused = unused_domains(workspace.project, empty)
     print_table(
         ["table", "rows", "last update (UTC)", "freshness", "pending", "quarantined", "failing checks"],

@@ -1,4 +1,4 @@
-"""Domains that have had no input, which a listing gives one line each."""
+"""Domains that hold no rows, which a listing gives one line each."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -18,4 +18,4 @@ def unused_domains(project: "Project", empty: Collection[str]) -> tuple[set[str]
     unused = {domain: names for domain, names in sorted(domains.items()) if names.issubset(empty)}
     if len(unused) == len(domains):
         return set(), []
-    return set().union(*unused.values()), [f"The tables of {domain} have had no input yet." for domain in unused]
+    return set().union(*unused.values()), [f"The tables of {domain} are all empty." for domain in unused]

@@ -38,7 +38,7 @@ def verify(
         )
     else:
         specs = workspace.project.tables
-        empty = set() if table else {name for name in specs if workspace.lake.table(specs[name]).snapshot is None}
+        empty = set() if table else {name for name in specs if not workspace.lake.table(specs[name]).rows}
         folded, unused = unused_domains(workspace.project, empty - {each.table for each in verdicts if not each.ok})
         verdicts = [each for each in verdicts if each.table not in folded]
         width = max(len(verdict.table) for verdict in verdicts)

@@ -13,8 +13,8 @@ def test_the_version_needs_no_project(house):
 def test_a_domain_with_no_input_takes_one_line_once_another_has_some(house, command):
     house.source({"id": "long"})
     house.source({"id": "long"}, table="rides", domain="later")
-    counted = {"sql": "select count(*) as n from r", "inputs": {"r": "later_clean.rides"}, "key": ["n"]}
-    house.product({"agg_rides": counted | {"columns": {"n": "long"}}}, domain="later")
+    model = {"sql": "select id as n from r", "inputs": {"r": "later_clean.rides"}, "key": ["n"]}
+    house.product({"agg_rides": model | {"columns": {"n": "long"}}}, domain="later")
     assert "later_clean.rides" in invoke(house, command)
 
     house.land(change("c", 1, {"id": 1}))
@@ -22,7 +22,7 @@ def test_a_domain_with_no_input_takes_one_line_once_another_has_some(house, comm
     said = invoke(house, command)
     assert "test_clean.t" in said
     assert "later_" not in said
-    assert "The tables of later have had no input yet." in said
+    assert "The tables of later are all empty." in said
     assert "later_clean.rides" in invoke(house, command, "--format", "json")
 
 
