@@ -60,7 +60,8 @@ class ReferenceFiles:
             return snapshot if self.lake.store.exists(snapshot_name(snapshot.sha256)) else None
         return None
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self, last: str | None = None) -> Snapshot:
+        """It is the `last` one if that has these rows: another release of Polars writes them as other bytes."""
         if noted := self.noted():
             return noted
         if not self.files:
@@ -76,7 +77,7 @@ class ReferenceFiles:
             )
         watermark = self.source.complete_through
         snapshot = Snapshot(
-            sha256=keep_snapshot(self.lake, rows),
+            sha256=last if last and _has_rows(self.lake, last, rows) else keep_snapshot(self.lake, rows),
             complete_through=(rows.select(pl.col(watermark).max()).item() or dt.date.min) if watermark else None,
         )
         self.lake.store.write(self._note, json.dumps({stamp: snapshot.model_dump(mode="json")}))
@@ -111,15 +112,23 @@ def keep_snapshot(lake: Lake, rows: pl.DataFrame) -> str:
     return sha256
 
 
+def _has_rows(lake: Lake, sha256: str, rows: pl.DataFrame) -> bool:
+    kept = _intact(lake, sha256)
+    return kept is not None and kept.schema == rows.schema and kept.equals(rows)
+
+
+def _intact(lake: Lake, sha256: str) -> pl.DataFrame | None:
+    content = (lake.store.read(snapshot_name(sha256)) if sha256.isalnum() else None) or b""
+    return pl.read_parquet(io.BytesIO(content)) if hashlib.sha256(content).hexdigest() == sha256 else None
+
+
 def read_snapshot(lake: Lake, sha256: str) -> pl.DataFrame:
-    name = snapshot_name(sha256)
-    content = (lake.store.read(name) if sha256.isalnum() else None) or b""
-    if hashlib.sha256(content).hexdigest() != sha256:
+    if (rows := _intact(lake, sha256)) is None:
         raise MedallionError(
-            f"The reference snapshot {lake.store.address(name)} is gone or changed. Restore it from a backup, "
-            "or replay the table with --refresh-sources."
+            f"The reference snapshot {lake.store.address(snapshot_name(sha256))} is gone or changed. "
+            "Restore it from a backup, or replay the table with --refresh-sources."
         )
-    return pl.read_parquet(io.BytesIO(content))
+    return rows
 
 
 def snapshot_name(sha256: str) -> str:

@@ -54,8 +54,11 @@ def sync_enriched(workspace: Workspace, model: ModelTable, rebuild_days: Collect
     return outcome
 
 
-def present_snapshots(workspace: Workspace, model: ModelTable) -> dict[str, Snapshot]:
-    return {name: ReferenceFiles(workspace.lake, model, name).snapshot() for name in model.sources}
+def present_snapshots(
+    workspace: Workspace, model: ModelTable, last: Mapping[str, str] | None = None
+) -> dict[str, Snapshot]:
+    last = last or {}
+    return {name: ReferenceFiles(workspace.lake, model, name).snapshot(last.get(name)) for name in model.sources}
 
 
 def batches_in(states: Mapping[str, State], model: ModelTable) -> dict[str, int]:
@@ -77,7 +80,7 @@ def _build(
     build.refuse_below_horizon(rebuild_days)
     # With nothing to enrich, a source that has no file yet is no fault.
     has_rows = any(states[read.table].table.rows for read in model.contract.inputs.values())
-    sources = present_snapshots(workspace, model) if has_rows else {}
+    sources = present_snapshots(workspace, model, before.references) if has_rows else {}
     references = {name: snapshot.sha256 for name, snapshot in sources.items()} if has_rows else before.references
     is_due = build.is_behind or rebuild_days or references != before.references
     as_of = None if workspace.lake.overlay else _pins_changed_at(workspace.lake, model.name)

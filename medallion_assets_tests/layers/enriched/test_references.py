@@ -3,12 +3,15 @@ import gzip
 import io
 import zipfile
 from decimal import Decimal
+from functools import partialmethod
+from unittest import mock
 
+import polars as pl
 import pytest
 
 from medallion_assets.layers.enriched.references import read_snapshot
 from medallion_assets.layers.enriched.sync import present_snapshots
-from medallion_assets_tests.layers.enriched.shop import ENRICHED, ORDERS, enrich
+from medallion_assets_tests.layers.enriched.shop import ENRICHED, ORDERS, enrich, order
 from medallion_resources.errors import MedallionError
 
 HEADER = "day,currency,rate\n"
@@ -76,3 +79,14 @@ REFUSED = {
 def test_a_bad_file_is_refused_by_name_and_cause(house, cause):
     with pytest.raises(MedallionError, match=f"rates/a.csv .*{cause}"):
         rates_in(house, {"a.csv": REFUSED[cause]})
+
+
+def test_the_same_rows_keep_their_snapshot_though_parquet_is_written_otherwise_by_now(house):
+    rates_in(house, {"a.csv": PLAIN})
+    house.land(order(1, 2))
+    house.run()
+    before = house.snapshots()
+    house.write("rates/a.csv", PLAIN + "\n")
+    with mock.patch.object(pl.DataFrame, "write_parquet", partialmethod(pl.DataFrame.write_parquet, compression="lz4")):
+        house.run()
+    assert house.snapshots() == before
