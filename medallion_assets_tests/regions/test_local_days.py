@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 import pytest
 
+from medallion_assets.layers.bronze import lines
 from medallion_assets.layers.enriched import enricher
 from medallion_assets.models.local_time import day_start, local_day
 from medallion_assets.operations.verify import verify
@@ -128,3 +129,12 @@ def test_a_contract_that_cannot_give_local_days_names_the_mend(house, change, sa
     house.source(EVENTS, **{"format": "events", "region": "region", "partition": "day"} | change)
     with pytest.raises(ContractError, match=said):
         house.workspace()
+
+
+def test_the_chunks_of_a_log_share_each_hours_file(house):
+    open_rides(house, {"bronze": {"event_time": "at"}})
+    log = house.land(*(event(n, n, "bengaluru", f"2026-03-01T1{n % 2}:00:00Z") for n in range(300)))
+    with mock.patch.object(lines, "CHUNK_BYTES", log.stat().st_size // 7):
+        house.run()
+    assert len(list(house.iceberg("raw_app.t").scan().plan_files())) == 4
+    assert house.rows("raw_app.t", "_line", "_event_hour") == [(n + 1, 15 + n % 2) for n in range(300)]

@@ -17,6 +17,7 @@ from medallion_resources.landing import LandingFile
 # Silver decodes one Bronze file at a time, so this bounds its memory too.
 # From 32 MiB on, the C library would map fresh pages for every block.
 CHUNK_BYTES = 30 << 20
+_CHUNKS_BY_HOUR = 4
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,11 @@ def _as_they_are(rows: pl.DataFrame) -> pl.DataFrame:
     return rows
 
 
+def _in_groups(chunks: Iterator[pl.DataFrame], size: int) -> Iterator[list[pl.DataFrame]]:
+    while group := list(itertools.islice(chunks, size)):
+        yield group
+
+
 class BatchWriter:
     def __init__(
         self, table: Table, last_batch: int, placed: Callable[[pl.DataFrame], pl.DataFrame] = _as_they_are
@@ -54,6 +60,8 @@ class BatchWriter:
         self.records = 0
         self.ingested_at = dt.datetime.now(dt.UTC)
         self._table = table
+        # A chunk of events may touch every hour of a day, and each gets a file.
+        self._chunks_at_once = _CHUNKS_BY_HOUR if table.spec.hour else 1
         self.reserved: list[Reserved] = []
         self._files: list[DataFile] = []
         self._small: list[pl.DataFrame] = []
@@ -80,7 +88,8 @@ class BatchWriter:
         numbered = self._numbered(chunks, batch_day or self.ingested_at.date(), reserved)
         first = list(itertools.islice(numbered, 2))
         if len(first) == 2:
-            files = list(itertools.chain(*map_ordered(self._write, itertools.chain(first, numbered))))
+            parts = itertools.chain(first, numbered)
+            files = list(itertools.chain(*map_ordered(self._write_all, _in_groups(parts, self._chunks_at_once))))
             self._files += files
         elif first:
             # Many small batches share a file.
@@ -99,7 +108,10 @@ class BatchWriter:
         return self._files
 
     def _write(self, rows: pl.DataFrame) -> list[DataFile]:
-        return self._table.write(self._placed(rows))
+        return self._write_all([rows])
+
+    def _write_all(self, chunks: list[pl.DataFrame]) -> list[DataFile]:
+        return self._table.write(pl.concat(map(self._placed, chunks)))
 
     def _flush(self) -> None:
         if self._small:
