@@ -94,6 +94,7 @@ def _show_shared(count: int) -> None:
 def _show_plan(plan: "Plan") -> None:
     _show_records(plan.records(erased=True), plan.records(erased=False))
     _show_shared(plan.shared)
+    _show_list("No person's own row has these ids. See whether they are mistyped:", plan.unknown)
     if plan.snapshots:
         say(f"{counted(len(plan.snapshots), 'reference snapshot')} would be rewritten.")
     _show_list("Built again, certified days included:", [model.name for model in plan.scope.models])
@@ -109,6 +110,11 @@ def _show_plan(plan: "Plan") -> None:
 def _show_receipt(receipt: "Receipt") -> None:
     _show_records(receipt.erased, receipt.unlinked)
     _show_shared(receipt.shared_identifiers)
+    if receipt.unknown_ids:
+        say(
+            f"No {receipt.kind}'s own row had {receipt.unknown_ids:,} of the {counted(receipt.subjects, 'id')}. "
+            "Check for a mistyped one."
+        )
     say(*receipt.summary)
     _show_list(
         "Their name or number is still in these. See whether it is someone else's, or in free text:", receipt.namesakes

@@ -121,6 +121,8 @@ def _receipt(workspace: Workspace, waiting: list[Request], plan: Plan) -> Receip
     receipt.requests |= {request.id: request.by for request in waiting}
     receipt.subjects = max(receipt.subjects, len({each for request in waiting for each in request.ids}))
     receipt.shared_identifiers = max(receipt.shared_identifiers, plan.shared)
+    if not first.values:  # else an earlier attempt may have removed their rows
+        receipt.unknown_ids = len(plan.unknown)
     receipt.unreachable = list(dict.fromkeys([*receipt.unreachable, *plan.unreachable]))
     receipt.finished_at = None
     return receipt

@@ -34,6 +34,7 @@ _PAIRS = pl.Schema(
 class Identity:
     values: dict[str, set[str]]  # by kind
     shared: int  # identifiers that are left out, as they are someone else's too
+    unknown: set[str]  # the spellings that no person's own row has, if there are such rows
 
 
 def subject_columns(project: Project) -> Iterator[Column]:
@@ -44,8 +45,8 @@ def subject_columns(project: Project) -> Iterator[Column]:
         yield from (column for each in model.sources.values() for column in each.columns.values() if column.subject)
 
 
-def spellings(project: Project, kind: str, ids: Sequence[str]) -> set[str]:
-    """The ids as each column of this kind would store them."""
+def spellings(project: Project, kind: str, ids: Sequence[str]) -> dict[str, set[str]]:
+    """Each id as the columns of this kind would store it."""
     marked = list(subject_columns(project))
     if not (columns := [column for column in marked if column.subject == kind]):
         kinds = ", ".join(sorted({str(column.subject) for column in marked}))
@@ -53,26 +54,27 @@ def spellings(project: Project, kind: str, ids: Sequence[str]) -> set[str]:
         raise UsageError(f"No column has `subject: {kind}`. {known}")
     if not ids or not all(each.strip() and each.isprintable() for each in ids):
         raise UsageError(f"Name each {kind} by an id on one line, as in `medallion erase {kind} 42`.")
-    raw, fits, found = pl.Series([json.dumps(each.strip()) for each in ids]), pl.Series([False] * len(ids)), set[str]()
+    raw, fits, found = pl.Series([json.dumps(each.strip()) for each in ids]), pl.Series([False] * len(ids)), []
     for column in columns:
         as_source = column if isinstance(column, SourceColumn) else SourceColumn(type=column.type)
         values = Fields({"id": as_source}, "", NO_HINT).typed(raw, "id").values
         values = standardise(values, as_source, None).values if as_source.standardise else values
         texts = values.to_frame("id").select(canonical_text(pl.col("id"), column.parsed_type)).to_series()
         fits |= texts.is_not_null()
-        found.update(texts.drop_nulls(), spelled_alike(texts).drop_nulls())
+        found += [texts, spelled_alike(texts)]
     if not fits.all():
         types = " or ".join(sorted({column.type for column in columns}))
         raise UsageError(
             f"Id number {(~fits).arg_true()[0] + 1} cannot be a {kind}'s, whose columns are of type {types}."
         )
-    return found
+    return {each: set(texts) - {None} for each, *texts in zip(ids, *found, strict=True)}
 
 
 def identify(workspace: Workspace, kind: str, given: Collection[str], key: TokenKey) -> Identity:
     """Only a person's own rows, those whose key is the person, say what other ids they have."""
     texts = pl.Series(sorted(given), dtype=pl.String)
-    asked = {*tokenised(texts, key), *texts}
+    tokens = tokenised(texts, key)
+    asked = {*tokens, *texts}
     pairs = pl.concat([_PAIRS.to_frame(), *_own_rows(workspace, kind, key)]).unique()
     # A value that is a key of its own table is another person: the one who referred them, say.
     links = pairs.filter(pl.col("identifies") & ~pl.col("value").is_in(pl.col("key").implode()).over("table"))
@@ -108,7 +110,9 @@ def identify(workspace: Workspace, kind: str, given: Collection[str], key: Token
         PERSONAL: set(personal["text"].str.to_lowercase().str.strip_chars()) - {""},
         FULL_NAMES: set(names.filter(names.str.contains(" ", literal=True))),
     }
-    return Identity({name: each for name, each in values.items() if each}, len(theirs - known))
+    stored = pl.concat([pairs["key"], links["value"]]).implode()
+    unknown = set(texts.filter(~tokens.is_in(stored) & ~texts.is_in(stored))) if pairs.height else set()
+    return Identity({name: each for name, each in values.items() if each}, len(theirs - known), unknown)
 
 
 def _is_own(contract: TableContract, kind: str) -> bool:

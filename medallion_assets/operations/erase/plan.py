@@ -33,6 +33,7 @@ class Plan:
     values: dict[str, set[str]]
     people: Subjects
     shared: int
+    unknown: list[str]  # the ids that no person's own row has
     owned: dict[str, Owned]  # by source
     touched: dict[str, pl.DataFrame]
     snapshots: dict[str, pl.DataFrame]  # what is left of each reference snapshot that changes
@@ -108,7 +109,9 @@ def plan_erasure(
 ) -> Plan:
     """`known` is what earlier attempts found out."""
     project, lake = workspace.project, workspace.lake
-    identity = identify(workspace, kind, spellings(project, kind, ids), key)
+    spelled = spellings(project, kind, ids)
+    identity = identify(workspace, kind, set().union(*spelled.values()), key)
+    unknown = [each for each, texts in spelled.items() if texts <= identity.unknown]
     values = identity.values
     for name, found in (each for earlier in known for each in earlier.items()):
         values.setdefault(name, set()).update(found)
@@ -123,4 +126,4 @@ def plan_erasure(
         marks = [mark for mark in subjects.subject_marks(with_inherited_marks(project, model)) if mark[1] == kind]
         if marks and rows_naming(workspace.table(name).view, people, marks, []).height:
             models.add(name)
-    return Plan(workspace, values, people, identity.shared, owned, touched, snapshots, models)
+    return Plan(workspace, values, people, identity.shared, unknown, owned, touched, snapshots, models)

@@ -40,6 +40,7 @@ class Receipt(BaseModel):
     requested_at: dt.datetime
     finished_at: dt.datetime | None = None  # None until the search has found nothing
     shared_identifiers: int = 0  # left, as they are someone else's too
+    unknown_ids: int = 0  # that no person's own row had
     erased: dict[str, int] = {}  # Bronze records, by table
     unlinked: dict[str, int] = {}
     tables: list[str] = []

@@ -1,6 +1,7 @@
 import datetime as dt
 import io
 import json
+import re
 from decimal import Decimal
 from unittest import mock
 
@@ -308,3 +309,14 @@ def test_the_scheduled_job_carries_out_what_waits_and_dagster_learns_no_identifi
     assert "found no trace" in stored
     assert "example.com" not in stored
     assert files_with(house, "example.com") == []
+
+
+def test_an_id_that_nobody_has_is_pointed_out_among_those_that_are_known(house):
+    house.source(CUSTOMERS, "customers")
+    house.land(change("c", 1, ANN), change("c", 2, BOB), table="customers")
+    house.run()
+    ids = ["42", BOB["email"], "4242"]
+
+    assert re.search(r"mistyped:\n  4242\n\S", invoke(house, "erase", "customer", *ids, "--dry-run"))
+    assert "--by is missing" in invoke(house, "erase", "customer", *ids, "--yes", status=2)
+    assert "own row had 1 of the 3 ids" in invoke(house, "erase", "customer", *ids, "--yes", "--by", "Privacy desk")
