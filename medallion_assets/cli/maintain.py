@@ -20,7 +20,7 @@ from medallion_resources.errors import UsageError
 if TYPE_CHECKING:
     from medallion_assets.operations.maintain import Report
 
-_HEADER = ("Table", "Live files", "Stored files", "Stored bytes", "Snapshots expired", "Rows removed")
+_HEADER = ("table", "live files", "stored files", "stored bytes", "snapshots expired", "rows removed")
 _LONGEST_GRACE = dt.timedelta(days=365)
 
 

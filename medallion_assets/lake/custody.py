@@ -12,7 +12,7 @@ from pyiceberg.table.refs import MAIN_BRANCH
 
 from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake.ledger_table import LEDGER
-from medallion_resources.errors import MedallionError
+from medallion_resources.errors import DeniedError, MedallionError
 from medallion_resources.iceberg import LAYER_FOLDERS, Warehouse
 from medallion_resources.store import LocalStore
 
@@ -23,7 +23,11 @@ _SUPPRESSION_LISTS = "erasures/suppressed"
 
 
 def require(warehouse: Warehouse) -> None:
-    if warehouse.store.exists(UNFINISHED_RECOVERY):
+    try:
+        is_recovering = warehouse.store.exists(UNFINISHED_RECOVERY)
+    except DeniedError as error:
+        raise DeniedError(f"{error} All but a plain `medallion sql` need more of the lake than Gold.") from None
+    if is_recovering:
         raise MedallionError("A recovery of this lake has not finished. Finish it with `medallion recover`.")
     if (home := recorded_home(warehouse)) and home != warehouse.folder:
         raise MedallionError(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
-from pyiceberg.exceptions import NamespaceAlreadyExistsError, NoSuchTableError, TableAlreadyExistsError
+from pyiceberg.exceptions import NamespaceAlreadyExistsError, NoSuchTableError, TableAlreadyExistsError, ValidationError
 from pyiceberg.table import Table as IcebergTable
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.refs import MAIN_BRANCH
@@ -26,6 +26,11 @@ from medallion_resources.lake_format import check_format, record_format
 from medallion_resources.store import Store
 
 _PREFIX = {"quarantine": "silver"}
+UNREADABLE_METADATA = (ValidationError, UnicodeDecodeError)
+
+
+def unreadable_metadata(name: str) -> MedallionError:
+    return MedallionError(f"The metadata file of {name} is damaged. `medallion recover` says how to go on.")
 
 
 @dataclass(frozen=True)
@@ -165,6 +170,8 @@ class Lake:
                 f"The catalog lists {name}, but its metadata file is gone: the project was moved, or files are lost. "
                 "Use `medallion recover`."
             ) from None
+        except UNREADABLE_METADATA:
+            raise unreadable_metadata(name) from None
         self.require_own(stored)
         return stored
 

@@ -13,7 +13,7 @@ from pyiceberg.table.snapshots import Snapshot
 
 from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake import progress, refs
-from medallion_assets.lake.lake import Lake
+from medallion_assets.lake.lake import UNREADABLE_METADATA, Lake, unreadable_metadata
 from medallion_assets.lake.ledger_table import LEDGER, LedgerProgress
 from medallion_assets.lake.progress import Mark, Progress
 from medallion_assets.lake.table import Table
@@ -133,6 +133,8 @@ class ReadOnlyLake(Lake):
         except FileNotFoundError:
             cause = f"was last written at {there}, outside this copy" if is_copy else "has lost its metadata file"
             raise MedallionError(f"{name} {cause}. Restore the lake from a backup.") from None
+        except UNREADABLE_METADATA:
+            raise unreadable_metadata(name) from None
         return IcebergTable(tuple(name.split(".")), metadata, location, io, NoopCatalog(CATALOG_NAME))
 
     @cached_property

@@ -55,7 +55,7 @@ def _open(lake: ReadOnlyLake, spec: TableSpec) -> Table | Damage:
         table = lake.as_stored(spec)
     except (MedallionError, *_UNREADABLE) as error:
         # A table that is out of reach for now must not be given up.
-        if isinstance(error, MedallionError) and not isinstance(error.__context__, FileNotFoundError):
+        if isinstance(error, MedallionError) and not isinstance(error.__context__, _UNREADABLE):
             raise
         return Damage("has a metadata file that is gone or cannot be read", is_unreadable=True)
     summary = table.snapshot.summary.additional_properties if table.snapshot and table.snapshot.summary else {}

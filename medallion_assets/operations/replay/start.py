@@ -184,6 +184,6 @@ def _check_results(spec: TableSpec, outcome: TableOutcome | None) -> list[CheckR
         )
         if outcome is None or check.name in outcome.unchecked:
             result.state = "not run"
-        result.details = [f"{each.message}{': ' * bool(each.keys)}{'; '.join(each.keys)}" for each in found[:5]]
+        result.details = [f"{f.message.rstrip('.')}: {'; '.join(f.keys)}" if f.keys else f.message for f in found[:5]]
         results.append(result)
     return results

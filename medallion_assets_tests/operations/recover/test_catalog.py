@@ -145,3 +145,11 @@ def test_a_recovery_that_was_cut_short_stops_every_run_until_it_is_repeated(shop
     assert "has not finished" in invoke(shop, "run", status=1)
     invoke(shop, "recover")
     assert shop.snapshots() == before
+
+
+@pytest.mark.parametrize("left", [b'{"format-version": 2, "loc', b"", b"\xff\x00"])
+def test_a_damaged_metadata_file_is_named_in_a_sentence(shop, left):
+    shop.write(shop.iceberg("test_mart.daily").metadata_location.removeprefix("file://"), left)
+    for command in ("run", "status", "verify"):
+        assert "metadata file of test_mart.daily is damaged" in invoke(shop, command, status=1)
+    assert "test_mart.daily" in invoke(shop, "recover", status=1)
