@@ -5,7 +5,7 @@ import datetime as dt
 import secrets
 from collections.abc import Iterator, Sequence
 
-from medallion_assets.lake import custody, ledger
+from medallion_assets.lake import ledger
 from medallion_assets.layers.gold.sync import refresh_gold_database
 from medallion_assets.layers.silver import tokens
 from medallion_assets.layers.workspace import Workspace
@@ -18,6 +18,7 @@ from medallion_assets.operations.erase.requests import Receipt, Request
 from medallion_assets.operations.erase.search import search_lake
 from medallion_assets.operations.erase.switch import Switch
 from medallion_assets.operations.preflight import preflight
+from medallion_assets.operations.recover.catalog import require_current
 from medallion_assets.operations.replay import decide, store
 from medallion_assets.operations.replay.scope import Scope
 from medallion_assets.operations.steps import steps_of
@@ -153,7 +154,7 @@ def _search(plan: Plan, kind: str, receipt: Receipt) -> None:
 
 
 def _require_own(workspace: Workspace) -> None:
-    custody.require(workspace.lake.warehouse)
+    require_current(workspace.lake.warehouse)
     for stored in filter(None, map(workspace.lake.load, workspace.project.tables)):
         workspace.lake.require_own(stored)
 

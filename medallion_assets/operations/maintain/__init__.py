@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from medallion_assets.lake import custody
 from medallion_assets.lake.ledger_table import LEDGER
 from medallion_assets.layers.gold.sync import refresh_gold_database
 from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.maintain import leftovers
 from medallion_assets.operations.maintain.report import Report
 from medallion_assets.operations.maintain.tables import Maintenance
+from medallion_assets.operations.recover.catalog import require_current
 from medallion_resources.errors import MedallionError, UnreachableError
 
 __all__ = ["GRACE", "Report", "maintain"]
@@ -25,7 +25,7 @@ def maintain(
     """`grace` is how long a reader may go on with a snapshot that has been replaced."""
     lake, project = workspace.lake, workspace.project
     work = Maintenance(workspace, now or dt.datetime.now(dt.UTC), grace, dry_run)
-    custody.require(lake.warehouse)
+    require_current(lake.warehouse)
     known = lake.warehouse.metadata_locations() if lake.warehouse.exists else {}
     # The ledger goes last, since the others may write to it.
     specs = [spec for spec in (*project.tables.values(), LEDGER) if spec.name in known]

@@ -31,9 +31,8 @@ def plan(warehouse: Warehouse, wanted: Collection[str]) -> Registration:
         tables = {table: _read(warehouse, name) for table, name in noted["tables"].items()}
         return Registration(["An earlier recovery was cut short."], tables, noted["anew"])
 
-    # Files before the catalog, or a writer's next commits would make the catalog look old.
     names = metadata_files.names_by_table(store)
-    latest = {table: file for table in names if (file := metadata_files.latest(store, names[table]))}
+    latest = _latest(store, names)
     listed = {table: at for table, at in _listed(warehouse).items() if table in names or table in wanted}
     needs = Registration()
     if not listed and any(file.metadata.snapshots for file in latest.values()):
@@ -62,6 +61,16 @@ def plan(warehouse: Warehouse, wanted: Collection[str]) -> Registration:
     return needs
 
 
+def require_current(warehouse: Warehouse) -> None:
+    """Before files are deleted. Under an old catalog the newer ones look unused, and each commit hides that more."""
+    custody.require(warehouse)
+    latest = _latest(warehouse.store, metadata_files.names_by_table(warehouse.store))
+    if _is_old(warehouse, _listed(warehouse), latest):
+        raise MedallionError(
+            "The catalog is older than the lake's files, so nothing was changed. `medallion recover` mends that."
+        )
+
+
 def carry_out(warehouse: Warehouse, needs: Registration) -> None:
     store = warehouse.store
     names = {
@@ -82,6 +91,11 @@ def carry_out(warehouse: Warehouse, needs: Registration) -> None:
             catalog.register_table(table, location)
     custody.record_home(warehouse)
     store.delete([custody.UNFINISHED_RECOVERY])
+
+
+def _latest(store: Store, names: Mapping[str, list[str]]) -> dict[str, MetadataFile]:
+    """Ask this before the catalog, or a writer's next commits would make the catalog look old."""
+    return {table: file for table in names if (file := metadata_files.latest(store, names[table]))}
 
 
 def _listed(warehouse: Warehouse) -> dict[str, str]:

@@ -132,6 +132,24 @@ def test_maintenance_under_an_old_catalog_does_not_delete_the_newer_files(shop):
     assert len(shop.rows("raw_app.t")) == 8
 
 
+@pytest.mark.parametrize("missed", [1, 2])
+def test_maintenance_and_erasure_change_nothing_under_an_old_catalog(house, missed):
+    """Their own first commit would bring the catalog level with the files that it lacks."""
+    house.source({"id": {"type": "long", "subject": "customer"}})
+    for number in range(3 + missed):
+        if number == 3:
+            backup = shutil.copyfile(house.root / "lake/catalog.db", house.root / "backup.db")
+        house.land(order(number, 1, 1, 1))
+        house.run()
+    backup.replace(house.root / "lake/catalog.db")
+    files = set(house.root.glob("lake/[bs]*/**/*.*"))
+    for command in (["maintain", "--grace", "0"], ["erase", "customer", "1", "--yes", "--by", "Privacy desk"]):
+        assert "older than the lake's files" in invoke(house, *command, status=1)
+    assert set(house.root.glob("lake/[bs]*/**/*.*")) == files
+    invoke(house, "recover")
+    assert len(house.rows("raw_app.t")) == 3 + missed
+
+
 def test_a_recovery_that_was_cut_short_stops_every_run_until_it_is_repeated(shop):
     before, register = shop.snapshots(), SqlCatalog.register_table
     lose_catalog(shop)
