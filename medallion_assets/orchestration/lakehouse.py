@@ -1,6 +1,5 @@
 """A project as Dagster definitions."""
 
-import warnings
 from pathlib import Path
 
 import dagster as dg
@@ -10,20 +9,17 @@ from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.live_project import LiveProject
 from medallion_assets.operations.preflight import check_code
 from medallion_assets.orchestration import alerts
-from medallion_assets.orchestration.assets import Watcher, step_assets
 from medallion_assets.orchestration.calendars import calendars
-from medallion_assets.orchestration.consumers import consumer_specs
 from medallion_assets.orchestration.erasure_job import erasure_definitions
-from medallion_assets.orchestration.freshness import freshness_checks, freshness_sensor
-from medallion_assets.orchestration.jobs import lakehouse_jobs
+from medallion_assets.orchestration.freshness import freshness_sensor
 from medallion_assets.orchestration.maintenance import maintenance
 from medallion_assets.orchestration.named_jobs import named_jobs
 from medallion_assets.orchestration.publish import publish_sensor
 from medallion_assets.orchestration.recovery import recovery
 from medallion_assets.orchestration.replay_jobs import replay_jobs
-from medallion_assets.orchestration.resources import lakehouse_resources
 from medallion_assets.orchestration.schedules import lakehouse_schedules
 from medallion_assets.orchestration.sensors import input_sensor
+from medallion_assets.orchestration.tables import table_definitions
 
 
 def load_definitions(folder: str | Path | None = None) -> dg.Definitions:
@@ -33,24 +29,15 @@ def load_definitions(folder: str | Path | None = None) -> dg.Definitions:
     return build_definitions(project)
 
 
-def build_definitions(project: Project, watcher: Watcher | None = None) -> dg.Definitions:
-    # Checks with partitions are a preview feature, and the version of Dagster is pinned.
-    warnings.filterwarnings("ignore", category=dg.PreviewWarning, message=".*partitions_def.*")
-    groups, live = calendars(project), LiveProject(project)
-    named = named_jobs(project, groups)
-    jobs, publishing = lakehouse_jobs(project, groups, named), [job for job in named.values() if job.publishes]
+def build_definitions(project: Project) -> dg.Definitions:
+    tables, groups, live = table_definitions(project), calendars(project), LiveProject(project)
+    named, jobs = named_jobs(project, groups), {job.name: job for job in tables.jobs or ()}
+    publishing = [job for job in named.values() if job.publishes]
     (upkeep, upkeep_schedule), (recovery_jobs, damage_check) = maintenance(project), recovery(project)
     erase, erasure = erasure_definitions(project)
     return dg.Definitions(
-        assets=[
-            *(
-                step_assets(project, step, place, calendar, watcher)
-                for calendar in groups
-                for place, step in enumerate(calendar.steps)
-            ),
-            *consumer_specs(project),
-        ],
-        asset_checks=[freshness_checks(project)],
+        assets=tables.assets,
+        asset_checks=tables.asset_checks,
         jobs=[*jobs.values(), *replay_jobs(project), upkeep, erase, *recovery_jobs],
         schedules=[*lakehouse_schedules(project, groups, named, jobs), upkeep_schedule, erasure, damage_check],
         sensors=[
@@ -59,5 +46,5 @@ def build_definitions(project: Project, watcher: Watcher | None = None) -> dg.De
             freshness_sensor(live),
             *([alerts.failure_sensor(project)] if alerts.webhook_url(project) else []),
         ],
-        resources=lakehouse_resources(project),
+        resources=tables.resources,
     )

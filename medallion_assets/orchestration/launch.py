@@ -14,9 +14,9 @@ from medallion_assets.orchestration.assets import ALL, CERTIFY_TAG, Watcher
 from medallion_assets.orchestration.calendars import Calendar, calendars
 from medallion_assets.orchestration.instance import open_instance
 from medallion_assets.orchestration.jobs import BACKFILL_JOB, RUN_JOB, console, own_jobs
-from medallion_assets.orchestration.lakehouse import build_definitions
 from medallion_assets.orchestration.liveness import living_runs
 from medallion_assets.orchestration.specs import asset_key
+from medallion_assets.orchestration.tables import table_definitions
 from medallion_resources.errors import MedallionError
 
 _TOLD_TO_THE_WATCHER = ("Failure", "DagsterAssetCheckFailedError")
@@ -25,7 +25,7 @@ _INTERRUPTS = ("DagsterExecutionInterruptedError", "KeyboardInterrupt")
 
 def catch_up(project: Project, groups: Sequence[Calendar], watcher: Watcher, *, certify: bool = False) -> list[str]:
     """Bring these calendars' tables up to date. Returns the problems that the watcher could not be told of."""
-    definitions, problems = build_definitions(project, watcher), list[str]()
+    definitions, problems = table_definitions(project, watcher), list[str]()
     with open_instance(project.paths) as instance:
         living_runs(instance, project.paths, own_jobs(project))
         for calendar in groups:
@@ -43,7 +43,7 @@ def catch_up(project: Project, groups: Sequence[Calendar], watcher: Watcher, *, 
 def rebuild(project: Project, watcher: Watcher, tables: Sequence[str], span: Span) -> list[str]:
     """Build these days of these tables again, in one run."""
     calendar = _calendar_of(project, tables)
-    job = build_definitions(project, watcher).resolve_job_def(calendar.name(BACKFILL_JOB))
+    job = table_definitions(project, watcher).resolve_job_def(calendar.name(BACKFILL_JOB))
     first, last = (calendar.key(date, span.region) for date in (span.first, span.last))
     with open_instance(project.paths) as instance:
         result = job.execute_in_process(

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from medallion_resources.errors import MedallionError
 from medallion_resources.iceberg import Warehouse, readable, scan_options
 
 _ROW_GROUP_BYTES = 1 << 20  # the least that is fetched for a slice
+_HELD_FILES = 128  # well within any limit on open files
 
 
 class Spill(ABC):
@@ -119,7 +120,13 @@ class Scratch:
         return f"scratch/{self.folder.name}"
 
     def _clear(self) -> None:
+        # Freeing a file's blocks waits for the disk. Of one that is open only the name goes now, so the run need not.
+        held = contextlib.ExitStack()
+        with contextlib.suppress(OSError):
+            for file in islice(self.folder.glob("*.arrow"), _HELD_FILES):
+                held.enter_context(file.open("rb"))
         shutil.rmtree(self.folder, ignore_errors=True)
+        threading.Thread(target=held.close).start()
         if self.lake.cluster:
             self.lake.store.clear(self._in_store)
 
