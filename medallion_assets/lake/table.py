@@ -172,12 +172,13 @@ class Table(Collector):
             snapshot = self.stored.snapshot_by_id(snapshot.parent_snapshot_id or -1)
         return None
 
-    def write(self, rows: pl.DataFrame) -> list[DataFile]:
+    def write(self, rows: pl.DataFrame, file_bytes: int | None = None) -> list[DataFile]:
         """Write rows as data files, by `sort_by` or else in their order. A commit must still name the files."""
         spec, files = self.spec, []
         for day, of_day in spec.by_day(rows).items():
             for part in of_day.partition_by(spec.hour) if spec.hour else [of_day]:
-                files += self._write_day(part.sort(spec.sort_by, maintain_order=True) if spec.sort_by else part, day)
+                ordered = part.sort(spec.sort_by, maintain_order=True) if spec.sort_by else part
+                files += self._write_day(ordered, day, min(file_bytes or FILE_BYTES, FILE_BYTES))
         return files
 
     def commit(self, view: View, progress: Progress, *, tags: Sequence[str] = ()) -> "Table":
@@ -220,8 +221,8 @@ class Table(Collector):
     def _shape(self) -> Shape:
         return Shape.of(self.stored.metadata, self.snapshot)
 
-    def _write_day(self, rows: pl.DataFrame, day: Day) -> list[DataFile]:
-        count = max(-(-rows.height // FILE_ROWS), 1 + int(rows.estimated_size()) // FILE_BYTES)
+    def _write_day(self, rows: pl.DataFrame, day: Day, file_bytes: int) -> list[DataFile]:
+        count = max(-(-rows.height // FILE_ROWS), 1 + int(rows.estimated_size()) // file_bytes)
         files = []
         for part in rows.iter_slices(-(-rows.height // count)):
             files.append(self._writer.write(part, day))

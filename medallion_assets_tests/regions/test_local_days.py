@@ -131,10 +131,11 @@ def test_a_contract_that_cannot_give_local_days_names_the_mend(house, change, sa
         house.workspace()
 
 
-def test_the_chunks_of_a_log_share_each_hours_file(house):
+@pytest.mark.parametrize(("hours", "files"), [(5, 10), (1, 7)])
+def test_the_chunks_of_a_log_share_each_hours_file_which_stays_the_size_of_one(house, hours, files):
     open_rides(house, {"bronze": {"event_time": "at"}})
-    log = house.land(*(event(n, n, "bengaluru", f"2026-03-01T1{n % 2}:00:00Z") for n in range(300)))
+    log = house.land(*(event(n, n, "bengaluru", f"2026-03-01T1{n % hours}:00:00Z") for n in range(300)))
     with mock.patch.object(lines, "CHUNK_BYTES", log.stat().st_size // 7):
         house.run()
-    assert len(list(house.iceberg("raw_app.t").scan().plan_files())) == 4
-    assert house.rows("raw_app.t", "_line", "_event_hour") == [(n + 1, 15 + n % 2) for n in range(300)]
+    assert len(list(house.iceberg("raw_app.t").scan().plan_files())) == files
+    assert house.rows("raw_app.t", "_line", "_event_hour") == [(n + 1, 15 + n % hours) for n in range(300)]

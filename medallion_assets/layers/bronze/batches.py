@@ -111,7 +111,10 @@ class BatchWriter:
         return self._write_all([rows])
 
     def _write_all(self, chunks: list[pl.DataFrame]) -> list[DataFile]:
-        return self._table.write(pl.concat(map(self._placed, chunks)))
+        placed = list(map(self._placed, chunks))
+        # Where all are of one hour, a file still holds about one chunk.
+        limit = int(1.25 * max(rows.estimated_size() for rows in placed)) if len(placed) > 1 else None
+        return self._table.write(pl.concat(placed), limit)
 
     def _flush(self) -> None:
         if self._small:
