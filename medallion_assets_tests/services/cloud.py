@@ -73,6 +73,12 @@ class CloudLakehouse(Lakehouse):
         other.__dict__ = self.__dict__ | {"root": Path(root), "settings": dict(self.settings)}
         return other
 
+    def downloaded(self, folder):
+        copy = Lakehouse(folder)
+        for key in self.objects("lake/"):
+            copy.write(key, self.read(key))
+        return copy
+
     def write(self, name, content):
         if not name.startswith("landing/"):
             return super().write(name, content)

@@ -15,16 +15,9 @@ from medallion_assets_tests.operations.replay.support import WRONG, approve, shi
 from medallion_assets_tests.orchestration.daemon import dev_server, eventually, process_tree
 from medallion_assets_tests.services.servers import PASSWORD
 from medallion_assets_tests.shop import DAILY, EQUALS_SILVER, FACT, certify, money, open_shop, order, revenue
-from medallion_assets_tests.support import Lakehouse, invoke
+from medallion_assets_tests.support import invoke
 
 pytestmark = pytest.mark.services
-
-
-def downloaded(cloud, folder):
-    copy = Lakehouse(folder)
-    for key in cloud.objects("lake/"):
-        copy.write(key, cloud.read(key))
-    return copy
 
 
 def test_a_replay_is_started_on_one_machine_and_decided_on_another(cloud, tmp_path):
@@ -77,11 +70,11 @@ def test_maintenance_deletes_objects_and_a_lost_catalog_and_gold_database_come_b
 
 def test_an_erased_person_is_in_no_object_and_no_local_file(cloud, tmp_path):
     people.shop(cloud)
-    assert people.files_with(downloaded(cloud, tmp_path / "before"))
+    assert people.files_with(cloud.downloaded(tmp_path / "before"))
     receipt = people.forget(cloud)
     people.deliver(cloud)
     cloud.run()
-    assert people.files_with(downloaded(cloud, tmp_path / "after")) == people.files_with(cloud) == []
+    assert people.files_with(cloud.downloaded(tmp_path / "after")) == people.files_with(cloud) == []
     assert cloud.gold("select amount from test_mart.revenue order by day") == [(Decimal(5),), (Decimal(42),)]
     assert f"s3://{cloud.bucket}/landing/app/customers" in " ".join(receipt.unreachable)
     people.assert_verified(cloud)

@@ -14,6 +14,7 @@ from medallion_assets.layers.bronze import ingest
 from medallion_assets.layers.derived import inputs
 from medallion_assets.layers.silver import intake, staging
 from medallion_assets.operations.steps import steps_of
+from medallion_assets_tests.operations.erase import support as people
 from medallion_assets_tests.services.cloud import CloudLakehouse
 from medallion_assets_tests.services.cluster import SMALL_CHUNK_BYTES, TOKEN_KEY, DaskCluster, Relay
 from medallion_assets_tests.services.servers import HOST, PASSWORD, SECRET, closed_port
@@ -130,6 +131,17 @@ def test_the_rows_do_not_pass_through_the_driver(cloud, cluster, minio, small_ta
     for private in (TOKEN_KEY, SECRET, PASSWORD.partition("#")[2], "@a.example"):
         assert private.encode() not in seen
         assert private not in cluster.log()
+
+
+def test_a_person_is_erased_with_the_tables_built_again_on_workers(cloud, cluster, tmp_path):
+    cloud.configure(cluster=cluster.address)
+    cloud.write(".medallion.key", TOKEN_KEY)
+    people.shop(cloud)
+    assert people.files_with(cloud.downloaded(tmp_path / "before"))
+    people.forget(cloud)
+    assert people.files_with(cloud.downloaded(tmp_path / "after")) == []
+    assert cloud.gold("select amount::int from test_mart.revenue order by day") == [(5,), (42,)]
+    people.assert_verified(cloud)
 
 
 def test_a_worker_with_another_token_key_writes_nothing(tmp_path, cluster):
