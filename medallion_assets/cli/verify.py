@@ -37,9 +37,8 @@ def verify(
             ]
         )
     else:
-        specs = workspace.project.tables
-        empty = set() if table else {name for name in specs if not workspace.lake.table(specs[name]).rows}
-        folded, unused = unused_domains(workspace.project, empty - {each.table for each in verdicts if not each.ok})
+        empty = {each.table for each in verdicts if each.ok and not (each.rows or table or first or last)}
+        folded, unused = unused_domains(workspace.project, empty)
         verdicts = [each for each in verdicts if each.table not in folded]
         width = max(len(verdict.table) for verdict in verdicts)
         for verdict in verdicts:

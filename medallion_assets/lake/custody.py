@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
-from pyiceberg.table.refs import MAIN_BRANCH
 
 from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake.ledger_table import LEDGER
@@ -19,7 +18,7 @@ from medallion_resources.store import LocalStore
 METADATA_SUFFIX = ".metadata.json"
 UNFINISHED_RECOVERY = "recovering.json"
 HOME = "home.json"
-_SUPPRESSION_LISTS = "erasures/suppressed"
+HAS_LEDGER = "has-ledger"  # outside the ledger's folder, so that losing all of that is noticed
 
 
 def require(warehouse: Warehouse) -> None:
@@ -40,10 +39,11 @@ def require(warehouse: Warehouse) -> None:
             f"There are tables at {warehouse.location} and none in the catalog, so the catalog is lost or is not this "
             "lake's. `medallion recover` registers them again."
         )
-    if not _has_ledger(warehouse) and _had_ledger(warehouse) and not _has_ledger(warehouse):
+    if not _has_ledger(warehouse) and warehouse.store.exists(HAS_LEDGER) and not _has_ledger(warehouse):
         raise MedallionError(
-            f"{LEDGER.name} is lost, and without it certified days would change and erased people would come back. "
-            f"If {warehouse.store.address('ledger')} is gone, restore it from a backup. Then use `medallion recover`."
+            f"{LEDGER.name} is lost, and without it enriched rows and certified days would change, and erased people "
+            f"would come back. If {warehouse.store.address('ledger')} is gone, restore it from a backup. "
+            "Then use `medallion recover`."
         )
 
 
@@ -97,17 +97,6 @@ def _has_ledger(warehouse: Warehouse) -> bool:
     except (NoSuchTableError, NoSuchNamespaceError):
         return False
     return True
-
-
-def _had_ledger(warehouse: Warehouse) -> bool:
-    """Neither a suppression list nor a Gold table's main comes before the ledger's first entry."""
-    store = warehouse.store
-    for file in store.list("gold"):
-        if file.name.endswith(METADATA_SUFFIX):
-            with contextlib.suppress(ValueError):
-                if MAIN_BRANCH in json.loads(store.read(file.name) or "{}").get("refs", ()):
-                    return True
-    return any(store.list(_SUPPRESSION_LISTS))
 
 
 def _has_commits(warehouse: Warehouse, folders: Iterable[str]) -> bool:

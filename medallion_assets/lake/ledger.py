@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from medallion_assets.lake.custody import HAS_LEDGER
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.ledger_table import LEDGER, Entry, LedgerProgress
 
@@ -37,6 +38,8 @@ def record_all(lake: Lake, new: Sequence[Entry], published: Mapping[str, str] | 
         lake.overlay.entries.extend(new)
         return
     with lake.lock(LEDGER.name), lake.writing(LEDGER) as table:
+        if table.snapshot is None:
+            lake.store.write(HAS_LEDGER, "")
         progress = table.progress_as(LedgerProgress).after_changing([None])
         progress.published |= published or {}
         numbered = [entry.model_copy(update={"sequence": table.rows + n}) for n, entry in enumerate(new, 1)]

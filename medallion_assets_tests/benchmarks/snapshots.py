@@ -10,7 +10,6 @@ from unittest import mock
 import polars as pl
 
 from medallion_assets.lake import refs, snapshots
-from medallion_assets.lake.ledger_table import LEDGER
 from medallion_assets.operations.maintain import maintain
 from medallion_assets_tests.benchmarks._running import write_project
 from medallion_assets_tests.support import Lakehouse
@@ -35,8 +34,6 @@ def measure(scale: float) -> dict[str, float]:
                 table.commit(view, table.progress().after_changing([day]))
             return (time.perf_counter() - started) * 1000
 
-        with lake.writing(LEDGER):  # Gold with no ledger would be taken for a loss
-            pass
         taken = []
         for back in range(days - 1, -1, -1):
             then = now - dt.timedelta(back)

@@ -154,7 +154,7 @@ def _search(plan: Plan, kind: str, receipt: Receipt) -> None:
 
 
 def _require_own(workspace: Workspace) -> None:
-    require_current(workspace.lake.warehouse)
+    require_current(workspace.lake.warehouse, workspace.project.tables)
     for stored in filter(None, map(workspace.lake.load, workspace.project.tables)):
         workspace.lake.require_own(stored)
 

@@ -25,7 +25,7 @@ def maintain(
     """`grace` is how long a reader may go on with a snapshot that has been replaced."""
     lake, project = workspace.lake, workspace.project
     work = Maintenance(workspace, now or dt.datetime.now(dt.UTC), grace, dry_run)
-    require_current(lake.warehouse)
+    require_current(lake.warehouse, project.tables)
     known = lake.warehouse.metadata_locations() if lake.warehouse.exists else {}
     # The ledger goes last, since the others may write to it.
     specs = [spec for spec in (*project.tables.values(), LEDGER) if spec.name in known]

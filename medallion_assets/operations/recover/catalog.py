@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from medallion_assets.lake import custody
+from medallion_assets.lake.ledger_table import LEDGER
 from medallion_assets.operations.recover import metadata_files
 from medallion_assets.operations.recover.metadata_files import MetadataFile, is_derived, name_in_lake
 from medallion_assets.operations.recover.relocation import incomplete_copy, relocate
@@ -40,11 +41,9 @@ def plan(warehouse: Warehouse, wanted: Collection[str]) -> Registration:
     elif _is_old(warehouse, listed, latest):
         needs = Registration(["The catalog is older than the lake's files."], latest)
     else:
-        for table in sorted(latest.keys() & set(wanted) - listed.keys()):
-            # With no snapshot it may be a table that a run is creating, and there is nothing to get back.
-            if latest[table].metadata.snapshots:
-                needs.causes.append(f"{table} is not in the catalog, and its files are there.")
-                needs.tables[table] = latest[table]
+        for table in _unlisted(store, wanted, listed, latest):
+            needs.causes.append(f"{table} is not in the catalog, and its files are there.")
+            needs.tables[table] = latest[table]
     if any(store.name_of(at) != name_in_lake(at) for at in listed.values()):
         # In a copy made with hard links, the catalog file is still the original's.
         needs.anew = warehouse.is_embedded
@@ -61,11 +60,14 @@ def plan(warehouse: Warehouse, wanted: Collection[str]) -> Registration:
     return needs
 
 
-def require_current(warehouse: Warehouse) -> None:
+def require_current(warehouse: Warehouse, wanted: Collection[str]) -> None:
     """Before files are deleted. Under an old catalog the newer ones look unused, and each commit hides that more."""
     custody.require(warehouse)
     latest = _latest(warehouse.store, metadata_files.names_by_table(warehouse.store))
-    if _is_old(warehouse, _listed(warehouse), latest):
+    listed = _listed(warehouse)
+    # A derived table may have left the catalog to be rebuilt.
+    lacking = [name for name in _unlisted(warehouse.store, wanted, listed, latest) if not is_derived(latest[name].name)]
+    if lacking or _is_old(warehouse, listed, latest):
         raise MedallionError(
             "The catalog is older than the lake's files, so nothing was changed. `medallion recover` mends that."
         )
@@ -96,6 +98,15 @@ def carry_out(warehouse: Warehouse, needs: Registration) -> None:
 def _latest(store: Store, names: Mapping[str, list[str]]) -> dict[str, MetadataFile]:
     """Ask this before the catalog, or a writer's next commits would make the catalog look old."""
     return {table: file for table in names if (file := metadata_files.latest(store, names[table]))}
+
+
+def _unlisted(
+    store: Store, wanted: Collection[str], listed: Collection[str], latest: Mapping[str, MetadataFile]
+) -> list[str]:
+    """A table with no snapshot may be one that a run is creating, so it comes back only along with others."""
+    tables = sorted(latest.keys() & set(wanted) - set(listed))
+    lacks_ledger = LEDGER.name in tables and store.exists(custody.HAS_LEDGER)
+    return tables if lacks_ledger or any(latest[table].metadata.snapshots for table in tables) else []
 
 
 def _listed(warehouse: Warehouse) -> dict[str, str]:

@@ -8,7 +8,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 from medallion_assets.lake import releases, sweep
 from medallion_assets_tests.operations.recover.support import assert_goes_on, files, states
 from medallion_assets_tests.shop import money, order, revenue
-from medallion_assets_tests.support import Killed, invoke
+from medallion_assets_tests.support import Killed, Lakehouse, invoke
 from medallion_resources.errors import MedallionError
 
 SILVER = "test_clean.t"
@@ -148,6 +148,37 @@ def test_maintenance_and_erasure_change_nothing_under_an_old_catalog(house, miss
     assert set(house.root.glob("lake/[bs]*/**/*.*")) == files
     invoke(house, "recover")
     assert len(house.rows("raw_app.t")) == 3 + missed
+
+
+def test_nobody_is_erased_under_a_catalog_that_lacks_a_whole_source(house):
+    house.source({"id": "long"})
+    house.land(order(1, 1, 1, 1))
+    house.run()
+    backup = shutil.copyfile(house.root / "lake/catalog.db", house.root / "backup.db")
+    house.source({"id": {"type": "long", "subject": "customer"}}, "people")
+    house.land(order(1, 1, 1, 1), table="people")
+    house.run()
+    backup.replace(house.root / "lake/catalog.db")
+    erase = ["erase", "customer", "1", "--yes", "--by", "Privacy desk"]
+    assert "older than the lake's files" in invoke(house, *erase, status=1)
+    invoke(house, "recover")
+    invoke(house, *erase)
+    assert house.rows("test_clean.people") == []
+
+
+def test_a_lost_ledger_is_noticed_whatever_it_held(house):
+    house.source({"id": "long"})
+    house.land(order(1, 1, 1, 1))
+    house.run()
+    invoke(house, "reset", "t")
+    shutil.rmtree(house.root / "lake/ledger")
+    lose_catalog(house)
+    assert "medallion.ledger is lost" in invoke(house, "recover", status=1)
+
+
+def test_verify_reads_a_copy_that_has_not_been_adopted(shop, tmp_path_factory):
+    copy = Lakehouse(shutil.copytree(shop.root, tmp_path_factory.mktemp("backup") / "shop"))
+    assert "No row differs" in invoke(copy, "verify")
 
 
 def test_a_recovery_that_was_cut_short_stops_every_run_until_it_is_repeated(shop):
