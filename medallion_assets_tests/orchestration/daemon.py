@@ -51,5 +51,8 @@ def dev_server(root):
         assert process.poll() is None, log.read_text()
         yield process
     finally:
+        tree = process_tree(process.pid)
         process.terminate()
         process.wait(120)
+        # Dagster's code server ends a moment later, and may write to the project until then.
+        eventually(lambda: not any(map(is_alive, tree)), 120)
