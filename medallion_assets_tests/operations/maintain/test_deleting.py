@@ -194,7 +194,8 @@ def test_a_table_that_cannot_be_read_loses_no_file_and_stops_no_other(shop):
 def test_the_files_of_a_bronze_table_that_the_catalog_lost_are_no_garbage(shop):
     first = live_files(shop, "raw_app.t")
     shop.catalog().drop_table("raw_app.t")
-    tidy(shop)
+    with pytest.raises(MedallionError, match="medallion recover"):
+        tidy(shop)
     workspace = shop.workspace()
     workspace.lake.warehouse.catalog.create_table(
         "raw_app.t", workspace.table("raw_app.t").schema, f"{workspace.lake.store.location}/bronze/raw_app/t"
