@@ -5,7 +5,8 @@ import datetime as dt
 import itertools
 import json
 import posixpath
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any
 
 import polars as pl
 from pyiceberg.io import FileIO
@@ -175,24 +176,27 @@ def _kept_files(stored: IcebergTable, data: Iterable[DataFile], listed: Sequence
 def _refuse_an_old_catalog(lake: Lake, stored: IcebergTable, unused: Sequence[StoredFile]) -> None:
     """A commit that never landed is one ahead of the catalog at most. Any later one was made on top of one that did."""
     listed = version_of(stored.metadata_location)
-    for file in unused:
-        if file.name.endswith(METADATA_SUFFIX) and 0 <= listed < version_of(file.name) - 1:
-            with contextlib.suppress(ValueError):
-                if json.loads(lake.store.read(file.name) or "{}").get("table-uuid") == str(stored.metadata.table_uuid):
-                    raise MedallionError(
-                        f"The catalog is older than the files of {'.'.join(stored.name())}, so none of them is "
-                        "deleted. `medallion recover` brings it up to them."
-                    )
+    for _, other in _metadata_among(lake, (file for file in unused if 0 <= listed < version_of(file.name) - 1)):
+        if other.get("table-uuid") == str(stored.metadata.table_uuid):
+            raise MedallionError(
+                f"The catalog is older than the files of {'.'.join(stored.name())}, so none of them is "
+                "deleted. `medallion recover` brings it up to them."
+            )
 
 
 def _refuse_an_earlier_table(lake: Lake, stored: IcebergTable, unused: Sequence[StoredFile]) -> None:
     """Bronze and the ledger cannot be made again, so the files of one that the catalog has lost are no garbage."""
-    for file in unused:
-        if file.name.startswith(("bronze/", "ledger/")) and file.name.endswith(METADATA_SUFFIX):
+    for file, other in _metadata_among(lake, (file for file in unused if file.name.startswith(("bronze/", "ledger/")))):
+        if other.get("snapshots") and other.get("table-uuid") != str(stored.metadata.table_uuid):
+            raise MedallionError(
+                f"{file.name} belongs to an earlier {'.'.join(stored.name())} that the catalog no longer has, "
+                "so none of its files is deleted. Recover that table, or delete that file if it is not needed."
+            )
+
+
+def _metadata_among(lake: Lake, files: Iterable[StoredFile]) -> Iterator[tuple[StoredFile, dict[str, Any]]]:
+    """The metadata files with their content, but for those that are cut short."""
+    for file in files:
+        if file.name.endswith(METADATA_SUFFIX):
             with contextlib.suppress(ValueError):
-                other = json.loads(lake.store.read(file.name) or "{}")
-                if other.get("snapshots") and other.get("table-uuid") != str(stored.metadata.table_uuid):
-                    raise MedallionError(
-                        f"{file.name} belongs to an earlier {'.'.join(stored.name())} that the catalog no longer has, "
-                        "so none of its files is deleted. Recover that table, or delete that file if it is not needed."
-                    )
+                yield file, json.loads(lake.store.read(file.name) or "{}")

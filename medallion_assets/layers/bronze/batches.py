@@ -80,7 +80,7 @@ class BatchWriter:
         self.last_batch = last_batch
 
     def write_reserved(self, place: Reserved, chunk: pl.DataFrame) -> list[DataFile]:
-        return self._write(self._identified(chunk, place.batch, place.first_ordinal, place.batch_day))
+        return self._write([self._identified(chunk, place.batch, place.first_ordinal, place.batch_day)])
 
     def add(self, chunks: Iterable[pl.DataFrame | Span], batch_day: dt.date | None = None) -> int:
         """One batch, as frames of Bronze's columns; those left out are null. If the input raises, nothing is added."""
@@ -89,7 +89,7 @@ class BatchWriter:
         first = list(itertools.islice(numbered, 2))
         if len(first) == 2:
             parts = itertools.chain(first, numbered)
-            files = list(itertools.chain(*map_ordered(self._write_all, _in_groups(parts, self._chunks_at_once))))
+            files = list(itertools.chain(*map_ordered(self._write, _in_groups(parts, self._chunks_at_once))))
             self._files += files
         elif first:
             # Many small batches share a file.
@@ -107,10 +107,7 @@ class BatchWriter:
         self._flush()
         return self._files
 
-    def _write(self, rows: pl.DataFrame) -> list[DataFile]:
-        return self._write_all([rows])
-
-    def _write_all(self, chunks: list[pl.DataFrame]) -> list[DataFile]:
+    def _write(self, chunks: list[pl.DataFrame]) -> list[DataFile]:
         placed = list(map(self._placed, chunks))
         # Where all are of one hour, a file still holds about one chunk.
         limit = int(1.25 * max(rows.estimated_size() for rows in placed)) if len(placed) > 1 else None
@@ -118,7 +115,7 @@ class BatchWriter:
 
     def _flush(self) -> None:
         if self._small:
-            self._files += self._write(pl.concat(self._small))
+            self._files += self._write([pl.concat(self._small)])
         self._small, self._small_bytes = [], 0
 
     def _numbered(
