@@ -12,6 +12,10 @@ _POINTERS = ["/topic", "/key", "/value", "/payload", "/offset", "/payload_error"
 _SCALAR = r'(?:"[^"\\]*"|[-.0-9a-z]+)'
 _COORDINATES = rf'(?:, ?"(?:partition|offset|key|timestamp|ts|tstype|broker)": ?{_SCALAR})*'
 _USUAL_START = rf'^\{{"topic": ?"[^"\\]*"{_COORDINATES}, ?"(?:offset|key)": ?{_SCALAR}{_COORDINATES}, ?"value": ?\{{'
+_USUAL_ORIGIN = (
+    r'^\{"topic": ?"(?<topic>[^"\\\x00-\x1f]*)", ?"partition": ?(?<partition>0|[1-9][0-9]*), '
+    r'?"offset": ?(?<offset>0|[1-9][0-9]*)(?:, ?"tstype": ?"[a-z]*")?(?:, ?"ts": ?(?<ts>0|[1-9][0-9]*))?,'
+)
 _USUAL_KINDS = {"/topic": "VARCHAR", "/offset": "UBIGINT", "/value": "OBJECT"}  # a key says as much as an offset
 
 
@@ -68,18 +72,33 @@ def _kinds(lines: pl.Series, others: list[str]) -> pl.DataFrame:
 
 
 def kafka_coordinates(payloads: pl.Series, contract: SourceContract) -> pl.DataFrame | None:
-    """The origin that wrapped lines state, as Bronze's columns. None if no line is wrapped."""
+    """The origin that wrapped lines state, as Bronze's columns. None if no line is wrapped.
+
+    Where it comes first, as it mostly does, the rest is not parsed; so a line that is damaged further on has it too.
+    """
     if not payloads.bin.contains(b'"topic"').any():
         return None
-    lines, _ = json_text.screen(payloads)
-    wrapped = lines.set(value_pointers(lines, contract) == _NOT_A_WRAPPER, None)
-    found = json_text.extract(wrapped, ["/topic", "/partition", "/offset", "/ts"])
-    milliseconds = pl.col("/ts").cast(pl.Int64, strict=False)
+    lines = json_text.as_text(payloads)[0]
+    # An event may have such fields of its own, so only the rest of it tells.
+    if contract.framing not in _DECLARED and (contract.format != "debezium" or contract.framing == "value"):
+        lines = _only_wrapped(lines, contract)
+    found = lines.str.extract_groups(_USUAL_ORIGIN).struct.unnest()
+    unusual = found["topic"].is_null() | (found["ts"].is_null() & lines.str.contains('"ts"', literal=True))
+    if len(rows := (unusual & lines.is_not_null()).arg_true()):
+        parsed = json_text.extract(_only_wrapped(lines[rows], contract), [f"/{name}" for name in found.columns])
+        parsed = parsed.with_columns(json_text.unquote(parsed["/topic"]).alias("/topic"))
+        found = pl.DataFrame([column.scatter(rows, parsed[f"/{column.name}"]) for column in found])
+    milliseconds = pl.col("ts").cast(pl.Int64, strict=False)
     return found.select(
-        _topic=json_text.unquote(found["/topic"]).str.head(249),
-        _partition=pl.col("/partition").cast(pl.Int32, strict=False),
-        _offset=pl.col("/offset").cast(pl.Int64, strict=False),
+        _topic=pl.col("topic").str.head(249),
+        _partition=pl.col("partition").cast(pl.Int32, strict=False),
+        _offset=pl.col("offset").cast(pl.Int64, strict=False),
         _timestamp=(pl.when(milliseconds.is_between(0, 10**14)).then(milliseconds) * 1000).cast(
             pl.Datetime("us", "UTC")
         ),
     )
+
+
+def _only_wrapped(lines: pl.Series, contract: SourceContract) -> pl.Series:
+    lines, _ = json_text.screen(lines.cast(pl.Binary))
+    return lines.set(value_pointers(lines, contract) == _NOT_A_WRAPPER, None)

@@ -117,18 +117,18 @@ def with_exact_fractions(
 
 def elements(text: pl.Series) -> pl.Series:
     """Each array as a list of its elements' JSON text. The arrays must be valid JSON."""
-    found = _query(_with_fractions_quoted(text), "json_extract(text, '$[*]')").cast(pl.List(pl.String))
+    found = _query(_with_fractions_quoted(text), "json_extract(text, '$[*]')").to_series().cast(pl.List(pl.String))
     return found.list.eval(_with_fractions_bare_expr(pl.element()))
 
 
 def kinds(text: pl.Series, pointers: Sequence[str]) -> pl.DataFrame:
     """DuckDB's name for the type at each pointer, such as OBJECT, VARCHAR or NULL."""
-    return _spread(_query(text, f"try(json_type({_UNCUT}, {_list(pointers)}))"), pointers)
+    return _at_pointers(text, "json_type", pointers)
 
 
 def field_names(text: pl.Series, at: str) -> pl.Series:
     """The names of the object at a pointer, as a JSON array."""
-    return _query(text, f"to_json(try(json_keys({_UNCUT}, {duck.literal(at or '$')})))").cast(pl.String)
+    return _query(text, f"to_json(try(json_keys({_UNCUT}, {duck.literal(at or '$')})))").to_series().cast(pl.String)
 
 
 def encoded(values: pl.Expr) -> pl.Expr:
@@ -185,16 +185,14 @@ def _with_fractions_bare(text: pl.Series) -> pl.Series:
 
 
 def _extract(text: pl.Series, pointers: Sequence[str]) -> pl.DataFrame:
-    return _spread(_query(text, f"try(json_extract({_UNCUT}, {_list(pointers)}))"), pointers)
+    return _at_pointers(text, "json_extract", pointers)
 
 
-def _spread(lists: pl.Series, names: Sequence[str]) -> pl.DataFrame:
-    found = pl.col("found")
-    frame = lists.cast(pl.List(pl.String)).to_frame("found")
-    return frame.select(
-        found.is_not_null().alias(VALID),
-        *(found.list.get(n, null_on_oob=True).alias(name) for n, name in enumerate(names)),
-    )
+def _at_pointers(text: pl.Series, function: str, pointers: Sequence[str]) -> pl.DataFrame:
+    columns = ["found is not null", *(f"found[{place}]" for place in range(1, len(pointers) + 1))]
+    found = _query(text, f"try({function}({_UNCUT}, {_list(pointers)}))", ", ".join(columns))
+    found.columns = [VALID, *pointers]
+    return found
 
 
 def _list(pointers: Sequence[str]) -> str:
@@ -205,11 +203,12 @@ def _list(pointers: Sequence[str]) -> str:
     return f"[{', '.join(map(duck.literal, paths))}]"
 
 
-def _query(text: pl.Series, expression: str) -> pl.Series:
+def _query(text: pl.Series, expression: str, columns: str = "found") -> pl.DataFrame:
+    """`columns` are worked out from `found`, the expression's value."""
     if not hasattr(_local, "connection"):
         _local.connection = duck.connect(threads=1)
         # Polars takes string views as they are.
         _local.connection.execute("set arrow_output_version = '1.4'; set produce_arrow_string_view = true").fetchall()
     connection: duckdb.DuckDBPyConnection = _local.connection
     table = pa.table({"text": text.to_arrow(compat_level=pl.CompatLevel.newest())})
-    return pl.Series(connection.from_arrow(table).select(f"{expression} as found").to_arrow_table().column(0))
+    return pl.DataFrame(connection.from_arrow(table).select(f"{expression} as found").select(columns).to_arrow_table())

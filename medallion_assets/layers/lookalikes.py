@@ -34,14 +34,10 @@ def without_lookalikes(
     return pointers.set(is_event, "")
 
 
-def is_connect_envelope(text: pl.Series, root: str, contract: SourceContract) -> pl.Series:
+def has_envelope_fields(text: pl.Series, root: str, contract: SourceContract) -> pl.Series:
     """Kafka Connect's JSON converter writes a schema and a payload, and nothing else."""
     names = json_text.field_names(text, root)
-    schema, kind = f"{root}/schema", f"{root}/schema/type"
-    shape = json_text.kinds(text, [schema, kind])
-    fits = names.is_in(['["schema","payload"]', '["payload","schema"]']) & (
-        (shape[schema] == "NULL") | shape[kind].is_not_null()
-    )
+    fits = names.is_in(['["schema","payload"]', '["payload","schema"]'])
     return fits.fill_null(False) & ~_is_keyed_outside(text, root, "payload", _ENVELOPE_FIELDS, contract)
 
 

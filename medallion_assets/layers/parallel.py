@@ -7,7 +7,8 @@ from typing import TypeVar
 
 import polars as pl
 
-WORKERS = min(pl.thread_pool_size(), 4)  # Polars counts only the cores that a container may use
+# Polars counts only the cores that a container may use. One thread more fills in while another waits for the disk.
+WORKERS = min(pl.thread_pool_size() + 1, 4)
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
 

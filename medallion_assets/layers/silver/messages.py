@@ -1,14 +1,16 @@
 """From Bronze records to the JSON of each message's value, out of its wrappers."""
 
-from typing import Any
+from typing import Any, Literal
 
 import polars as pl
 
 from medallion_assets.contract.source import SourceContract
 from medallion_assets.layers import json_text
 from medallion_assets.layers.framing import wrappers
-from medallion_assets.layers.lookalikes import is_connect_envelope
+from medallion_assets.layers.lookalikes import has_envelope_fields
 from medallion_assets.layers.silver.schema_stand_ins import shortened
+
+Keys = Literal["all", "of deletes", "none"]
 
 
 def groups(rows: pl.DataFrame, *names: str) -> dict[tuple[Any, ...], pl.DataFrame]:
@@ -18,29 +20,29 @@ def groups(rows: pl.DataFrame, *names: str) -> dict[tuple[Any, ...], pl.DataFram
     return rows.partition_by(names, as_dict=True)
 
 
-def open_messages(records: pl.DataFrame, contract: SourceContract, *, with_keys: bool = True) -> pl.DataFrame:
+def open_messages(records: pl.DataFrame, contract: SourceContract, *, keys: Keys = "all") -> pl.DataFrame:
     """Bronze's rows with these in place of `payload` and `key`:
 
     _text    JSON that holds the value; `null` for a tombstone
     _root    where in it the value is
-    _key     the message key's JSON, if there is one; without `with_keys`, a wrapper's is not looked for
+    _key     the message key's JSON, if there is one; `keys` says in which wrappers it must be looked for
     _schema  the schema that came with the value
     _reason  why the record cannot be read
     """
     may_have_schemas = contract.format != "extract" and records["_schema"].null_count() == records.height
     if not (may_have_schemas and (short := shortened(records["payload"]))):
-        return _opened(records, contract, with_keys)
+        return _opened(records, contract, keys)
     numbered = records.with_row_index("_record")
-    messages = _opened(numbered.with_columns(payload=short.payloads), contract, with_keys)
+    messages = _opened(numbered.with_columns(payload=short.payloads), contract, keys)
     missed = short.changed[messages["_record"]] & ~messages["_schema"].is_in(list(short.schemas)).fill_null(False)
     messages = messages.with_columns(pl.col("_schema").replace(short.schemas))
     if missed.any():
-        as_they_came = _opened(numbered[messages["_record"].filter(missed)], contract, with_keys)
+        as_they_came = _opened(numbered[messages["_record"].filter(missed)], contract, keys)
         messages = pl.concat([messages.filter(~missed), as_they_came])
     return messages.drop("_record")
 
 
-def _opened(records: pl.DataFrame, contract: SourceContract, with_keys: bool) -> pl.DataFrame:
+def _opened(records: pl.DataFrame, contract: SourceContract, keys: Keys) -> pl.DataFrame:
     records, undecoded = _without_framing(records)
     text, reasons = json_text.screen(records["payload"])
     has_key = records["key"].null_count() < records.height
@@ -57,7 +59,7 @@ def _opened(records: pl.DataFrame, contract: SourceContract, with_keys: bool) ->
     if (roots != "").any():
         by_root = groups(messages.with_columns(_root=roots, _shape=shapes.to_struct()), "_root")
         messages = pl.concat(
-            (_unwrapped(group, root, with_keys) if root else group).drop("_shape") for (root,), group in by_root.items()
+            (_unwrapped(group, root, keys) if root else group).drop("_shape") for (root,), group in by_root.items()
         )
     return messages if contract.format == "extract" else _without_connect_envelopes(messages, contract)
 
@@ -75,14 +77,15 @@ def _without_framing(records: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
     return records.with_columns(payload=payload, key=key), undecoded
 
 
-def _unwrapped(wrapped: pl.DataFrame, root: str, with_keys: bool) -> pl.DataFrame:
+def _unwrapped(wrapped: pl.DataFrame, root: str, keys: Keys) -> pl.DataFrame:
     """kcat and some dumps hold the key and the value as strings of JSON."""
     text = wrapped["_text"]
     shape = wrapped["_shape"].struct.unnest()
     is_string = (shape[root] == "VARCHAR").fill_null(False)
     key = pl.lit(None, pl.String)
-    if with_keys:
-        key = pl.lit(json_text.unquote(json_text.extract(text, ["/key"], exact=["/key"])["/key"]))
+    if keys != "none":
+        keyed = text if keys == "all" else text.set(~_may_delete(text, shape[root]), None)
+        key = pl.lit(json_text.unquote(json_text.extract(keyed, ["/key"], exact=["/key"])["/key"]))
     inner = inner_reasons = text.clear(len(text))
     if is_string.any():
         inner = json_text.unquote(json_text.extract(text.set(~is_string, None), [root])[root])
@@ -100,6 +103,12 @@ def _unwrapped(wrapped: pl.DataFrame, root: str, with_keys: bool) -> pl.DataFram
     )
 
 
+def _may_delete(wrapped: pl.Series, kind_of_value: pl.Series) -> pl.Series:
+    """A delete's `op`, however it is spelled, or a tombstone: bare, in a string, or in Connect's envelope."""
+    has_d = wrapped.str.contains('"d"', literal=True) | wrapped.str.contains("\\u", literal=True)
+    return (kind_of_value.ne_missing("OBJECT") | has_d | wrapped.str.contains(r'"payload"\s*:\s*null')).fill_null(False)
+
+
 def _without_connect_envelopes(messages: pl.DataFrame, contract: SourceContract) -> pl.DataFrame:
     """Kafka Connect's JSON converter writes {"schema": …, "payload": …} when schemas are on."""
     suspect = pl.col("_text").str.contains('"payload"', literal=True) & pl.col("_schema").is_null()
@@ -113,16 +122,19 @@ def _without_connect_envelopes(messages: pl.DataFrame, contract: SourceContract)
 
 
 def _without_envelope(messages: pl.DataFrame, root: str, contract: SourceContract) -> pl.DataFrame:
-    payload, schema = f"{root}/payload", f"{root}/schema"
-    shape = json_text.kinds(messages["_text"], [payload, f"{root}/op"])
+    text, payload, schema = messages["_text"], f"{root}/payload", f"{root}/schema"
+    found = json_text.extract(text, [schema, f"{schema}/type", f"{root}/op", f"{payload}/op"])
+    has_change = found[f"{payload}/op"].is_not_null()
+    kind = json_text.kinds(text.set(has_change, None), [payload])[payload]
     # An event may well have a field named payload; a change event does not.
     if contract.format == "debezium":
-        is_envelope = shape[payload].is_not_null() & shape[f"{root}/op"].is_null()
+        is_envelope = (has_change | kind.is_not_null()) & found[f"{root}/op"].is_null()
     else:
-        is_envelope = is_connect_envelope(messages["_text"], root, contract)
-    is_tombstone = is_envelope & (shape[payload] == "NULL")
+        has_schema = found[schema].eq_missing("null") | found[f"{schema}/type"].is_not_null()
+        is_envelope = has_schema & has_envelope_fields(text, root, contract)
+    is_tombstone = is_envelope & kind.eq_missing("NULL")
     return messages.with_columns(
         _text=pl.when(is_tombstone).then(pl.lit("null")).otherwise("_text"),
         _root=pl.when(is_tombstone).then(pl.lit("")).when(is_envelope).then(pl.lit(payload)).otherwise("_root"),
-        _schema=pl.when(is_envelope).then(json_text.extract(messages["_text"], [schema])[schema]),
+        _schema=pl.when(is_envelope).then(found[schema]),
     )

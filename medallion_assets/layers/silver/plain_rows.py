@@ -38,7 +38,7 @@ def read_rows(messages: pl.DataFrame, contract: SourceContract, root: str, hint:
 def read_columns(records: pl.DataFrame, contract: SourceContract, names: Collection[str]) -> pl.DataFrame:
     """Just these columns of each Bronze record, in order, as the splitter reads them. Null where it cannot."""
     needed = records.select("payload", "key", "_encoding", "_schema", "_key_schema").with_row_index("_row")
-    messages = open_messages(needed, contract, with_keys=False).with_columns(
+    messages = open_messages(needed, contract, keys="none").with_columns(
         _control=False, _column=pl.lit(None, pl.String)
     )
     parts = [

@@ -13,6 +13,7 @@ from medallion_assets.layers.lookalikes import WRAPPER_FIELDS
 
 _SAMPLE_ROWS = 16
 _WORTH_BYTES = 200
+_LEAD_BYTES = 20
 _SCHEMA = re.compile(r'"schema"\s*:\s*(?=\{)')
 # Wrappers are told from events partly by their text, so a schema with such a member must stay in it.
 _TELLING = re.compile(rf'"(?:{"|".join(sorted(WRAPPER_FIELDS))}|schema)"\s*:')
@@ -44,12 +45,26 @@ def shortened(payloads: pl.Series) -> Shortened | None:
         stand_in = f'{{"type":"{uuid.uuid4()}"}}'
         schemas[stand_in] = canonical
         # Several times quicker than `replace`, for a pattern this long.
-        at = (text.set(changed, None) if changed.any() else text).str.find(spelling, literal=True).cast(pl.Int64)
+        at = _places(text.set(changed, None) if changed.any() else text, spelling, _lead(sample, spelling))
         whole, short = pl.lit(payloads), (stand_in if spelling == schema else _escaped(stand_in)).encode()
         cut = whole.bin.slice(0, pl.lit(at)) + pl.lit(short) + whole.bin.slice(pl.lit(at) + len(spelling.encode()))
         payloads = pl.select(pl.when(at.is_not_null()).then(cut).otherwise(whole)).to_series()
         changed |= at.is_not_null()
     return Shortened(payloads, changed, schemas)
+
+
+def _lead(sample: pl.Series, spelling: str) -> str:
+    """What comes just before the schema in one of the sample's payloads."""
+    before = next((each.partition(spelling.encode())[0] for each in sample if spelling.encode() in each), b"")
+    return str(before[-_LEAD_BYTES:].decode(errors="ignore"))
+
+
+def _places(text: pl.Series, spelling: str, lead: str) -> pl.Series:
+    """Searching for so long a text is slow, so it is first looked for after its usual lead."""
+    at = text.str.find(lead, literal=True).cast(pl.Int64) + len(lead.encode())
+    there = pl.lit(text).cast(pl.Binary).bin.slice(pl.lit(at), len(spelling.encode())) == spelling.encode()
+    others = (~pl.select(there.fill_null(False)).to_series()).arg_true()
+    return at.scatter(others, text[others].str.find(spelling, literal=True).cast(pl.Int64))
 
 
 def _spellings(payload: bytes) -> Iterator[tuple[str, str]]:

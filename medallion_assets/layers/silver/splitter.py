@@ -100,7 +100,7 @@ class Splitter:
         digest = plh.CryptographicHashingNameSpace(pl.col("payload").fill_null(b"")).sha2_256()
         records = records.drop("headers", "_timestamp", "_kept_file", strict=False)
         records = records.with_columns(_raw_sha256=digest, _column=pl.lit(None, pl.String))
-        messages = open_messages(records, contract, with_keys=contract.format == "debezium")
+        messages = open_messages(records, contract, keys="of deletes" if contract.format == "debezium" else "none")
         read = read_changes if contract.format == "debezium" else read_rows
         parts, unknown = [], set[str]()
         for (root, encoding, schema), group in groups(messages, "_root", "_encoding", "_schema").items():

@@ -6,6 +6,7 @@ import random
 import polars as pl
 import pytest
 
+from medallion_assets.contract.project import load_project
 from medallion_assets.layers import framing, json_text
 from medallion_assets.layers.silver import messages
 from medallion_assets.layers.silver.schema_stand_ins import shortened
@@ -66,9 +67,48 @@ def test_wrappers_and_repeated_schemas_are_read_as_they_are_the_long_way(house, 
     assert (quick.control, quick.unknown_fields) == (thorough.control, thorough.unknown_fields)
 
 
+def test_a_delete_takes_its_wrappers_key_however_it_is_spelled(house):
+    delete = json.dumps(change("d", 1, before={"id": 0}))
+    values = [
+        delete,
+        delete.replace('"d"', '"\\u0064"'),
+        json.dumps(delete),
+        f'{{"schema": null, "payload": {delete}}}',
+        "null",
+        '"null"',
+        '{"schema": null, "payload"\t: null}',
+    ]
+    lines = [f'{{"topic": "t", "key": {{"id": {n}}}, "value": {value}}}' for n, value in enumerate(values, 1)]
+    result = split(house, COLUMNS, lines, tombstones="delete")
+    assert fates(result, len(lines), "_op", "id") == [("d", n) for n in range(1, len(lines) + 1)]
+
+
+@pytest.mark.parametrize("kind", ["debezium", "events"])
+def test_a_whole_line_has_the_origin_that_python_reads_from_it(house, kind):
+    draw, wrappers = random.Random(0), []
+    for number in range(400):
+        fields = [("topic", draw.choice(["t", 'a"b', "é"])), ("partition", draw.choice([0, 7])), ("offset", number)]
+        fields += draw.choice([[], [("ts", 5)], [("tstype", "create"), ("ts", 6)]])
+        fields += [("key", None), ("value", {"id": number, "ts": 1, "offset": 2})]
+        wrappers.append(dict(draw.choice([fields, draw.sample(fields, len(fields))])))
+    lines = [json.dumps(each, separators=draw.choice([None, (",", ":")])).encode() for each in wrappers]
+    house.source(COLUMNS, format=kind)
+    found = framing.kafka_coordinates(pl.Series(lines), load_project(house.root).sources[0].contract)
+    assert found.with_columns(pl.col("_timestamp").dt.epoch("ms")).rows() == [
+        (each["topic"], each["partition"], each["offset"], each.get("ts")) for each in wrappers
+    ]
+
+
+def test_a_cut_change_keeps_the_origin_that_it_starts_with(house):
+    house.source(COLUMNS)
+    house.land('{"topic":"t","partition":2,"offset":7,"key":null,"value":{"bef', change("c", 1, {"id": 1}))
+    house.run()
+    assert house.rows("test_quarantine.t", "reason", "_partition", "_offset") == [("invalid_json", 2, 7)]
+
+
 def test_the_usual_wrapper_is_parsed_once(house, monkeypatch):
     parsed, query = [], json_text._query
-    monkeypatch.setattr(json_text, "_query", lambda text, sql: parsed.append(len(text)) or query(text, sql))
+    monkeypatch.setattr(json_text, "_query", lambda text, *sql: parsed.append(len(text)) or query(text, *sql))
     lines = [{"topic": "t", "partition": 0, "offset": n, "key": None, "value": {"id": n, "v": "a"}} for n in range(9)]
     assert split(house, COLUMNS, lines, format="events").rows.height == sum(parsed) == 9
 
