@@ -10,10 +10,12 @@ from collections import Counter
 import dask.config
 import pytest
 
-from medallion_assets.layers.bronze import ingest
+from medallion_assets.layers.bronze import ingest, topic_ingest
 from medallion_assets.layers.derived import inputs
 from medallion_assets.layers.silver import intake, staging
+from medallion_assets.operations.maintain import maintain
 from medallion_assets.operations.steps import steps_of
+from medallion_assets_tests import kafka_support
 from medallion_assets_tests.operations.erase import support as people
 from medallion_assets_tests.services.cloud import CloudLakehouse
 from medallion_assets_tests.services.cluster import SMALL_CHUNK_BYTES, TOKEN_KEY, DaskCluster, Relay
@@ -131,6 +133,26 @@ def test_the_rows_do_not_pass_through_the_driver(cloud, cluster, minio, small_ta
     for private in (TOKEN_KEY, SECRET, PASSWORD.partition("#")[2], "@a.example"):
         assert private.encode() not in seen
         assert private not in cluster.log()
+
+
+def test_workers_read_a_topic_and_compact_it_though_one_is_killed_in_each(cloud, cluster, monkeypatch):
+    monkeypatch.setattr(topic_ingest, "STRETCH_OFFSETS", 100)
+    with contextlib.closing(kafka_support.Cluster()) as brokers:
+        brokers.create(partitions=2)
+        cloud.source({"id": "long", "v": "long"}, topic="t")
+        cloud.configure(cluster=cluster.address, kafka={"brokers": brokers.brokers})
+        for partition in range(2):
+            # With no position, so that arrival decides.
+            changes = (change("u", None, {"id": partition, "v": n}, ts_ms=1) for n in range(250))
+            brokers.send(*changes, partition=partition)
+        for work in (cloud.run, lambda: maintain(cloud.workspace())):
+            killed = cluster.kill_after_a_write_to(BRONZE)
+            work()
+            killed.unlink()
+            cluster.with_workers(2)
+            assert cloud.rows(BRONZE, "_partition", "_offset") == [(at, n) for at in range(2) for n in range(250)]
+    assert cloud.rows(SILVER, "id", "v") == [(0, 249), (1, 249)]
+    assert len(cloud.iceberg(BRONZE).inspect.files()) == 1
 
 
 def test_a_person_is_erased_with_the_tables_built_again_on_workers(cloud, cluster, tmp_path):

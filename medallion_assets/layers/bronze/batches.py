@@ -82,10 +82,12 @@ class BatchWriter:
     def write_reserved(self, place: Reserved, chunk: pl.DataFrame) -> list[DataFile]:
         return self._write([self._identified(chunk, place.batch, place.first_ordinal, place.batch_day)])
 
-    def add(self, chunks: Iterable[pl.DataFrame | Span], batch_day: dt.date | None = None) -> int:
+    def add(
+        self, chunks: Iterable[pl.DataFrame | Span], batch_day: dt.date | None = None, first_ordinal: int = 0
+    ) -> int:
         """One batch, as frames of Bronze's columns; those left out are null. If the input raises, nothing is added."""
         reserved: list[Reserved] = []
-        numbered = self._numbered(chunks, batch_day or self.ingested_at.date(), reserved)
+        numbered = self._numbered(chunks, batch_day or self.ingested_at.date(), first_ordinal, reserved)
         first = list(itertools.islice(numbered, 2))
         if len(first) == 2:
             parts = itertools.chain(first, numbered)
@@ -119,11 +121,11 @@ class BatchWriter:
         self._small, self._small_bytes = [], 0
 
     def _numbered(
-        self, chunks: Iterable[pl.DataFrame | Span], batch_day: dt.date, reserved: list[Reserved]
+        self, chunks: Iterable[pl.DataFrame | Span], batch_day: dt.date, first_ordinal: int, reserved: list[Reserved]
     ) -> Iterator[pl.DataFrame]:
         self._batch_records = 0
         for chunk in chunks:
-            first = self._batch_records
+            first = first_ordinal + self._batch_records
             self._batch_records += chunk.height
             if chunk.height and isinstance(chunk, Span):
                 reserved.append(Reserved(chunk, self.last_batch + 1, first, batch_day))

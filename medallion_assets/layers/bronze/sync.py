@@ -14,7 +14,8 @@ from medallion_assets.layers.bronze.batches import BatchWriter
 from medallion_assets.layers.bronze.event_place import placed
 from medallion_assets.layers.bronze.files import LandingFiles
 from medallion_assets.layers.bronze.progress import BronzeProgress, TopicMark
-from medallion_assets.layers.bronze.topic import cluster_of, ingest_topic
+from medallion_assets.layers.bronze.topic import TopicPosition, cluster_of
+from medallion_assets.layers.bronze.topic_ingest import ingest_topic
 from medallion_assets.layers.outcome import Outcome
 from medallion_assets.layers.workspace import Workspace
 from medallion_resources.errors import TopicError
@@ -36,7 +37,9 @@ def sync_bronze(workspace: Workspace, source: Source) -> Outcome:
         marks: dict[str, TopicMark] = {}
         if topic and connection:
             try:
-                marks[topic] = ingest_topic(workspace, source, connection, progress.topics.get(topic), writer)
+                position = TopicPosition(source, connection.state(topic), progress.topics.get(topic))
+                ingest_topic(workspace, position, writer)
+                marks[topic] = position.mark_at_end()
             except TopicError as error:
                 outcome.refused.append(str(error))
         topics = progress.topics | marks

@@ -1,23 +1,17 @@
-"""Deciding what is new in a source's Kafka topic, and reading it. Bronze's progress alone says where to start."""
+"""Deciding what is new in a source's Kafka topic. Bronze's progress alone says where to start."""
 
 import datetime as dt
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import polars as pl
-
 from medallion_assets.contract.source_tables import Source
-from medallion_assets.layers.bronze.batches import CHUNK_BYTES, BatchWriter
 from medallion_assets.layers.bronze.progress import BronzeProgress, TopicMark
-from medallion_assets.layers.bronze.topic_schemas import WriterSchemas
-from medallion_assets.layers.suppression.screen import screen_for
 from medallion_assets.layers.workspace import Workspace
 from medallion_resources.errors import ContractError, TopicError
 from medallion_resources.kafka import Kafka
 
 if TYPE_CHECKING:
-    from medallion_resources.kafka_connection import Connection, TopicState
+    from medallion_resources.kafka_connection import TopicState
 
 
 @dataclass(frozen=True)
@@ -114,25 +108,3 @@ def topic_lag(workspace: Workspace, source: Source, *, with_time: bool = False) 
         unread = TopicPosition(source, connection.state(topic), mark).unread()
         oldest_at = connection.oldest_time(topic, unread) if with_time else None
     return Lag(sum(map(len, unread.values())), {partition: each.stop for partition, each in unread.items()}, oldest_at)
-
-
-def ingest_topic(
-    workspace: Workspace, source: Source, connection: "Connection", mark: TopicMark | None, writer: BatchWriter
-) -> TopicMark:
-    """One batch, up to the ends that the partitions have now. If this raises, nothing was added."""
-    topic = source.contract.topic
-    assert topic is not None
-    position = TopicPosition(source, connection.state(topic), mark)
-    unread = position.unread()
-    schemas, screen = WriterSchemas(cluster_of(workspace, source), source), screen_for(workspace, source)
-
-    def chunks() -> Iterator[pl.DataFrame]:
-        done, total = 0, sum(map(len, unread.values()))
-        for chunk in connection.read(topic, unread, CHUNK_BYTES):
-            done += chunk.height
-            workspace.lake.say(f"read {done:,} of up to {total:,} messages")
-            messages = schemas.attach(chunk).with_columns(_encoding=pl.lit("message"))
-            yield screen(messages) if screen else messages
-
-    writer.add(chunks())
-    return position.mark_at_end()

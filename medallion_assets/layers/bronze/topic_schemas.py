@@ -18,19 +18,23 @@ class WriterSchemas:
         self._kafka, self._source = kafka, source
         self._by_id: dict[int, str | None] = {}
         self._unknown_key_ids = 0
-        self._has_readable_value = False
+        self._value_ids: set[int] = set()
+        self.has_readable_value = False
+
+    @property
+    def refusal(self) -> TopicError | None:
+        """A stray message must not hold up its topic, and a wrong setting must not cost a topic its schemas."""
+        return self._no_schemas(min(self._value_ids)) if self._value_ids and not self.has_readable_value else None
 
     def attach(self, messages: pl.DataFrame) -> pl.DataFrame:
         value_ids, key_ids = (confluent.schema_ids(messages[name]) for name in ("payload", "key"))
         values = {each: self._for_value(each) for each in value_ids.drop_nulls().unique().sort()}
         keys = {each: self._for_key(each) for each in key_ids.drop_nulls().unique().sort()}
         schemas = _looked_up(value_ids, values)
-        self._has_readable_value |= bool(
+        self._value_ids |= values.keys()
+        self.has_readable_value |= bool(
             (messages["payload"].is_not_null() & (value_ids.is_null() | schemas.is_not_null())).any()
         )
-        # A stray message must not hold up its topic, and a wrong setting must not cost a topic its schemas.
-        if values and not self._has_readable_value:
-            raise self._no_schemas(min(values))
         return messages.with_columns(_schema=schemas, _key_schema=_looked_up(key_ids, keys))
 
     def _for_value(self, schema_id: int) -> str | None:

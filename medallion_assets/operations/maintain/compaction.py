@@ -2,14 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 
 from pyiceberg.manifest import DataFile
 
 from medallion_assets.contract.spec import TableSpec
+from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.ledger import ENTRIES_PER_FILE
 from medallion_assets.lake.snapshots import small_manifests
 from medallion_assets.lake.table import Table
 from medallion_assets.lake.view import View
+from medallion_assets.layers import tasks
 from medallion_assets.layers.silver.intake import CHUNK_ROWS, CHUNK_STORED_BYTES
 
 # Silver decodes a whole Bronze file at a time, and rewrites a whole file of current rows for one key.
@@ -36,9 +39,13 @@ def groups_to_merge(view: View, through_batch: int | None) -> list[View]:
     return [part for part in parts if len(part.files) > 1]
 
 
-def merged(table: Table, groups: list[View], order: list[str]) -> Iterator[DataFile]:
-    for group in groups:
-        yield from table.write(group.read().sort(order, maintain_order=True))
+def merged(lake: Lake, table: Table, groups: list[View], order: list[str]) -> Iterator[DataFile]:
+    for files in tasks.each(lake, partial(_compact, table, order), [group.files for group in groups], threads=1):
+        yield from files
+
+
+def _compact(table: Table, order: list[str], files: tuple[DataFile, ...]) -> list[DataFile]:
+    return table.write(table.view.of(files).read().sort(order, maintain_order=True))
 
 
 def row_order(spec: TableSpec, key: list[str]) -> list[str]:

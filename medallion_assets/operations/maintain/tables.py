@@ -83,7 +83,7 @@ class Maintenance:
                 view = removal.applied(table) if removal else table.view
                 order = compaction.row_order(spec, list(source.contract.key) if source else [])
                 old = view.of(file for group in groups for file in group.files)
-                view = view.without(old).plus(compaction.merged(table, groups, order))
+                view = view.without(old).plus(compaction.merged(self.lake, table, groups, order))
                 assert view.rows == table.rows - (removal.rows if removal else 0), "maintenance must lose no other row"
                 self._commit(table, view, removal.progress if removal else table.progress())
             change.data_files_after = len(view.files)

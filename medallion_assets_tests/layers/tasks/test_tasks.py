@@ -9,11 +9,13 @@ from functools import partial
 import pytest
 
 from medallion_assets.layers import tasks
-from medallion_assets.layers.bronze import file_reader, ingest, lines
+from medallion_assets.layers.bronze import file_reader, ingest, lines, topic_ingest
 from medallion_assets.layers.bronze.sync import sync_bronze
 from medallion_assets.layers.derived import inputs
 from medallion_assets.layers.purity.refusal import ImpureCodeError
 from medallion_assets.layers.tasks import worker
+from medallion_assets.operations.maintain import maintain
+from medallion_assets_tests import kafka_support
 from medallion_assets_tests.operations.erase import support as people
 from medallion_assets_tests.operations.replay.support import WRONG, approve, ship_splitter, start
 from medallion_assets_tests.shop import DAILY, money, order, revenue
@@ -124,6 +126,56 @@ def test_a_file_that_is_replaced_between_its_survey_and_its_spans_is_not_taken(h
     with pytest.raises(MedallionError, match=r"a\.jsonl was replaced while it was read"):
         to_bronze(house)
     assert not house.iceberg("raw_app.t").snapshots()
+
+
+@pytest.fixture
+def topic(house, workers, monkeypatch):
+    monkeypatch.setattr(topic_ingest, "STRETCH_OFFSETS", 3)
+    with contextlib.closing(kafka_support.Cluster()) as brokers:
+        brokers.create(partitions=2)
+        house.write("medallion.yaml", {"cluster": "tcp://127.0.0.1:8786", "kafka": {"brokers": brokers.brokers}})
+        house.source({"id": "long", "v": "long"}, format="events", topic="t")
+        yield brokers
+
+
+def test_stretches_of_a_topic_make_one_batch_in_each_partitions_order(house, workers, topic):
+    topic.send(*({"id": n % 5, "v": n} for n in range(7)), partition=0)
+    topic.send({"id": 9, "v": 9}, partition=1)
+    workers.runs = 2
+    house.run()
+    assert workers.labels.count("read_topic") == 4
+    assert house.rows("raw_app.t", "_batch", "_ordinal", "_partition", "_offset") == [
+        *((1, n, 0, n) for n in range(7)),
+        (1, 7, 1, 0),
+    ]
+    assert house.rows("test_clean.t", "id", "v") == [(n, n) for n in (0, 1, 2, 3, 4, 9)]
+    assert topic.group_offsets("medallion", partitions=2) == [7, 1]
+    house.run()
+    assert workers.labels.count("read_topic") == 4
+
+
+def test_a_stretch_of_strays_holds_up_a_topic_only_if_no_other_is_readable(house, workers, topic):
+    topic.send(*[b"\0\0\0\0\7\2"] * 4, partition=0)
+    (sentence,) = to_bronze(house).refused
+    assert "need schema 7" in sentence
+    assert not list(house.root.glob("lake/bronze/**/*.parquet"))
+    topic.send({"id": 1}, partition=1)
+    assert house.run()["test_clean.t"].counts["quarantined"] == 4
+    assert house.rows("test_clean.t", "id") == [(1,)]
+
+
+def test_maintenance_merges_files_on_the_workers(house, workers):
+    house.source(COLUMNS)
+    for number in range(3):
+        house.land(change("c", number + 1, {"id": number}))
+        house.run()
+    before = house.rows("raw_app.t", "_batch", "payload")
+    assert not maintain(house.workspace()).problems
+    assert "compact" in workers.labels
+    assert (len(house.iceberg("raw_app.t").inspect.files()), house.rows("raw_app.t", "_batch", "payload")) == (
+        1,
+        before,
+    )
 
 
 def test_tasks_that_run_twice_count_once_and_a_block_leaves_none_of_their_files(house, workers, monkeypatch):
