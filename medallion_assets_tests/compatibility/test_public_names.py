@@ -4,12 +4,14 @@ To take new names into public_names.txt, run this with UPDATE_SNAPSHOT=1. That n
 """
 
 import inspect
+import json
 import os
 import re
 from enum import Enum
 from pathlib import Path
 
 import typer
+from prometheus_client.parser import text_string_to_metric_families
 
 import medallion_assets
 from medallion_assets import definitions, models
@@ -21,7 +23,8 @@ from medallion_assets.lake.ledger_table import LEDGER
 from medallion_assets.layers.silver.reasons import REASONS
 from medallion_assets.orchestration.lakehouse import build_definitions
 from medallion_assets.orchestration.metrics import GAUGES
-from medallion_assets_tests.support import CHECKOUT, copy_contracts
+from medallion_assets_tests.compatibility.write_lake import opened
+from medallion_assets_tests.support import CHECKOUT, copy_contracts, invoke
 
 RECORD = Path(__file__).with_name("public_names.txt")
 OPTIONAL = "?"
@@ -89,7 +92,36 @@ def of_the_shipped_project(root):
     yield "jobs", {job.name for job in defs.jobs}
 
 
-def public_names(root):
+def fields(content, path):
+    """Of an object, and of the objects that it lists. An object within it may be keyed by data, such as by table."""
+    for each in content if isinstance(content, list) else [content]:
+        if isinstance(each, dict):
+            yield path, set(each)
+            for name, value in each.items():
+                if isinstance(value, list):
+                    yield from fields(value, f"{path}.{name}")
+
+
+def of_the_output(house):
+    def printed(*command):
+        return json.loads(invoke(house, *command, "--format", "json"))
+
+    for command, arguments in {
+        "status": [],
+        "verify": ["test_clean.orders"],
+        "quarantine": ["test_clean.orders"],
+        "trace": ["test_mart.daily", "day=2026-03-02"],
+        "maintain": ["--dry-run"],
+        "contracts check": [],
+        "replay list": [],
+        "replay show": [printed("replay", "list")[0]["id"]],
+    }.items():
+        yield from fields(printed(*command.split(), *arguments), f"JSON of {command}")
+    for family in text_string_to_metric_families(invoke(house, "metrics")):
+        yield f"labels of {family.name}", {label for sample in family.samples for label in sample.labels}
+
+
+def public_names(root, stored):
     sources = (file for folder in ("medallion_assets", "resources") for file in (CHECKOUT / folder).rglob("*.py"))
     schemas, found = {kind: json_schema(kind) for kind in MODELS}, {}
     for group, names in (
@@ -98,6 +130,7 @@ def public_names(root):
         *functions(medallion_assets),
         *functions(models),
         *of_the_shipped_project(root),
+        *of_the_output(stored),
         (definitions.__name__, dir(definitions)),
         ("column types", SIMPLE_TYPES),
         ("quarantine reasons", REASONS),
@@ -122,12 +155,12 @@ def write(names):
     RECORD.write_text("\n".join(lines.values()) + "\n")
 
 
-def test_no_public_name_goes_and_each_new_one_is_recorded(house, monkeypatch):
+def test_no_public_name_goes_and_each_new_one_is_recorded(house, monkeypatch, tmp_path_factory):
     copy_contracts(house.root, ["."])
     # The one check that no shipped contract has.
     house.source({"id": {"type": "long", "references": {"to": "commerce_clean.orders.order_id", "severity": "block"}}})
     monkeypatch.setenv("MEDALLION_WEBHOOK", "http://127.0.0.1/never-called")  # for its sensor to exist
-    now = public_names(house.root)
+    now = public_names(house.root, opened(1, tmp_path_factory.mktemp("stored")))
     if os.environ.get("UPDATE_SNAPSHOT"):
         write(read() | now)
 

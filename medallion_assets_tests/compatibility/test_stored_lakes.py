@@ -2,14 +2,13 @@
 
 import json
 import shutil
-import tarfile
 
 import pytest
 
 from medallion_assets.lake import releases
 from medallion_assets.operations.certify import pending_restatements
-from medallion_assets_tests.compatibility.write_lake import LAKES, answer
-from medallion_assets_tests.support import Lakehouse, invoke
+from medallion_assets_tests.compatibility.write_lake import answer, opened
+from medallion_assets_tests.support import invoke
 from medallion_resources.lake_format import FORMAT_VERSION
 
 
@@ -20,11 +19,7 @@ def assert_answers(house, recorded):
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_a_stored_lake_opens_whole_and_goes_on(tmp_path, version):
-    with tarfile.open(LAKES / f"format-{version}.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    house, answers = Lakehouse(tmp_path / "project"), json.loads((tmp_path / "answers.json").read_text())
-
-    invoke(house, "recover")
+    house, answers = opened(version, tmp_path), json.loads((tmp_path / "answers.json").read_text())
     assert_answers(house, answers["before"])
     assert invoke(house, "verify").endswith("No row differs.\n")
     assert releases.certifications(house.workspace().lake)

@@ -46,6 +46,14 @@ AFTER = [
 ]
 
 
+def opened(version, folder):
+    with tarfile.open(LAKES / f"format-{version}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    house = Lakehouse(folder / "project")
+    invoke(house, "recover")
+    return house
+
+
 def answer(house, *query):
     return sorted(json.loads(invoke(house, "sql", "--format", "json", *query)), key=json.dumps)
 
