@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
+from pyiceberg.table import Table as IcebergTable
 
 from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake.ledger_table import LEDGER
@@ -59,6 +60,23 @@ def claim(warehouse: Warehouse, spec: TableSpec) -> None:
         )
     if not warehouse.store.exists(HOME):
         record_home(warehouse)
+
+
+def require_latest(warehouse: Warehouse, stored: IcebergTable) -> None:
+    """Before a table is written. One newer metadata file may never have landed; one on top of it shows it did."""
+    store, name = warehouse.store, warehouse.store.name_of(stored.metadata_location)
+    if name is None or (version := version_of(name)) < 0:
+        return
+    # A table that was dropped and made again counts its versions from 0, in the same folder.
+    newer = store.names_starting(f"{PurePosixPath(name).parent}/{version + 2:05}-")
+    is_behind = any(str(stored.metadata.table_uuid).encode() in (store.read(each) or b"") for each in newer)
+    # Asked again, since a replay may have committed to its branch meanwhile.
+    if is_behind and warehouse.catalog.load_table(stored.name()).metadata_location == stored.metadata_location:
+        raise old_catalog()
+
+
+def old_catalog() -> MedallionError:
+    return MedallionError("The catalog is older than the lake's files. `medallion recover` mends that.")
 
 
 def recorded_home(warehouse: Warehouse) -> Path | None:

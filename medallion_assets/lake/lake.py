@@ -20,7 +20,7 @@ from medallion_assets.lake import custody, refs
 from medallion_assets.lake.ledger_table import LEDGER, Entry, LedgerProgress
 from medallion_assets.lake.table import Table
 from medallion_resources.cluster import Cluster
-from medallion_resources.errors import MedallionError
+from medallion_resources.errors import DamagedMetadataError, MedallionError
 from medallion_resources.iceberg import Warehouse
 from medallion_resources.lake_format import check_format, record_format
 from medallion_resources.store import Store
@@ -29,8 +29,8 @@ _PREFIX = {"quarantine": "silver"}
 UNREADABLE_METADATA = (ValidationError, UnicodeDecodeError)
 
 
-def unreadable_metadata(name: str) -> MedallionError:
-    return MedallionError(f"The metadata file of {name} is damaged. `medallion recover` says how to go on.")
+def unreadable_metadata(name: str) -> DamagedMetadataError:
+    return DamagedMetadataError(f"The metadata file of {name} is damaged. `medallion recover` says how to go on.")
 
 
 @dataclass(frozen=True)
@@ -96,6 +96,7 @@ class Lake:
         """For the holder of the table's lock. Creates the table, and leaves no uncommitted file behind."""
         stored = self.load(spec.name) or self._create(spec)
         self.require_own(stored)
+        custody.require_latest(self.warehouse, stored)
         if not self.overlay and (unfinished := refs.pending_tags(stored.metadata)):
             # Supersedes the metadata file of a ledger commit that never landed, which recovery could take for the last.
             if self.load(LEDGER.name):
@@ -166,7 +167,7 @@ class Lake:
         except NoSuchTableError:
             return None
         except FileNotFoundError:
-            raise MedallionError(
+            raise DamagedMetadataError(
                 f"The catalog lists {name}, but its metadata file is gone: the project was moved, or files are lost. "
                 "Use `medallion recover`."
             ) from None

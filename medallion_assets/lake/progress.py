@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Iterable
 from typing import Self
 
+import pydantic_core
 from pydantic import BaseModel, ConfigDict
 from pyiceberg.io import FileIO
 from pyiceberg.table.snapshots import Snapshot
@@ -60,13 +61,14 @@ def store(progress: Progress, io: FileIO, table_location: str) -> dict[str, str]
 
 
 def load(snapshot: Snapshot, io: FileIO, table_location: str) -> str | None:
-    """A snapshot's progress as JSON, or None if it has none."""
+    """A snapshot's progress as JSON, or None if it has none, or its file is gone or damaged."""
     summary = snapshot.summary.additional_properties if snapshot.summary else {}
     refuse_newer_format(int(summary.get(FORMAT_KEY, 0)), table_location)
     if FILE_KEY not in summary:
         return summary.get(INLINE_KEY)
     try:
         with io.new_input(f"{table_location}/{summary[FILE_KEY]}").open() as stream:
-            return stream.read().decode()
-    except FileNotFoundError:
+            text = stream.read().decode()
+        return text if isinstance(pydantic_core.from_json(text), dict) else None
+    except (FileNotFoundError, ValueError):
         return None

@@ -248,6 +248,11 @@ class Table(Collector):
     @property
     def _progress_text(self) -> str:
         if self._stored_progress is None:
+            if self.snapshot and self.snapshot.summary and self.snapshot.summary[stored_progress.FILE_KEY]:
+                raise MedallionError(
+                    f"The file that says what {self.spec.name} has taken in is gone or damaged. "
+                    "`medallion recover` says how to go on."
+                )
             raise self._written_by_another_tool()
         return self._stored_progress
 

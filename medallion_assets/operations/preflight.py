@@ -13,6 +13,7 @@ from medallion_assets.contract.model_tables import ModelTable, Product
 from medallion_assets.contract.project import Project
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.contract.spec import TableSpec
+from medallion_assets.lake import custody
 from medallion_assets.lake.table import Table
 from medallion_assets.layers import release_guard, user_code
 from medallion_assets.layers.avro_contract import check_avro_schema
@@ -160,7 +161,7 @@ def _try_checks(workspace: Workspace, owner: Source | ModelTable) -> None:
 def _fits_stored_tables(workspace: Workspace, specs: Iterable[TableSpec]) -> None:
     for table in map(workspace.lake.table, specs):
         if table.exists:
-            workspace.lake.require_own(table.stored)
+            custody.require_latest(workspace.lake.warehouse, table.stored)
             _ = table.schema  # raises if the stored rows cannot be read under the contract
 
 
@@ -168,5 +169,5 @@ def _keeps_promises(workspace: Workspace, product: Product) -> None:
     release_guard.refuse_breaking_changes(workspace.lake, product, None)
     for model in product.tables:
         if stored := workspace.lake.load(model.name):
-            workspace.lake.require_own(stored)
+            custody.require_latest(workspace.lake.warehouse, stored)
             starts_anew(workspace.lake, product, model)  # raises if it can change neither in place nor anew

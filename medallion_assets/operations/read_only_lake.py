@@ -19,7 +19,7 @@ from medallion_assets.lake.progress import Mark, Progress
 from medallion_assets.lake.table import Table
 from medallion_assets.lake.view import View
 from medallion_assets.layers.workspace import Workspace
-from medallion_resources.errors import MedallionError
+from medallion_resources.errors import DamagedMetadataError
 from medallion_resources.iceberg import CATALOG_NAME
 
 _FILE_PATH = 1  # its place in a DataFile
@@ -132,7 +132,7 @@ class ReadOnlyLake(Lake):
             metadata = FromInputFile.table_metadata(io.new_input(location))
         except FileNotFoundError:
             cause = f"was last written at {there}, outside this copy" if is_copy else "has lost its metadata file"
-            raise MedallionError(f"{name} {cause}. Restore the lake from a backup.") from None
+            raise DamagedMetadataError(f"{name} {cause}. Restore the lake from a backup.") from None
         except UNREADABLE_METADATA:
             raise unreadable_metadata(name) from None
         return IcebergTable(tuple(name.split(".")), metadata, location, io, NoopCatalog(CATALOG_NAME))

@@ -29,6 +29,10 @@ class DamagedCatalogError(MedallionError):
     """The embedded catalog is not a readable SQLite file."""
 
 
+class DamagedMetadataError(MedallionError):
+    """A table's metadata file is gone, or cannot be read."""
+
+
 class RefusedFileError(MedallionError):
     """A landing file that cannot be read. The message continues a sentence that starts with the file's name."""
 

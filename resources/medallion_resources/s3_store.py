@@ -95,6 +95,9 @@ class S3Store(Store):
         for found in self.s3.list(self.address(folder).rstrip("/") + "/"):
             yield StoredFile(found.url.removeprefix(f"{self.url}/"), found.size, found.modified)
 
+    def names_starting(self, start: str) -> set[str]:
+        return {found.url.removeprefix(f"{self.url}/") for found in self.s3.list(self.address(start))}
+
     def folders(self, folder: str) -> set[str]:
         pages = self.s3.pages(f"{self.address(folder)}/", Delimiter="/")
         return {each["Prefix"].split("/")[-2] for page in pages for each in page.get("CommonPrefixes", ())}

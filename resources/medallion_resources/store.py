@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime as dt
+import glob
 import os
 import shutil
 from abc import ABC, abstractmethod
@@ -70,6 +71,10 @@ class Store(ABC):
     @abstractmethod
     def list(self, folder: str = "") -> Iterator[StoredFile]:
         """Every file below a folder, at any depth. Links are neither listed nor followed."""
+
+    @abstractmethod
+    def names_starting(self, start: str) -> set[str]:
+        """Cheaper than listing the folder."""
 
     def folders(self, folder: str) -> set[str]:
         """The names of those directly within it that hold a file."""
@@ -145,6 +150,9 @@ class LocalStore(Store):
         super().clear(folder)
         with contextlib.suppress(OSError):
             (self.folder / folder).rmdir()
+
+    def names_starting(self, start: str) -> set[str]:
+        return set(glob.iglob(f"{glob.escape(start)}*", root_dir=self.folder))
 
     def list(self, folder: str = "") -> Iterator[StoredFile]:
         top = self.folder / folder

@@ -68,9 +68,7 @@ def require_current(warehouse: Warehouse, wanted: Collection[str]) -> None:
     # A derived table may have left the catalog to be rebuilt.
     lacking = [name for name in _unlisted(warehouse.store, wanted, listed, latest) if not is_derived(latest[name].name)]
     if lacking or _is_old(warehouse, listed, latest):
-        raise MedallionError(
-            "The catalog is older than the lake's files, so nothing was changed. `medallion recover` mends that."
-        )
+        raise custody.old_catalog()
 
 
 def carry_out(warehouse: Warehouse, needs: Registration) -> None:

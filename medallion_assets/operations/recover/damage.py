@@ -15,7 +15,7 @@ from medallion_assets.layers.bronze.progress import BronzeProgress
 from medallion_assets.layers.silver.progress import SilverProgress
 from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.read_only_lake import ReadOnlyLake, read_only
-from medallion_resources.errors import DeniedError, MedallionError, UnreachableError
+from medallion_resources.errors import DamagedMetadataError, DeniedError, MedallionError, UnreachableError
 from medallion_resources.lake_format import refuse_newer_format
 from medallion_resources.store import Store
 
@@ -53,10 +53,7 @@ def _look(workspace: Workspace) -> dict[str, Damage]:
 def _open(lake: ReadOnlyLake, spec: TableSpec) -> Table | Damage:
     try:
         table = lake.as_stored(spec)
-    except (MedallionError, *_UNREADABLE) as error:
-        # A table that is out of reach for now must not be given up.
-        if isinstance(error, MedallionError) and not isinstance(error.__context__, _UNREADABLE):
-            raise
+    except (DamagedMetadataError, *_UNREADABLE):
         return Damage("has a metadata file that is gone or cannot be read", is_unreadable=True)
     summary = table.snapshot.summary.additional_properties if table.snapshot and table.snapshot.summary else {}
     refuse_newer_format(int(summary.get(stored_progress.FORMAT_KEY, 0)), spec.name)

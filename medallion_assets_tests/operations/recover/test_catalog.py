@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 
-from medallion_assets.lake import releases, sweep
+from medallion_assets.lake import custody, releases, sweep
 from medallion_assets_tests.operations.recover.support import assert_goes_on, files, states
 from medallion_assets_tests.shop import money, order, revenue
 from medallion_assets_tests.support import Killed, Lakehouse, invoke
@@ -148,6 +148,35 @@ def test_maintenance_and_erasure_change_nothing_under_an_old_catalog(house, miss
     assert set(house.root.glob("lake/[bs]*/**/*.*")) == files
     invoke(house, "recover")
     assert len(house.rows("raw_app.t")) == 3 + missed
+
+
+def test_no_run_builds_on_an_old_catalog(shop):
+    backup = shutil.copyfile(shop.root / "lake/catalog.db", shop.root / "backup.db")
+    for number in (4, 5):
+        shop.land(order(number, number, 2, 1))
+        shop.run()
+    shutil.rmtree(shop.root / "landing/app/t")
+    backup.replace(shop.root / "lake/catalog.db")
+    shop.land(order(6, 6, 2, 1))
+    assert "older than the lake's files" in invoke(shop, "run", status=1)
+    with pytest.raises(MedallionError, match="older than the lake's files"):
+        shop.run()  # a step by itself, as a sensor starts it
+    invoke(shop, "recover")
+    shop.run()
+    assert revenue(shop) == money({1: 10, 2: 28})
+
+
+def test_a_table_that_others_commit_to_while_it_is_opened_is_not_taken_for_an_old_one(shop):
+    stored = shop.iceberg(SILVER)
+    for number in (4, 5):
+        shop.land(order(number, number, 2, 1))
+        shop.run()
+    warehouse = shop.workspace().lake.warehouse
+    custody.require_latest(warehouse, stored)
+    warehouse.catalog.drop_table(SILVER)
+    warehouse.catalog.register_table(SILVER, stored.metadata_location)
+    with pytest.raises(MedallionError, match="older than the lake's files"):
+        custody.require_latest(warehouse, stored)
 
 
 def test_nobody_is_erased_under_a_catalog_that_lacks_a_whole_source(house):

@@ -125,12 +125,16 @@ def test_a_table_of_a_newer_format_is_not_taken_for_damaged(shop):
     assert invoke(shop, "recover", status=1).endswith("Upgrade Medallion.\n")
 
 
-def test_a_lost_progress_file_is_named_and_not_blamed_on_another_tool(shop):
+@pytest.mark.parametrize("left", [None, b"", b'{"version": ', b"\xff", b"[]"])
+def test_a_lost_progress_file_is_named_and_not_blamed_on_another_tool(shop, left):
     shop.land(order(4, 4, 2, 1))
     with mock.patch.object(progress, "_MAX_INLINE", 0):
         shop.run()
     [file] = shop.root.glob("lake/bronze/**/progress-*")
     file.unlink()
+    if left is not None:
+        file.write_bytes(left)
+    assert "what raw_app.t has taken in is gone or damaged" in invoke(shop, "run", status=1)
     assert f"raw_app.t has lost metadata/{file.name}" in invoke(shop, "recover", status=1)
 
 
