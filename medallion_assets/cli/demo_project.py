@@ -46,8 +46,15 @@ class DemoProject:
 
         The files follow from the logged moments alone, so a delivery that was cut short is finished by the next.
         """
+        from medallion_assets.contract.settings import read_settings
         from medallion_resources.locks import exclusive
 
+        folder, landing = self.paths.landing, read_settings(self.paths).landing_of(self.paths)
+        if landing != str(folder):
+            raise UsageError(
+                f"The demo writes its files to {folder}, and medallion.yaml has them read from {landing}. Remove "
+                "`landing` from it; or copy the files there, and use `medallion run`."
+            )
         with exclusive(self._log.parent, "demo"):
             moments, now = self._moments(), dt.datetime.now(dt.UTC)
             if not moments:

@@ -43,6 +43,13 @@ def test_each_demo_gets_only_its_own_contracts_and_together_they_are_all(tmp_pat
     assert sorted(tables) == sorted(load_project(CHECKOUT).tables)
 
 
+def test_a_demo_whose_files_no_run_would_read_is_refused(house):
+    demo = DemoProject("commerce", house.root)
+    house.write("medallion.yaml", {"landing": "inbox"})
+    with pytest.raises(UsageError, match=r"has them read from .*inbox\. Remove `landing`"):
+        demo.land()
+
+
 def test_a_users_own_project_gets_no_demo_data(house, monkeypatch):
     house.source({"id": "long"})
     monkeypatch.chdir(house.root)

@@ -7,7 +7,6 @@ import pytest
 
 from medallion_assets_tests.shop import open_shop, order
 from medallion_assets_tests.support import invoke
-from medallion_resources import extras
 from medallion_resources.environment import expand, without_secrets
 
 
@@ -60,7 +59,9 @@ def test_a_secret_is_escaped_in_an_address_and_struck_from_errors(monkeypatch):
     ],
 )
 def test_a_missing_client_gives_the_install_command(house, monkeypatch, settings, extra):
-    monkeypatch.setattr(extras, "find_spec", lambda _: None)
+    clients = ("boto3", "botocore", "dagster_aws", "psycopg2", "dagster_postgres")
+    for name in [*clients, *(name for name in sys.modules if name.partition(".")[0] in clients)]:
+        monkeypatch.setitem(sys.modules, name, None)
     open_shop(house).write("medallion.yaml", settings)
     assert f"pip install --constraint constraints.txt '.[{extra}]'" in invoke(house, "run", status=2)
 

@@ -53,10 +53,10 @@ class S3:
             return getattr(self.client, operation)(Bucket=bucket, Key=key, **arguments)
 
     def get(self, url: str, **arguments: Any) -> tuple[bytes, Any]:
-        from botocore.exceptions import HTTPClientError, IncompleteReadError
-
         bucket, key = split(url)
         with self.explained(url):
+            from botocore.exceptions import HTTPClientError, IncompleteReadError
+
             # boto3 retries a request, but not a body that breaks off.
             for attempt in range(1, ATTEMPTS + 1):
                 answer = self.client.get_object(Bucket=bucket, Key=key, **arguments)
@@ -95,9 +95,9 @@ class S3:
                 stream.write(self.get(found.url, Range=_range(start, BLOCK_BYTES), IfMatch=found.etag)[0])
 
     def upload(self, file: Path, url: str) -> None:
-        from boto3.s3.transfer import TransferConfig
-
         with file.open("rb") as stream, self.explained(url):
+            from boto3.s3.transfer import TransferConfig
+
             self.client.upload_fileobj(stream, *split(url), Config=TransferConfig(max_concurrency=4))
 
     def open(self, url: str) -> io.BufferedReader:
@@ -123,7 +123,7 @@ class S3:
 
     @contextlib.contextmanager
     def explained(self, url: str) -> Iterator[None]:
-        client = self.client
+        client = self.client  # before any import of boto3, which may not be installed
         from botocore.exceptions import BotoCoreError, ClientError
 
         def unreachable(cause: str) -> UnreachableError:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 from pyiceberg.manifest import DataFile
@@ -11,6 +11,7 @@ from medallion_assets.contract.source_tables import Source
 from medallion_assets.lake.lake import Lake
 from medallion_assets.layers import tasks
 from medallion_assets.layers.bronze.batches import CHUNK_BYTES, BatchWriter
+from medallion_assets.layers.bronze.progress import TopicMark
 from medallion_assets.layers.bronze.topic import TopicPosition, cluster_of
 from medallion_assets.layers.bronze.topic_schemas import WriterSchemas
 from medallion_assets.layers.suppression.screen import Screen, screen_for
@@ -18,7 +19,12 @@ from medallion_assets.layers.workspace import Workspace
 from medallion_resources.errors import TopicError
 from medallion_resources.kafka import Kafka
 
+if TYPE_CHECKING:
+    from medallion_resources.kafka_connection import Connection
+
 STRETCH_OFFSETS = 500_000
+_LAST_OFFSETS = 100
+_ON_A_WORKER = "A worker met this, and it goes by its own MEDALLION_KAFKA_* and MEDALLION_SCHEMA_REGISTRY_* variables."
 
 
 class _Stretch(NamedTuple):
@@ -35,11 +41,15 @@ class _Read(NamedTuple):
 
 def ingest_topic(workspace: Workspace, position: TopicPosition, writer: BatchWriter) -> None:
     """One batch, up to the ends that the partitions had. If this raises, nothing was added."""
-    lake, source = workspace.lake, position.source
-    if not (stretches := _stretches(position.unread(), apart=lake.cluster is not None)):
+    lake, source, unread = workspace.lake, position.source, position.unread()
+    if not (stretches := _stretches(unread, apart=lake.cluster is not None)):
         return
-    reader = _Reader(lake, cluster_of(workspace, source), source, screen_for(workspace, source), writer)
-    reads = tasks.all_of(lake, reader.read_topic, stretches, threads=1)
+    kafka, screen = cluster_of(workspace, source), screen_for(workspace, source)
+    reader = _Reader(lake, kafka, source, screen, writer, unread, position.mark_at_end() if lake.cluster else None)
+    try:
+        reads = tasks.all_of(lake, reader.read_topic, stretches, threads=1)
+    except TopicError as error:
+        raise TopicError(f"{error} {_ON_A_WORKER}") if lake.cluster else error from None
     refusals = [read.lacks_schema for read in reads if read.lacks_schema]
     if refusals and not any(read.has_readable_value for read in reads):
         raise refusals[0]
@@ -66,21 +76,44 @@ class _Reader:
     source: Source
     screen: Screen | None
     writer: BatchWriter
+    unread: Mapping[int, range]
+    seen_by_driver: TopicMark | None  # None if this is the driver
 
     def read_topic(self, stretch: _Stretch) -> _Read:
         writer, schemas = self.writer.after(self.writer.last_batch), WriterSchemas(self.kafka, self.source)
-        writer.add(self._chunks(stretch.offsets, schemas), first_ordinal=stretch.first_ordinal)
+        with self.kafka.connect() as connection:
+            self._require_same_topic(connection)
+            writer.add(self._chunks(connection, stretch, schemas), first_ordinal=stretch.first_ordinal)
         return _Read(writer.finish(), writer.records, schemas.has_readable_value, schemas.refusal)
 
-    def _chunks(self, offsets: Mapping[int, range], schemas: WriterSchemas) -> Iterator[pl.DataFrame]:
-        topic, done, total = self.source.contract.topic, 0, sum(map(len, offsets.values()))
-        assert topic is not None
-        with self.kafka.connect() as connection:
-            for chunk in connection.read(topic, offsets, CHUNK_BYTES):
-                # A whole chunk of strays is a wrong setting, which the rest of the topic need not be read to show.
-                if refusal := schemas.refusal:
-                    raise refusal
-                done += chunk.height
-                self.lake.say(f"read {done:,} of up to {total:,} messages")
-                messages = schemas.attach(chunk).with_columns(_encoding=pl.lit("message"))
-                yield self.screen(messages) if self.screen else messages
+    @property
+    def _topic(self) -> str:
+        assert self.source.contract.topic is not None
+        return self.source.contract.topic
+
+    def _require_same_topic(self, connection: "Connection") -> None:
+        """A worker's variables, or a name such as localhost, may lead it to other brokers."""
+        if (mark := self.seen_by_driver) and (
+            why := TopicPosition(self.source, connection.state(self._topic), mark).recreation
+        ):
+            raise TopicError(
+                f"The topic {self._topic} is not the one that the step found: {why}. Check `kafka.brokers`."
+            )
+
+    def _chunks(self, connection: "Connection", stretch: _Stretch, schemas: WriterSchemas) -> Iterator[pl.DataFrame]:
+        done, total = 0, sum(map(len, stretch.offsets.values()))
+        for chunk in connection.read(self._topic, stretch.offsets, CHUNK_BYTES):
+            if schemas.refusal and stretch.first_ordinal == 0:
+                self._require_readable_end(connection, schemas)
+            done += chunk.height
+            self.lake.say(f"read {done:,} of up to {total:,} messages")
+            messages = schemas.attach(chunk).with_columns(_encoding=pl.lit("message"))
+            yield self.screen(messages) if self.screen else messages
+
+    def _require_readable_end(self, connection: "Connection", schemas: WriterSchemas) -> None:
+        """Strays at both ends show a wrong setting, so all that lies between need not be read."""
+        ends = {partition: offsets[-_LAST_OFFSETS:] for partition, offsets in self.unread.items()}
+        for chunk in connection.read(self._topic, ends, CHUNK_BYTES):
+            schemas.attach(chunk)
+        if refusal := schemas.refusal:
+            raise refusal

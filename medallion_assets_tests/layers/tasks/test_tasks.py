@@ -3,8 +3,10 @@
 import contextlib
 import gzip
 import json
+import os
 from dataclasses import dataclass, field
 from functools import partial
+from unittest import mock
 
 import pytest
 
@@ -20,12 +22,13 @@ from medallion_assets_tests.operations.erase import support as people
 from medallion_assets_tests.operations.replay.support import WRONG, approve, ship_splitter, start
 from medallion_assets_tests.shop import DAILY, money, order, revenue
 from medallion_assets_tests.support import Lakehouse, change
-from medallion_resources import extras
+from medallion_resources import extras, kafka_connection
 from medallion_resources.cluster import Cluster
 from medallion_resources.errors import ContractError, MedallionError, UsageError
 
 KEY = "a key for these tests"
 COLUMNS = {"id": "long", "day": "date"}
+STRAY = b"\0\0\0\0\7\2"  # framed for a schema that no registry has
 
 
 @dataclass
@@ -155,13 +158,37 @@ def test_stretches_of_a_topic_make_one_batch_in_each_partitions_order(house, wor
 
 
 def test_a_stretch_of_strays_holds_up_a_topic_only_if_no_other_is_readable(house, workers, topic):
-    topic.send(*[b"\0\0\0\0\7\2"] * 4, partition=0)
+    topic.send(*[STRAY] * 4, partition=0)
     (sentence,) = to_bronze(house).refused
     assert "need schema 7" in sentence
     assert not list(house.root.glob("lake/bronze/**/*.parquet"))
     topic.send({"id": 1}, partition=1)
     assert house.run()["test_clean.t"].counts["quarantined"] == 4
     assert house.rows("test_clean.t", "id") == [(1,)]
+
+
+@pytest.mark.parametrize("readable_at", [0, 6])
+def test_chunks_of_strays_go_to_quarantine_whether_a_readable_message_leads_or_follows(
+    house, topic, monkeypatch, readable_at
+):
+    monkeypatch.setattr(topic_ingest, "CHUNK_BYTES", 1)
+    monkeypatch.setattr(kafka_connection, "_MESSAGES_PER_CALL", 1)
+    topic.send(*({"id": 1} if n == readable_at else STRAY for n in range(7)), partition=0)
+    assert house.run()["test_clean.t"].counts["quarantined"] == 6
+
+
+def test_a_worker_that_reaches_other_brokers_takes_nothing_from_them(house, workers, topic):
+    with contextlib.closing(kafka_support.Cluster()) as others:
+        others.create(partitions=2)
+        for number, brokers in enumerate((topic, others)):
+            brokers.send({"id": number}, partition=0)
+        workers.elsewhere = partial(mock.patch.dict, os.environ, MEDALLION_KAFKA_BOOTSTRAP_SERVERS=others.brokers)
+        (sentence,) = to_bronze(house).refused
+    assert "it is on another cluster" in sentence
+    assert "A worker met this" in sentence
+    workers.elsewhere = contextlib.nullcontext
+    house.run()
+    assert house.rows("test_clean.t", "id") == [(0,)]
 
 
 def test_maintenance_merges_files_on_the_workers(house, workers):
