@@ -73,6 +73,17 @@ class Build:
         self.progress.inputs = self.inputs.marks
         self.progress.model, self.progress.rules = self.model.recipe.digest, self.model.rules_digest
 
+    def files_of(self, days: set[Day]) -> View | None:
+        """In place of `run`: just these days, as the inputs give them. None if their rows break the contract."""
+        builder = self._builder()
+        if self.model.day_inputs:
+            built = tasks.all_of(self.lake, builder.group, self.inputs.groups(days), threads=1)
+        else:
+            built = [tasks.one(self.lake, builder.whole, self._horizon)]
+        for each in filter(None, built):
+            self._take(each)
+        return None if self.audit.blocked else self.view.on_days(days)
+
     def refuse_below_horizon(self, days: Collection[Day]) -> None:
         if gone := in_order(below(self._horizon, days)):
             raise MedallionError(

@@ -172,8 +172,12 @@ class Inputs:
         return self._model.spec.own_days(shifted(days, -read.lookahead, read.lookback))
 
     def _has_per(self, name: str) -> bool:
-        theirs, ours = self.states[name].table.spec.schema, self._model.spec.schema
-        return all(theirs.get(column) == ours[column] for column in self._model.contract.per)
+        """A joined row's own values are those of the rows that it joins only if it joins on them."""
+        theirs, ours, read = self.states[name].table.spec.schema, self._model.spec.schema, self.reads[name]
+        return all(
+            theirs.get(column) == ours[column] and (read.by == "partition" or column in read.join_columns)
+            for column in self._model.contract.per
+        )
 
     def _join_keys(self, name: str, frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
         schema = self.states[name].table.spec.schema

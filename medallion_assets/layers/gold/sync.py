@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
+from functools import partial
 
 from medallion_assets.contract.compatibility import is_major_bump
 from medallion_assets.contract.days import Day, day_text, in_order, parse_day
@@ -66,9 +67,12 @@ def refresh_gold_database(workspace: Workspace) -> None:
 
 
 def certification_of(lake: Lake, product: Product, name: str) -> releases.Certification | None:
-    """None for a table that is new to the product, since nobody has signed off any row of it."""
-    release = releases.latest(lake).get(product.name)
-    return releases.certifications(lake).get(product.name) if release and name in release.tables else None
+    """None for a new table, since nobody has signed off any row of it. One that has changed products brings its own."""
+    latest = releases.latest(lake)
+    if (release := latest.get(product.name)) is None or name not in release.tables:
+        uuid = lake.table(next(model.spec for model in product.tables if model.name == name)).uuid
+        release = releases.last_with(latest.values(), {uuid})
+    return releases.certifications(lake).get(release.product) if release else None
 
 
 def is_lost_while_certified(lake: Lake, product: Product, table: Table) -> bool:
@@ -110,6 +114,8 @@ class _ProductRun:
         self.audits = {name: Audit(self.lake, table.spec) for name, table in tables.items()}
         self.builds: dict[str, Build] = {}
         self.changed: dict[str, set[Day]] = {}
+        self.as_held: dict[str, State] = {}
+        self.short_days: dict[str, set[Day]] = {}  # open days that lack a row, as it has left a certified one
         self.moved = False  # held days are built again in every run, which alone is worth no release
         self.entries: list[Entry] = []
         self.outcome = Outcome([])
@@ -186,12 +192,12 @@ class _ProductRun:
             self.entries.append(Entry(kind=RESTATEMENT, subject=name, detail=detail))
         waiting = certified - allowed
         changed = {*build.changed_days, *map(parse_day, before.held)}
-        held = (
-            tasks.one(self.lake, hold_back, build.table, build.view, changed, waiting)
-            if waiting
-            else Held(build.view, set())
-        )
+        held = self._without_rows_that_wait(build, changed - waiting)
+        if waiting:
+            kept = tasks.one(self.lake, hold_back, build.table, held.view, changed, waiting)
+            held = Held(kept.view, kept.days | held.days)
         progress = build.progress.model_copy()
+        self.as_held[name], self.short_days[name] = State(build.table, (held.view, progress)), held.days - waiting
         progress.held = list(map(day_text, in_order(held.days)))
         same_model = before.model == progress.model
         progress.held_for_code = [day for day in progress.held if not same_model or day in before.held_for_code]
@@ -216,6 +222,17 @@ class _ProductRun:
         self.moved |= bool(moved)
         same = progress == before and not build.table.pending_evolution
         return State(build.table, None if same else (held.view, progress))
+
+    def _without_rows_that_wait(self, build: Build, open_days: set[Day]) -> Held:
+        """An input holds a row back from the day that it moved to, so that day must not count it here either."""
+        model, days = build.model, set[Day]()
+        for read in model.contract.inputs.values():
+            short = self.short_days.get(read.table, set())
+            days |= build.inputs.reach(read, short) & open_days if short and model.spec.partition else set()
+        again = partial(Build, self.lake, model, build.table, self.states | self.as_held)
+        if not days or (files := again(Audit(self.lake, model.spec)).files_of(days)) is None:
+            return Held(build.view, set())
+        return Held(build.view.without(build.view.on_days(days)).plus(files.files), days)
 
     def _publish(self, states: Mapping[str, State]) -> None:
         previous, product = self.previous, self.product

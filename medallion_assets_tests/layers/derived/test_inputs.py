@@ -71,3 +71,20 @@ def test_a_check_reads_its_own_table_where_an_input_has_the_same_name(house):
     }
     open_shop(house, {"daily": negated}).land(order(1, 1, 1, 10))
     assert house.run(may_block=True).failing("test_mart.daily") == {"not_negative"}
+
+
+def test_per_follows_the_row_that_a_change_joins_and_not_its_own_column_of_that_name(house):
+    house.source({"id": "long", "buyer": "long", "day": "date", "amount": "long"}, partition="day")
+    house.source({"refund": "long", "id": "long", "buyer": "long", "back": "long"}, table="items")
+    net = {
+        "sql": """select t.buyer, day, sum(amount - coalesce(back, 0)) as net
+                  from t left join items using (id) group by all""",
+        "inputs": {"t": BY_DAY, "items": ITEMS},
+        "columns": {"buyer": "long", "day": "date", "net": "long"},
+    }
+    house.product({"net": net | {"per": ["buyer"], "key": ["buyer", "day"], "partition": "day"}})
+    house.land(order(1, 1, 1, 10, buyer=7))
+    for refund, order_id in enumerate((99, 1), 1):
+        house.land(change("c", refund, {"refund": refund, "id": order_id, "buyer": None, "back": 4}), table="items")
+        house.run()
+    assert house.rows("test_mart.net", "buyer", "net") == [(7, 6)]

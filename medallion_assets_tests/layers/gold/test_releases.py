@@ -9,6 +9,7 @@ import pytest
 
 from medallion_assets.lake import gold_database, releases
 from medallion_assets.operations.certify import pending_restatements
+from medallion_assets_tests.operations.replay.support import approve, start
 from medallion_assets_tests.shop import (
     DAILY,
     EQUALS_SILVER,
@@ -21,7 +22,7 @@ from medallion_assets_tests.shop import (
     order,
     revenue,
 )
-from medallion_assets_tests.support import Killed, killed_at_commit
+from medallion_assets_tests.support import Killed, invoke, killed_at_commit
 from medallion_resources.errors import ContractError, MedallionError
 
 
@@ -164,6 +165,44 @@ def test_a_row_that_leaves_a_certified_day_is_not_counted_twice_and_may_come_bac
     house.land(order(4, 1, 1, 10, "u"))
     house.run()
     assert pending_restatements(house.workspace()) == {}
+
+
+@pytest.mark.parametrize("read", [{"table": "test_mart.fact", "by": "partition"}, "test_mart.fact"])
+def test_a_sum_counts_a_row_that_leaves_a_certified_day_where_its_fact_table_has_it(house, read):
+    doubled = {"sql": "select day, orders, 2 * revenue as revenue from t"}
+    doubled["inputs"] = {"t": {"table": "test_mart.daily", "by": "partition"}}
+    open_shop(house, {"fact": FACT, "daily": DAILY | {"inputs": {"t": read}}, "doubled": DAILY | doubled})
+    house.land(order(1, 1, 1, 10), order(2, 2, 2, 5))
+    house.run()
+    certify(house, through=1)
+    house.land(order(3, 1, 2, 10, "u"))
+    house.run()
+    assert revenue(house) == money({1: 10, 2: 5})
+
+    house.land(order(4, 3, 2, 1))
+    house.run()
+    assert revenue(house) == money({1: 10, 2: 6})
+    assert house.rows("test_mart.doubled", "revenue") == [(12,), (20,)]
+    assert set(map(tuple, pending_restatements(house.workspace()).values())) == {(day(1),)}
+    invoke(house, "verify")
+
+    approve(house, start(house, "test_mart.fact", first=1, last=2))
+    assert revenue(house) == money({2: 16})
+    assert house.rows("test_mart.doubled", "revenue") == [(32,)]
+
+
+def test_certified_days_stay_so_when_their_product_is_renamed(house):
+    open_shop(house).land(order(1, 1, 1, 10))
+    house.run()
+    certify(house, through=1)
+    products = house.root / "contracts/data-products"
+    (products / "marts.yaml").rename(products / "sales.yaml")
+    for number in (2, 3):
+        house.land(order(number, number, 1, 5), order(number, 10 + number, 2, 1))
+        house.run()
+        assert revenue(house) == money({1: 10, 2: number - 1})
+    assert certify(house, through=2) == [day(2)]
+    assert pending_restatements(house.workspace()) == {"test_mart.daily": [day(1)]}
 
 
 def test_a_product_may_let_late_data_through_on_record_but_not_a_changed_model(house):
