@@ -1,7 +1,7 @@
 """From the ids in a request to all that identifies those people: other spellings, tokens, earlier ids, emails."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -28,6 +28,9 @@ from medallion_resources.token_key import TokenKey
 _PAIRS = pl.Schema(
     dict.fromkeys(("table", "key", "value", "key_text", "text", "named_as"), pl.String()) | {"identifies": pl.Boolean()}
 )
+# What stands in a column for want of a value is nobody's, however few accounts have it.
+_FILLERS = ("", "-", "n/a", "na", "none", "null", "nil", "unknown", "undefined", "tbd", "erased")
+_NO_CONTENT = r"^[0[^\p{L}\p{N}]]*$"
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ def identify(workspace: Workspace, kind: str, given: Collection[str], key: Token
     texts = pl.Series(sorted(given), dtype=pl.String)
     tokens = tokenised(texts, key)
     asked = {*tokens, *texts}
-    pairs = pl.concat([_PAIRS.to_frame(), *_own_rows(workspace, kind, key)]).unique()
+    pairs = _without_fillers(_own_rows(workspace, kind, key), key)
     # A value that is a key of its own table is another person: the one who referred them, say.
     links = pairs.filter(pl.col("identifies") & ~pl.col("value").is_in(pl.col("key").implode()).over("table"))
 
@@ -95,7 +98,7 @@ def identify(workspace: Workspace, kind: str, given: Collection[str], key: Token
     theirs = set(links.filter(pl.col("key").is_in(keys))["value"])
     known |= keys | (theirs - set(others["value"]) - strangers)
     in_clear = {*texts, *own["key_text"].drop_nulls(), *own.filter(pl.col("value").is_in(known))["text"].drop_nulls()}
-    details = pl.concat([_PAIRS.to_frame(), *_other_rows(workspace, kind, key)])
+    details = _without_fillers(_other_rows(workspace, kind, key), key)
     given_by_them, by_others = (details.filter(pl.col("key").is_in(known) == side) for side in (True, False))
     personal = own.filter(~pl.col("identifies")).drop_nulls("text")
     # What their account has is theirs, even if someone else gave it too.
@@ -135,7 +138,9 @@ def _other_rows(workspace: Workspace, kind: str, key: TokenKey) -> Iterator[pl.D
     for source in workspace.project.sources:
         fields = source.contract.payload_fields
         named = {
-            name: what for name, each in fields.items() if each.type == "string" and (what := named_as(name, kind))
+            name: what
+            for name, each in fields.items()
+            if each.type == "string" and each.subject in (None, kind) and (what := named_as(name, kind))
         }
         leads = [name for name, each in fields.items() if each.subject and name not in named]
         if _is_own(source.contract, kind) or [fields[name].subject for name in leads] != [kind]:
@@ -176,6 +181,15 @@ def _pairs(
         for values, texts, identifies, what in parts
     )
     return pl.concat(frames).select(_PAIRS.names()).unique()
+
+
+def _without_fillers(parts: Iterable[pl.DataFrame], key: TokenKey) -> pl.DataFrame:
+    """By their tokens, since a stored one has no text beside it."""
+    pairs = pl.concat([_PAIRS.to_frame(), *parts]).unique()
+    known = pl.Series([case(each) for each in _FILLERS for case in (str.lower, str.upper, str.title)])
+    text = pl.col("text").str.strip_chars().str.to_lowercase()
+    seen = pairs.filter(text.is_in(_FILLERS) | text.str.contains(_NO_CONTENT))["value"]
+    return pairs.remove(pl.col("value").is_in(pl.concat([tokenised(known, key), seen]).implode()))
 
 
 def _from_bronze(

@@ -320,3 +320,31 @@ def test_an_id_that_nobody_has_is_pointed_out_among_those_that_are_known(house):
     assert re.search(r"mistyped:\n  4242\n\S", invoke(house, "erase", "customer", *ids, "--dry-run"))
     assert "--by is missing" in invoke(house, "erase", "customer", *ids, "--yes", status=2)
     assert "own row had 1 of the 3 ids" in invoke(house, "erase", "customer", *ids, "--yes", "--by", "Privacy desk")
+
+
+@pytest.mark.parametrize("pii", [{}, {"pii": "token"}])
+@pytest.mark.parametrize("filler", ["", "N/A", "000-000"])
+def test_what_an_account_has_for_want_of_a_value_identifies_nobody(house, filler, pii):
+    phone = {"type": "string", "subject": "customer", **pii}
+    house.source({"id": {"type": "long", "subject": "customer"}, "phone": phone}, "customers")
+    house.source({"id": "long", "phone": phone}, "leads")
+    house.land(
+        *(change("c", n, {"id": 42, "phone": each}) for n, each in ((1, filler), (2, "5551"))), table="customers"
+    )
+    house.land(*(change("c", n, {"id": n, "phone": each}) for n, each in ((1, filler), (2, "5551"))), table="leads")
+    house.run()
+    forget(house)
+    assert house.rows("test_clean.leads", "id") == [(1,)]
+
+
+def test_an_address_that_is_marked_as_another_kind_of_persons_is_not_learned(house):
+    customer = {"type": "long", "subject": "customer"}
+    house.source({"id": customer, "email": "string"}, "customers")
+    house.source({"id": "long", "by": customer, "email": {"type": "string", "subject": "invitee"}}, "invites")
+    house.land(change("c", 1, {"id": 42, "email": "ann@example.com"}), table="customers")
+    house.land(change("c", 1, {"id": 1, "by": 42, "email": "friend@example.com"}), table="invites")
+    house.run()
+    forget(house)
+    house.land(change("c", 2, {"id": 7, "email": "friend@example.com"}), table="customers")
+    house.run()
+    assert house.rows("test_clean.customers", "id", "email") == [(7, "friend@example.com")]
