@@ -48,6 +48,9 @@ def start_replay(
 ) -> Dossier:
     lake, replay_id = workspace.lake, store.new_id()
     check_code(workspace)
+    has_tokens = any(source.uses_tokens for source in workspace.project.sources)
+    if has_tokens and not dry_run and lake.warehouse.exists and not ledger.latest(lake, tokens.KIND):
+        tokens.key_for_writing(workspace)  # now, as the plan names the code by its key
     started_after, scratch = lake.table(LEDGER).rows, lake.scratch(f"replay-{replay_id}.split")
     kept = None if dry_run or not lake.warehouse.exists else SplitStore(scratch)
     try:
@@ -119,12 +122,8 @@ def _carry_out(
 def _new_token_key(workspace: Workspace, plan: Plan, replay: Replay) -> list[Entry]:
     kind, subject = tokens.KIND, tokens.SUBJECT
     recorded, key = ledger.latest(workspace.lake, kind).get(subject), find_key(workspace.project.paths.token_key)
-    if not any(source.uses_tokens for source in plan.scope.sources) or (
-        recorded and key and recorded.detail["id"] == key.id
-    ):
-        return []
-    if recorded is None or key is None:
-        tokens.key_for_writing(workspace)
+    has_tokens = any(source.uses_tokens for source in plan.scope.sources)
+    if not (has_tokens and recorded and key) or recorded.detail["id"] == key.id:
         return []
     replay.old_token_key = {"id": recorded.detail["id"]}
     return [Entry(kind=kind, subject=subject, detail={"id": key.id, "replay": replay.id})]

@@ -206,3 +206,13 @@ def test_a_new_table_of_a_certified_product_is_whole_and_a_lost_one_waits_for_a_
     with pytest.raises(MedallionError, match=r"is lost.*replay start test_mart\.daily"):
         house.run()
     assert house.gold("select revenue from test_mart.daily") == [(10,)]
+
+
+def test_the_replay_that_brings_a_projects_first_token_can_be_approved(house):
+    house.source({"id": "long", "email": "string"})
+    house.land(order(1, 1, None, 0, email="ann@example.com"))
+    house.run()
+    house.source({"id": "long", "email": {"type": "string", "pii": "token"}})
+    approve(house, start(house))
+    ((token,),) = house.rows("test_clean.t", "email")
+    assert len(bytes.fromhex(token)) == 32
