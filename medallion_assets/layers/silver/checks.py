@@ -96,7 +96,10 @@ def check_quarantine_rate(audit: Audit, limit: float | None, records: int, quara
     allowed = WARNING_QUARANTINE_RATE if limit is None else limit
     if quarantined / records > allowed:
         share = f"{quarantined / records:.1%} of {records:,} new records"
-        audit.fail("quarantine_rate", f"{share} went to quarantine, which is above {allowed * 100:g}%", quarantined)
+        mend = "" if limit is None else "; mend the contract, or raise `max_quarantine_rate` for one run"
+        audit.fail(
+            "quarantine_rate", f"{share} went to quarantine, which is above {allowed * 100:g}%{mend}", quarantined
+        )
 
 
 def check_known_fields(audit: Audit, unknown: Collection[str]) -> None:

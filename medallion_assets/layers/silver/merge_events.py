@@ -77,6 +77,8 @@ class EventMerger(Merger):
                 apart = (pl.col(contract.partition) - pl.col(contract.partition).gather(first)).abs()
                 near = (apart <= contract.dedupe_window).fill_null(True)
             same = pl.all_horizontal(pl.col(name).eq_missing(pl.col(name).gather(first)) for name in contract.columns)
+            # The contract may have gained a column since the first came.
+            same |= pl.col("_raw_sha256").eq_missing(pl.col("_raw_sha256").gather(first))
             # A stored event beyond the first one's window may have its own repeat here.
             has_twin = (~new).any().over(values)
             judged = events.with_columns(_first=is_first, _same=same, _near=near & ~has_twin)

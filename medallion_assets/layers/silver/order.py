@@ -166,7 +166,9 @@ def _beats_snapshot(change: Side, read: Side) -> pl.Expr:
     by_position = pl.when((change("_position") != "") & (read("_position") != "")).then(
         change("_position") >= read("_position")
     )
-    by_time = change("_source_ts") >= read("_source_ts")
+    # MySQL logs whole seconds, and times an incremental snapshot's reads, which have no position, in milliseconds.
+    same_second = (read("_position") == "") & (change("_source_ts") == read("_source_ts").dt.truncate("1s"))
+    by_time = (change("_source_ts") >= read("_source_ts")) | same_second
     return (
         pl.when(by_position.is_null() & by_time.is_null())
         .then(_arrived_later(change, read))

@@ -21,7 +21,7 @@ REASONS = {
     "unknown_version": "The record's schema version is not in the contract. Add it under `versions`.",
     "missing_key": "A key column has no value. For deletes, send the message key or the `before` row.",
     "missing_value": "A required column has no value. Check its name, `aliases` and `default`.",
-    "wrong_type": "The value is not of the column's type. A Connect decimal with no schema needs `encoding: base64`.",
+    "wrong_type": "The value is not of the column's type. Mend the producer, or the type.",
     "inexact": "The value would have to be rounded. Widen the type; for nanoseconds, set `drop_nanoseconds`.",
     "out_of_range": "The value is too large for the column's type. Widen the type, or check `unit`.",
     "unknown_unit": "The time is a number with no known unit. Set `unit` to s, ms, us or ns.",
@@ -43,6 +43,10 @@ REASONS = {
 
 
 def explain(reason: str, spec: TableSpec, column: str | None) -> str:
-    """A column that a split function fills is in no payload, and only its description says what it is made from."""
-    found = spec.by_name.get(column or "") if reason == "missing_value" else None
-    return REASONS.get(reason, "") + (f" {found.name}: {found.description}" if found and found.description else "")
+    found, meaning = spec.by_name.get(column or ""), REASONS.get(reason, "")
+    if found and reason == "wrong_type" and found.type.kind == "decimal":
+        return f"{meaning} A Connect decimal with no schema needs `encoding: base64`."
+    # A column that a split function fills is in no payload, and only its description says what it is made from.
+    if found and reason == "missing_value" and found.description:
+        return f"{meaning} {found.name}: {found.description}"
+    return meaning

@@ -92,7 +92,8 @@ class Settler:
         # Ranges run side by side, and their findings are to be added in order.
         merger, audit = self.merger, copy.copy(self.audit)
         if merged.incomplete is not None:
-            audit.offend("values_available", "history lacks a value that the connector left out", merged.incomplete)
+            lacks = "history lacks a value that the connector left out; it is null, or if required, its row waits"
+            audit.offend("values_available", lacks, merged.incomplete)
         rows = checks.without_incomplete(audit, merger.source, merged.current, merger.splitter.digest)
         if merger.progress.kept_from:
             # History still has the keys of the days that `retain_rows` has removed.

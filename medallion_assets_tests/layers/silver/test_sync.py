@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from medallion_assets.layers.silver import merge_changes, resets, rewrite, staging
-from medallion_assets_tests.support import change
+from medallion_assets_tests.support import change, invoke
 from medallion_resources.errors import ContractError, MedallionError
 
 COLUMNS = {"id": "long", "v": "string"}
@@ -348,3 +348,25 @@ def test_a_split_function_that_looks_at_other_rows_blocks(house):
     house.land({"id": 1}, {"id": 2}, {"id": 3})
     assert house.run(may_block=True).failing(SILVER) == {"repeatable_split"}
     assert state(house) == {}
+
+
+def test_a_repeated_event_is_no_conflict_after_the_contract_gains_a_column(house):
+    event = {"id": 1, "v": "a", "more": "b"}
+    for columns in (COLUMNS, COLUMNS | {"more": "string"}):
+        house.source(columns, format="events")
+        house.land(event)
+        counts = house.run()[SILVER].counts
+    assert (counts["duplicates"], counts["quarantined"]) == (1, 0)
+    invoke(house, "verify")
+
+
+@pytest.mark.parametrize(("seconds_before", "expected"), [(0, {1: "streamed"}), (1, {1: "read", 2: "read"})])
+def test_mysqls_whole_seconds_do_not_lose_to_an_incremental_snapshots_milliseconds(house, seconds_before, expected):
+    second = 1_790_000_000_000
+    read = {"file": "", "pos": 0, "row": 0, "snapshot": "incremental", "ts_ms": second + 500}
+    logged = {"file": "binlog.000001", "row": 0, "ts_ms": second - 1000 * seconds_before}
+    house.source(COLUMNS)
+    house.land(put("r", None, 1, "read", **read), put("r", None, 2, "read", **read))
+    house.land(put("u", None, 1, "streamed", pos=4, **logged), change("d", None, before={"id": 2}, pos=5, **logged))
+    house.run()
+    assert state(house) == expected
