@@ -86,7 +86,7 @@ def landing_at(place: str, s3: S3) -> Landing:
 
 
 def files_matching(pattern: str, root: Path, s3: S3) -> list[LandingFile]:
-    """Below a folder, or on S3. * matches within a name, and ** any number of folders."""
+    """Below a folder, or on S3. * matches within a name, and ** any number of folders. No temporary file."""
     if is_s3(pattern):
         from medallion_resources.s3_landing import objects_matching
 
@@ -94,7 +94,8 @@ def files_matching(pattern: str, root: Path, s3: S3) -> list[LandingFile]:
     else:
         files = [_describe(root / name, name) for name in glob.glob(pattern, root_dir=root, recursive=True)]
     # Excel keeps such a file beside one that it has open.
-    return [file for file in files if not file.problem and not file.path.name.startswith("~$")]
+    files = [file for file in files if not file.problem and not file.path.name.startswith("~$")]
+    return [file for file in files if _NOT_DATA.search(pattern) or not _NOT_DATA.search(file.path.name)]
 
 
 def is_data(name: str, *, is_folder: bool) -> bool:

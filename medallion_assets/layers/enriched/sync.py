@@ -28,7 +28,7 @@ class EnrichedProgress(ModelProgress):
     pins: int = 0  # how many of the ledger's pins the rows follow, and the digest of those
     pins_digest: str = ""
     pins_as_of: dict[str, dt.datetime] | None = None  # None on a branch, whose pins are yet to take their place
-    provisional: dict[str, int] = {}  # rows, by day
+    provisional: dict[str, int] = {}  # rows, by day; 0 for a day beyond a reference of which the model has kept none
     missing: dict[str, int] = {}
 
 
@@ -49,7 +49,9 @@ def sync_enriched(workspace: Workspace, model: ModelTable, rebuild_days: Collect
             table = table.commit(*state.candidate)
             progress = table.progress_as(EnrichedProgress)
             totals = {"provisional": progress.provisional, "with a value missing": progress.missing}
-            outcome.counts = {name: sum(by_day.values()) for name, by_day in totals.items() if by_day and days}
+            outcome.counts = {
+                name: sum(by_day.values()) for name, by_day in totals.items() if any(by_day.values()) and days
+            }
         outcome.tables.append(audit.close(table, () if audit.blocked else days))
     return outcome
 
@@ -107,6 +109,10 @@ def _build(
     progress.references, progress.pins, progress.pins_digest = references, len(pins.pins), pins.digest(len(pins.pins))
     if model.sources and not audit.blocked:
         _count_gaps(audit, build, progress)
+        waiting = {
+            day_text(day): 0 for day in _days_read(build) if not all(s.covers(date_of(day)) for s in sources.values())
+        }
+        progress.provisional = waiting | {day: rows for day, rows in progress.provisional.items() if rows}
     progress.pins_as_of = before.pins_as_of  # it is worth no commit by itself
     unchanged = progress.model_dump() == before.model_dump() and not table.pending_evolution
     added = {entry.kind: entry.recorded_at for entry in pins.unrecorded if entry.kind == PIN}
@@ -118,6 +124,12 @@ def _pins_changed_at(lake: Lake, table: str) -> dict[str, dt.datetime]:
     """While these stay the same, so do the table's pins. No data file is read for them."""
     subjects = {PIN: table, UNPIN: table, REWRITTEN: "project"}
     return {kind: last.recorded_at for kind, of in subjects.items() if (last := ledger.latest(lake, kind).get(of))}
+
+
+def _days_read(build: Build) -> set[Day]:
+    if build.model.day_inputs:
+        return build.inputs.all_days()
+    return build.model.spec.own_days({day for state in build.inputs.states.values() for day in state.view.by_day()})
 
 
 def _count_gaps(audit: Audit, build: Build, progress: EnrichedProgress) -> None:

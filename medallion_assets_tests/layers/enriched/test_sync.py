@@ -7,7 +7,7 @@ import pytest
 
 from medallion_assets.lake import ledger
 from medallion_assets.layers.enriched.pins import PIN, UNPIN, Pins, Repin
-from medallion_assets.layers.enriched.sync import present_snapshots
+from medallion_assets.layers.enriched.sync import EnrichedProgress, present_snapshots
 from medallion_assets_tests.layers.enriched.shop import (
     COLUMNS,
     ENRICHED,
@@ -150,3 +150,21 @@ def test_a_changed_snapshot_stops_a_rebuild(shop):
     snapshot.write_bytes(snapshot.read_bytes() + b" ")
     with pytest.raises(MedallionError, match="is gone or changed"):
         shop.run({ENRICHED: MARCH})
+
+
+@pytest.mark.parametrize("read", [{"table": "test_clean.t", "by": "partition"}, "test_clean.t"])
+def test_a_row_that_the_model_drops_for_want_of_a_rate_comes_back_with_the_rate(shop, read):
+    enrich(shop, VALUED.replace("asof left join", "join").replace(">=", "="), inputs={"orders": read})
+    shop.land(order(3, 3))
+    shop.run()
+    assert euros(shop) == {1: 20, 2: 30}
+    publish_rates(shop, 2, 3, 4)
+    shop.run()
+    assert euros(shop) == {1: 20, 2: 30, 3: 40}
+    assert shop.workspace().table(ENRICHED).progress_as(EnrichedProgress).provisional == {}
+
+
+def test_a_reference_file_with_a_temporary_name_is_passed_over(shop):
+    shop.write("rates/z.csv.tmp", "day,currency,rate\n2026-03-01,USD,1\n")
+    shop.run()
+    assert euros(shop) == {1: 20, 2: 30}
