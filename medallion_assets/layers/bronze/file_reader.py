@@ -14,6 +14,7 @@ import xxhash
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.lake.lake import Lake
 from medallion_assets.layers.bronze import readers
+from medallion_assets.layers.bronze.batch_day import day_in_path
 from medallion_assets.layers.bronze.batches import CHUNK_BYTES, BatchWriter, Span
 from medallion_assets.layers.bronze.charsets import JsonCharset
 from medallion_assets.layers.bronze.lines import LineReader, records_in
@@ -143,7 +144,7 @@ class FileReader:
         mark = FileMark(stamp=file.stamp, checksum=sha256, size=file.size)
         if old and old.checksum == sha256:
             return mark, None
-        day = day_in_path(file.name) or writer.ingested_at.date()
+        day = day_in_path(file.name, self.source.contract) or writer.ingested_at.date()
         bronze = self.source.bronze
         kept = f"bronze/{bronze.namespace}/{bronze.short_name}/files/batch_day={day}/{sha256}/{_safe_name(file.name)}"
 
@@ -199,14 +200,6 @@ def _without_given_up_line(chunk: pl.DataFrame, old: FileMark | None) -> pl.Data
 
 def has_settled(file: LandingFile) -> bool:
     return time.time() - file.modified_at > SETTLE_SECONDS
-
-
-def day_in_path(name: str) -> dt.date | None:
-    days = re.findall(r"=(\d{4}-\d\d-\d\d)/", name)
-    try:
-        return dt.date.fromisoformat(days[-1]) if days else None
-    except ValueError:
-        raise RefusedFileError(f"is in a folder for {days[-1]}, which is no date. Rename the folder") from None
 
 
 def _safe_name(name: str) -> str:

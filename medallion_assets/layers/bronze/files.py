@@ -6,10 +6,11 @@ import json
 from dataclasses import replace
 
 from medallion_assets.contract.source_tables import Source
+from medallion_assets.layers.bronze.batch_day import day_in_path, seems_dated
 from medallion_assets.layers.bronze.batches import BatchWriter
 from medallion_assets.layers.bronze.deliveries import note_awaited
 from medallion_assets.layers.bronze.file_names import stored_name
-from medallion_assets.layers.bronze.file_reader import FileReader, day_in_path, has_settled
+from medallion_assets.layers.bronze.file_reader import FileReader, has_settled
 from medallion_assets.layers.bronze.ingest import ingest
 from medallion_assets.layers.bronze.progress import BronzeProgress, FileMark
 from medallion_assets.layers.outcome import Outcome
@@ -65,7 +66,7 @@ class LandingFiles:
                 dt.datetime.fromtimestamp(file.modified_at, dt.UTC) if self._is_blank(file) else writer.ingested_at
             )
             with contextlib.suppress(RefusedFileError):
-                missing[file.name] = day_in_path(file.name) or undated.date()
+                missing[file.name] = day_in_path(file.name, self.source.contract) or undated.date()
         self.awaited = note_awaited(writer, self.awaited, self._read, missing)
         return [
             f"{self.label(file)} is {'blank' if self._is_blank(file) else 'not read'}, so the extract of "
@@ -113,6 +114,12 @@ class LandingFiles:
                 outcome.refused.append(f"{self.label(file)} {tried.refusal}.")
             else:
                 outcome.notes.append(f"{self.label(file)} is still being written, and is left for later.")
+        undated = [file for file in pending if file.name in self._read and seems_dated(file.name)]
+        if undated and self.source.contract.format == "extract":
+            outcome.notes.append(
+                f"{self.label(undated[0])} counts as today's extract, as does any other file in such a folder. "
+                "To give it its own day, name the folder batch_date=YYYY-MM-DD."
+            )
 
     @property
     def has_moved(self) -> bool:

@@ -169,3 +169,29 @@ def test_a_file_that_changes_while_it_is_read_is_left_for_later(house, monkeypat
         assert "still being written" in sync(house).notes[0]
     sync(house)
     assert payloads(house) == [b'{"id":"1","v":"a"}', b'{"id":"2","v":"b"}']
+
+
+def test_of_two_dated_folders_only_one_that_is_named_so_gives_an_extracts_day(house):
+    house.source({"id": "long"}, format="extract", mode="full")
+    for number in (1, 2):
+        house.land("id", str(number), name=f"batch_date=2026-01-02/ordered=2025-12-0{number}/a.csv")
+    house.land("id", "3", name="sent=2026-01-03/ordered=2025-12-01/a.csv")
+    (refusal,) = house.run(may_block=True)["raw_app.t"].refused
+    assert "both 2025-12-01 and 2026-01-03. Name the one of its delivery batch_date=" in refusal
+    assert house.rows("test_clean.t", "id") == [(1,), (2,)]
+
+
+@pytest.mark.parametrize(
+    ("name", "is_noted"),
+    [
+        *(
+            (f"{each}/a.csv", True)
+            for each in ("dt=20260304", "day=2026-3-4", "2026/03/04", "year=2026/month=03/day=04")
+        ),
+        *((each, False) for each in ("dt=2026-03-04/a.csv", "store=2041/a.csv", "all/2026-03-04.csv")),
+    ],
+)
+def test_a_folder_whose_date_gives_no_batch_day_is_pointed_out(house, name, is_noted):
+    house.source({"id": "long"}, format="extract")
+    house.land("id", "1", name=name)
+    assert any("counts as today's extract" in note for note in house.run()["raw_app.t"].notes) == is_noted
