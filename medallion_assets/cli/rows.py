@@ -54,18 +54,19 @@ def print_as_csv(relation: duckdb.DuckDBPyRelation) -> None:
 
 
 def print_as_json(relation: duckdb.DuckDBPyRelation) -> None:
-    def value(cell: str, kind: str) -> str:
+    def value(cell: str, kind: str, spelled: str) -> str:
         if kind in ("decimal", "hugeint", "uhugeint"):
             return rf"regexp_replace({cell}::varchar, '^(-?)\.', '\10.')"
         if kind in ("float", "double"):
             return f"if(isfinite({cell}), {cell}::varchar, to_json({cell}::varchar)::varchar)"
         if kind.startswith("timestamp"):
             return rf"to_json(regexp_replace(replace({cell}::varchar, ' ', 'T'), '\+00$', '+00:00'))::varchar"
-        return f"to_json({cell})::varchar"
+        text = f"to_json({cell})::varchar"
+        return _with_nan_quoted(text) if "FLOAT" in spelled or "DOUBLE" in spelled else text
 
     names = [name if name not in relation.columns[:n] else f"{name}_{n}" for n, name in enumerate(relation.columns)]
     pairs = [
-        f"to_json({duck.literal(name)})::varchar || ': ' || coalesce({value(cell, kind.id)}, 'null')"
+        f"to_json({duck.literal(name)})::varchar || ': ' || coalesce({value(cell, kind.id, str(kind))}, 'null')"
         for name, cell, kind in zip(names, _cells(relation), relation.types, strict=True)
     ]
     opening = "["
@@ -73,6 +74,14 @@ def print_as_json(relation: duckdb.DuckDBPyRelation) -> None:
         sys.stdout.write(f"{opening}\n" + ",\n".join(batch))
         opening = ","
     sys.stdout.write("[]\n" if opening == "[" else "\n]\n")
+
+
+def _with_nan_quoted(json: str) -> str:
+    """JSON has no such numbers. Strings are matched too, so that such a word inside one is passed over."""
+    marked = (
+        rf"""regexp_replace({json}, '("(?:[^"\\]|\\.)*")|(NaN|-?Infinity)', '\1' || chr(1) || '\2' || chr(1), 'g')"""
+    )
+    return f"""replace(replace({marked}, chr(1) || chr(1), ''), chr(1), '"')"""
 
 
 def _cells(relation: duckdb.DuckDBPyRelation) -> list[str]:

@@ -25,6 +25,16 @@ _MESSAGES = {
     "list_type": "must be a list, such as [a, b]",
     "string_type": "must be a single value; quote it if it is the text null",
 }
+_PATTERNS = {
+    "cron": "five fields, such as 0 6 * * *",
+    "delimiter": 'one ASCII character other than a quote; write a tab as "\\t", in double quotes',
+    "marker": "a file's name with no folder, such as _SUCCESS",
+    "path": "names with a dot between them, such as address.city",
+    "region": "a region's name, such as eu-west-1",
+    "topic": "a topic's name: letters, digits, dots, dashes and underscores",
+    "url": "an address that starts with http:// or https://",
+    "webhook": "an address that starts with http:// or https://",
+}
 
 
 def read_yaml(path: Path, model: type[_SectionT], label: str) -> _SectionT:
@@ -87,6 +97,8 @@ def _explain(problem: Mapping[str, Any], model: type[Section], label: str, lines
     line = next((lines[location[:n]] for n in range(len(location), 0, -1) if location[:n] in lines), None)
     if problem["type"] == "extra_forbidden":
         message = f"is not a known key; {_key_advice(str(location[-1]), model)}"
+    elif problem["type"] == "string_pattern_mismatch" and location[-1] in _PATTERNS:
+        message = f"must be {_PATTERNS[location[-1]]}"
     else:
         text = problem["msg"].removeprefix("Value error, ").replace("Input should", "should", 1)
         message = _MESSAGES.get(problem["type"], text)

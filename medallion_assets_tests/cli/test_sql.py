@@ -68,3 +68,9 @@ def test_a_pivot_is_a_query_unless_it_is_written_somewhere(shop):
     pivot = "pivot (select day, revenue from test_mart.daily) on day using sum(revenue)"
     assert json.loads(invoke(shop, "sql", "--format", "json", pivot + ";")) == [{"2026-03-01": 0.5}]
     assert "read-only" in invoke(shop, "sql", f"create table kept as {pivot}", status=2)
+
+
+def test_json_stays_valid_with_a_nan_within_a_value(shop):
+    query = """select {'n': ['nan'::double, '-inf'::double, 1.5], 'NaN': 'a "NaN'} as nested"""
+    printed = invoke(shop, "sql", "--format", "json", query)
+    assert json.loads(printed) == [{"nested": {"n": ["NaN", "-Infinity", 1.5], "NaN": 'a "NaN'}}]

@@ -112,6 +112,7 @@ def test_a_merged_anchor_gives_way_to_the_mappings_own_keys():
         (SOURCE, "t.total", "t.sum", "no such column"),
         (SOURCE, "positive:", "unique_key:", "name of a built-in one"),
         (SOURCE, "format:", "mode: full\nformat:", "`mode` is for format extract"),
+        (SOURCE, "format:", "delimiter: \\t\nformat:", "delimiter must be one ASCII character.*in double quotes"),
         (SOURCE, "format:", "split: nowhere:f\nformat:", "no module nowhere"),
         (ENRICHED, "owner:", "domain: other\nowner:", "the folder says test"),
         (ENRICHED, "complete_through: day", "complete_through: id", "one of the source's date columns"),
