@@ -69,7 +69,7 @@ def require_latest(warehouse: Warehouse, stored: IcebergTable) -> None:
         return
     # A table that was dropped and made again counts its versions from 0, in the same folder.
     newer = store.names_starting(f"{PurePosixPath(name).parent}/{version + 2:05}-")
-    is_behind = any(str(stored.metadata.table_uuid).encode() in (store.read(each) or b"") for each in newer)
+    is_behind = any(_table_uuid(store.read(each)) == str(stored.metadata.table_uuid) for each in newer)
     # Asked again, since a replay may have committed to its branch meanwhile.
     if is_behind and warehouse.catalog.load_table(stored.name()).metadata_location == stored.metadata_location:
         raise old_catalog()
@@ -93,6 +93,14 @@ def version_of(name: str) -> int:
     """Of a metadata file."""
     number = PurePosixPath(name).name.partition("-")[0]
     return int(number) if number.isdecimal() else -1
+
+
+def _table_uuid(metadata: bytes | None) -> object:
+    """None if the file is cut short, as recovery then passes over it."""
+    try:
+        return json.loads(metadata or b"").get("table-uuid")
+    except ValueError:
+        return None
 
 
 def _lies_apart(warehouse: Warehouse) -> bool:

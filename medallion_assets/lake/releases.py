@@ -1,7 +1,7 @@
 """Releases: the states of a data product's tables that were published together, and which days are certified."""
 
 import datetime as dt
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from pydantic import BaseModel
 
@@ -80,20 +80,7 @@ def history(lake: Lake) -> list[Release]:
 
 
 def certifications(lake: Lake) -> dict[str, Certification]:
-    """By product. One that was renamed, or split off, goes on from what was certified of its tables before."""
-    found = {product: Certification(**entry.detail) for product, entry in ledger.latest(lake, CERTIFICATION).items()}
-    released = latest(lake) if found else {}
-    certified = [release for product, release in released.items() if product in found]
-    for product in released.keys() - found.keys():
-        if before := last_with(certified, {table.uuid for table in released[product].tables.values()}):
-            found[product] = found[before.product]
-    return found
-
-
-def last_with(among: Iterable[Release], uuids: Collection[str]) -> Release | None:
-    """The last that has one of these tables."""
-    having = (release for release in among if any(table.uuid in uuids for table in release.tables.values()))
-    return max(having, key=lambda release: release.released_at, default=None)
+    return {product: Certification(**entry.detail) for product, entry in ledger.latest(lake, CERTIFICATION).items()}
 
 
 def next_id(product: Product, previous: Release | None) -> str:

@@ -29,6 +29,7 @@ class State:
 
     table: Table
     candidate: tuple[View, Progress] | None = None
+    was_held: bool = False  # its readers last saw rows that it held back, and those were not stored
 
     @property
     def view(self) -> View:
@@ -49,7 +50,7 @@ class State:
         return self.progress.days_changed_since(since.version)
 
     def changed_values(self, since: Mark, columns: list[str], max_rows: float = math.inf) -> pl.DataFrame | None:
-        return changed_values(self.table, self.view, since, columns, max_rows)
+        return None if self.was_held else changed_values(self.table, self.view, since, columns, max_rows)
 
 
 def checks_are_due(log: AuditLog, contract: TableContract, read: Mapping[str, State]) -> bool:

@@ -23,6 +23,21 @@ def refuse_breaking_changes(lake: Lake, product: Product, previous: Release | No
             )
 
 
+def refuse_moved_tables(lake: Lake, product: Product) -> None:
+    """Days are certified by product, so in another one a table's would change with no review."""
+    if not (certified := releases.certifications(lake).keys() - {product.name}):
+        return
+    latest, names = releases.latest(lake), [model.name for model in product.tables if model.spec.partition]
+    has_all = product.name in latest and latest[product.name].tables.keys() >= set(names)
+    in_time = sorted(latest.values() if has_all else releases.history(lake), key=lambda release: release.released_at)
+    last_in = {name: release.product for release in in_time for name in release.tables}
+    if moved := [name for name in names if last_in.get(name) in certified]:
+        raise ContractError(
+            f"{moved[0]} has days that were certified in the product {last_in[moved[0]]}. Put it back there; or move "
+            f"it with `medallion replay start {moved[0]}`, which opens those days until they are certified again."
+        )
+
+
 def predecessor(lake: Lake, product: Product) -> Release | None:
     """The product's last release; for one that has none, the last release of nothing but its tables."""
     latest = releases.latest(lake)

@@ -167,6 +167,7 @@ def _fits_stored_tables(workspace: Workspace, specs: Iterable[TableSpec]) -> Non
 
 def _keeps_promises(workspace: Workspace, product: Product) -> None:
     release_guard.refuse_breaking_changes(workspace.lake, product, None)
+    release_guard.refuse_moved_tables(workspace.lake, product)
     for model in product.tables:
         if stored := workspace.lake.load(model.name):
             custody.require_latest(workspace.lake.warehouse, stored)

@@ -75,13 +75,9 @@ class Build:
 
     def files_of(self, days: set[Day]) -> View | None:
         """In place of `run`: just these days, as the inputs give them. None if their rows break the contract."""
-        builder = self._builder()
-        if self.model.day_inputs:
-            built = tasks.all_of(self.lake, builder.group, self.inputs.groups(days), threads=1)
-        else:
-            built = [tasks.one(self.lake, builder.whole, self._horizon)]
-        for each in filter(None, built):
-            self._take(each)
+        groups = self.inputs.groups(days - below(self._horizon, days))
+        for built in filter(None, tasks.each(self.lake, self._builder().group, groups, threads=1)):
+            self._take(built)
         return None if self.audit.blocked else self.view.on_days(days)
 
     def refuse_below_horizon(self, days: Collection[Day]) -> None:

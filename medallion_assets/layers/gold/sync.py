@@ -19,7 +19,7 @@ from medallion_assets.layers.derived import output
 from medallion_assets.layers.derived.build import Build, tables_read
 from medallion_assets.layers.gold.holds import Held, hold_back
 from medallion_assets.layers.outcome import Outcome
-from medallion_assets.layers.release_guard import refuse_breaking_changes
+from medallion_assets.layers.release_guard import refuse_breaking_changes, refuse_moved_tables
 from medallion_assets.layers.workspace import Workspace
 from medallion_resources.errors import MedallionError
 
@@ -45,6 +45,7 @@ def sync_product(
     with lake.lock(product_lock(product)), ExitStack() as stack:
         if not lake.overlay:  # a replay sees to this itself, since a rollback returns to an earlier promise
             refuse_breaking_changes(lake, product, releases.latest(lake).get(product.name))
+            refuse_moved_tables(lake, product)
             for model in product.tables:
                 if is_lost_while_certified(lake, product, lake.table(model.spec)):
                     raise MedallionError(
@@ -67,12 +68,9 @@ def refresh_gold_database(workspace: Workspace) -> None:
 
 
 def certification_of(lake: Lake, product: Product, name: str) -> releases.Certification | None:
-    """None for a new table, since nobody has signed off any row of it. One that has changed products brings its own."""
-    latest = releases.latest(lake)
-    if (release := latest.get(product.name)) is None or name not in release.tables:
-        uuid = lake.table(next(model.spec for model in product.tables if model.name == name)).uuid
-        release = releases.last_with(latest.values(), {uuid})
-    return releases.certifications(lake).get(release.product) if release else None
+    """None for a table that is new to the product, since nobody has signed off any row of it."""
+    release = releases.latest(lake).get(product.name)
+    return releases.certifications(lake).get(product.name) if release and name in release.tables else None
 
 
 def is_lost_while_certified(lake: Lake, product: Product, table: Table) -> bool:
@@ -115,7 +113,7 @@ class _ProductRun:
         self.builds: dict[str, Build] = {}
         self.changed: dict[str, set[Day]] = {}
         self.as_held: dict[str, State] = {}
-        self.short_days: dict[str, set[Day]] = {}  # open days that lack a row, as it has left a certified one
+        self.held_days: dict[str, tuple[set[Day], set[Day]]] = {}  # all of a table's, and the certified ones among them
         self.moved = False  # held days are built again in every run, which alone is worth no release
         self.entries: list[Entry] = []
         self.outcome = Outcome([])
@@ -161,7 +159,7 @@ class _ProductRun:
                 build = self.builds[name] = Build(self.lake, model, self.tables[name], self.states, audit)
                 build.refuse_below_horizon(self.rebuild.get(name, ()))
                 build.run({*self.rebuild.get(name, ()), *map(parse_day, build.before.held)})
-                self.states[name] = State(self.tables[name], (build.view, build.progress))
+                self.states[name] = State(self.tables[name], (build.view, build.progress), bool(build.before.held))
             if audit.blocked or name not in self.builds:
                 failed.add(name)
         for model in self.product.tables:
@@ -176,11 +174,11 @@ class _ProductRun:
     def _to_publish(self, build: Build) -> State:
         name, before = build.model.name, build.before
         certification = certification_of(self.lake, self.product, name) if build.changed_days else None
-        certified = {
-            day
-            for day in build.changed_days
-            if certification and certification.covers(day) and not self.may_restate(name, day)
-        }
+
+        def may_change(day: Day) -> bool:
+            return not (certification and certification.covers(day)) or self.may_restate(name, day)
+
+        certified = {day for day in build.changed_days if not may_change(day)}
         allowed: set[Day] = set()
         if self.product.contract.late_data == "allow" and before.model == build.model.recipe.digest:
             allowed = certified - set(map(parse_day, before.held_for_code))
@@ -192,16 +190,17 @@ class _ProductRun:
             self.entries.append(Entry(kind=RESTATEMENT, subject=name, detail=detail))
         waiting = certified - allowed
         changed = {*build.changed_days, *map(parse_day, before.held)}
-        held = self._without_rows_that_wait(build, changed - waiting)
+        held = short = self._without_rows_that_wait(build, waiting, may_change)
         if waiting:
-            kept = tasks.one(self.lake, hold_back, build.table, held.view, changed, waiting)
-            held = Held(kept.view, kept.days | held.days)
+            kept = tasks.one(self.lake, hold_back, build.table, short.view, changed, waiting)
+            held = Held(kept.view, kept.days | short.days)
         progress = build.progress.model_copy()
-        self.as_held[name], self.short_days[name] = State(build.table, (held.view, progress)), held.days - waiting
+        progress.days = progress.days | dict.fromkeys(map(day_text, short.days), progress.version)
+        self.as_held[name], self.held_days[name] = State(build.table, (held.view, progress)), (held.days, waiting)
         progress.held = list(map(day_text, in_order(held.days)))
         same_model = before.model == progress.model
         progress.held_for_code = [day for day in progress.held if not same_model or day in before.held_for_code]
-        self.changed[name] = build.changed_days - waiting
+        self.changed[name] = (build.changed_days | short.days) - waiting
         if not self.changed[name]:
             progress.changed_at = before.changed_at
         if waiting:
@@ -223,14 +222,21 @@ class _ProductRun:
         same = progress == before and not build.table.pending_evolution
         return State(build.table, None if same else (held.view, progress))
 
-    def _without_rows_that_wait(self, build: Build, open_days: set[Day]) -> Held:
-        """An input holds a row back from the day that it moved to, so that day must not count it here either."""
-        model, days = build.model, set[Day]()
-        for read in model.contract.inputs.values():
-            short = self.short_days.get(read.table, set())
-            days |= build.inputs.reach(read, short) & open_days if short and model.spec.partition else set()
+    def _without_rows_that_wait(self, build: Build, waiting: set[Day], may_change: Callable[[Day], bool]) -> Held:
+        """An input holds a row back from the day that it moved to, so a sum of that day must not count it either.
+
+        Only where each day's rows stem from that day alone, and so can be put beside those of days built otherwise.
+        """
+        model, spec, days = build.model, build.model.spec, set[Day]()
+        is_daily = set(spec.partition_columns) <= set(spec.key) and not any(
+            read.lookback or read.lookahead for read in model.day_inputs.values()
+        )
+        for read in model.day_inputs.values() if is_daily else ():
+            held, left = self.held_days.get(read.table, (set(), set()))
+            if not waiting.isdisjoint(spec.own_days(left)):
+                days |= set(filter(may_change, spec.own_days(held - left)))
         again = partial(Build, self.lake, model, build.table, self.states | self.as_held)
-        if not days or (files := again(Audit(self.lake, model.spec)).files_of(days)) is None:
+        if not days or (files := again(Audit(self.lake, spec)).files_of(days)) is None:
             return Held(build.view, set())
         return Held(build.view.without(build.view.on_days(days)).plus(files.files), days)
 

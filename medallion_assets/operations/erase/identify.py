@@ -29,8 +29,8 @@ _PAIRS = pl.Schema(
     dict.fromkeys(("table", "key", "value", "key_text", "text", "named_as"), pl.String()) | {"identifies": pl.Boolean()}
 )
 # What stands in a column for want of a value is nobody's, however few accounts have it.
-_FILLERS = ("", "-", "n/a", "na", "none", "null", "nil", "unknown", "undefined", "tbd", "erased")
-_NO_CONTENT = r"^[0[^\p{L}\p{N}]]*$"
+_FILLERS = ("", "-", "n/a", "none", "null", "unknown", "undefined", "erased")
+_NO_CONTENT = r"^[0\s[:punct:]]*$"
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def identify(workspace: Workspace, kind: str, given: Collection[str], key: Token
     texts = pl.Series(sorted(given), dtype=pl.String)
     tokens = tokenised(texts, key)
     asked = {*tokens, *texts}
-    pairs = _without_fillers(_own_rows(workspace, kind, key), key)
+    pairs = _without_fillers(_own_rows(workspace, kind, key), asked, key)
     # A value that is a key of its own table is another person: the one who referred them, say.
     links = pairs.filter(pl.col("identifies") & ~pl.col("value").is_in(pl.col("key").implode()).over("table"))
 
@@ -98,7 +98,7 @@ def identify(workspace: Workspace, kind: str, given: Collection[str], key: Token
     theirs = set(links.filter(pl.col("key").is_in(keys))["value"])
     known |= keys | (theirs - set(others["value"]) - strangers)
     in_clear = {*texts, *own["key_text"].drop_nulls(), *own.filter(pl.col("value").is_in(known))["text"].drop_nulls()}
-    details = _without_fillers(_other_rows(workspace, kind, key), key)
+    details = _without_fillers(_other_rows(workspace, kind, key), asked, key)
     given_by_them, by_others = (details.filter(pl.col("key").is_in(known) == side) for side in (True, False))
     personal = own.filter(~pl.col("identifies")).drop_nulls("text")
     # What their account has is theirs, even if someone else gave it too.
@@ -183,13 +183,13 @@ def _pairs(
     return pl.concat(frames).select(_PAIRS.names()).unique()
 
 
-def _without_fillers(parts: Iterable[pl.DataFrame], key: TokenKey) -> pl.DataFrame:
-    """By their tokens, since a stored one has no text beside it."""
+def _without_fillers(parts: Iterable[pl.DataFrame], asked: set[str], key: TokenKey) -> pl.DataFrame:
+    """By their tokens, since a stored one has no text beside it. What the request names is no filler."""
     pairs = pl.concat([_PAIRS.to_frame(), *parts]).unique()
     known = pl.Series([case(each) for each in _FILLERS for case in (str.lower, str.upper, str.title)])
     text = pl.col("text").str.strip_chars().str.to_lowercase()
     seen = pairs.filter(text.is_in(_FILLERS) | text.str.contains(_NO_CONTENT))["value"]
-    return pairs.remove(pl.col("value").is_in(pl.concat([tokenised(known, key), seen]).implode()))
+    return pairs.remove(pl.col("value").is_in({*tokenised(known, key), *seen.unique()} - asked))
 
 
 def _from_bronze(

@@ -22,8 +22,10 @@ from medallion_assets_tests.shop import (
     order,
     revenue,
 )
-from medallion_assets_tests.support import Killed, invoke, killed_at_commit
+from medallion_assets_tests.support import Killed, change, invoke, killed_at_commit
 from medallion_resources.errors import ContractError, MedallionError
+
+FACT_BY_DAY = {"table": "test_mart.fact", "by": "partition"}
 
 
 def test_gold_duckdb_holds_gold_only_with_comments_in_the_oldest_format(house):
@@ -167,11 +169,10 @@ def test_a_row_that_leaves_a_certified_day_is_not_counted_twice_and_may_come_bac
     assert pending_restatements(house.workspace()) == {}
 
 
-@pytest.mark.parametrize("read", [{"table": "test_mart.fact", "by": "partition"}, "test_mart.fact"])
-def test_a_sum_counts_a_row_that_leaves_a_certified_day_where_its_fact_table_has_it(house, read):
+def test_a_sum_counts_a_row_that_leaves_a_certified_day_where_its_fact_table_has_it(house):
     doubled = {"sql": "select day, orders, 2 * revenue as revenue from t"}
     doubled["inputs"] = {"t": {"table": "test_mart.daily", "by": "partition"}}
-    open_shop(house, {"fact": FACT, "daily": DAILY | {"inputs": {"t": read}}, "doubled": DAILY | doubled})
+    open_shop(house, {"fact": FACT, "daily": DAILY | {"inputs": {"t": FACT_BY_DAY}}, "doubled": DAILY | doubled})
     house.land(order(1, 1, 1, 10), order(2, 2, 2, 5))
     house.run()
     certify(house, through=1)
@@ -191,18 +192,68 @@ def test_a_sum_counts_a_row_that_leaves_a_certified_day_where_its_fact_table_has
     assert house.rows("test_mart.doubled", "revenue") == [(32,)]
 
 
-def test_certified_days_stay_so_when_their_product_is_renamed(house):
-    open_shop(house).land(order(1, 1, 1, 10))
+def test_a_sum_that_a_move_leaves_the_same_still_follows_its_fact_table(house):
+    open_shop(house, {"fact": FACT, "daily": DAILY | {"inputs": {"t": FACT_BY_DAY}}})
+    house.land(order(1, 1, 1, 10), order(2, 2, 2, 10))
     house.run()
     certify(house, through=1)
-    products = house.root / "contracts/data-products"
-    (products / "marts.yaml").rename(products / "sales.yaml")
+    house.land(order(3, 1, 2, 10, "u"), order(4, 2, 3, 10, "u"))
+    house.run()
+    assert revenue(house) == money({1: 10, 3: 10})
+    invoke(house, "verify")
+
+
+def test_a_sum_that_never_had_a_row_on_its_certified_day_keeps_it_on_the_new_one(house):
+    open_shop(house, {"fact": FACT}).land(order(1, 1, 1, 10))
+    house.run()
+    certify(house, through=1)
+    house.land(order(2, 1, 2, 10, "u"))
+    house.run()
+    house.product({"fact": FACT, "daily": DAILY | {"inputs": {"t": FACT_BY_DAY}}})
     for number in (2, 3):
-        house.land(order(number, number, 1, 5), order(number, 10 + number, 2, 1))
+        house.land(order(number + 1, number, 2, 1))
         house.run()
-        assert revenue(house) == money({1: 10, 2: number - 1})
-    assert certify(house, through=2) == [day(2)]
-    assert pending_restatements(house.workspace()) == {"test_mart.daily": [day(1)]}
+    assert revenue(house) == money({2: 12})
+
+
+def test_a_table_that_joined_a_held_row_lets_it_go_when_it_is_deleted(house):
+    house.source({"id": "long", "day": "date"}, "sent", partition="day")
+    sent = FACT | {"sql": "select id, s.day, amount from s left join f using (id)"}
+    sent["inputs"] = {
+        "s": {"table": "test_clean.sent", "by": "partition"},
+        "f": {"table": "test_mart.fact", "by": ["id"]},
+    }
+    open_shop(house, {"fact": FACT, "sent": sent}).land(order(1, 1, 1, 10))
+    house.run()
+    certify(house, through=1)
+    house.land(order(2, 2, 1, 7))
+    house.land(change("c", 1, {"id": 2, "day": str(day(2))}), table="sent")
+    house.run()
+    assert house.rows("test_mart.sent", "amount") == [(7,)]
+    house.land(change("d", 3, before={"id": 2}))
+    house.run()
+    assert house.rows("test_mart.sent", "amount") == [(None,)]
+
+
+@pytest.mark.parametrize("stays", [{}, {"fact": FACT}])
+def test_a_certified_table_changes_products_only_by_a_replay(house, stays):
+    open_shop(house, {"daily": DAILY} | stays).land(order(1, 1, 1, 10))
+    house.run()
+    certify(house, through=1)
+    (house.root / "contracts/data-products/marts.yaml").unlink()
+    if stays:
+        house.product(stays, version="2.0.0")
+        house.run()
+    house.product({"daily": DAILY}, "sales")
+    house.land(order(2, 2, 1, 5))
+    assert "were certified in the product marts" in invoke(house, "run", status=2)
+    with pytest.raises(ContractError, match=r"replay start test_mart\.daily"):
+        house.run()
+    assert house.rows("test_mart.daily", "revenue") == [(10,)]
+
+    approve(house, start(house, "test_mart.daily"))
+    house.run()
+    assert revenue(house) == money({1: 15})
 
 
 def test_a_product_may_let_late_data_through_on_record_but_not_a_changed_model(house):
