@@ -4,6 +4,7 @@ import json
 import urllib.request
 
 import dagster as dg
+import pytest
 
 from medallion_assets_tests.orchestration import shop
 from medallion_assets_tests.orchestration.daemon import dev_server, eventually, is_alive, process_tree
@@ -14,6 +15,7 @@ def files_by_day(house):
     return {task.file.partition[0]: task.file.file_path for task in house.iceberg(DAILY).scan().plan_files()}
 
 
+@pytest.mark.slow
 def test_the_daemon_carries_a_late_event_to_its_day_and_follows_a_changed_contract(house):
     shop.orders(house)
     shop.notes(house)
