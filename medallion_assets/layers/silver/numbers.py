@@ -46,6 +46,17 @@ def to_float(text: pl.Series, kind: pl.DataType) -> Typed:
     return typed
 
 
+def refusing_shortened(typed: Typed, text: pl.Series, quoted: pl.Series) -> Typed:
+    """A spreadsheet saves a cell of twelve digits or more as 1.23457E+11. In JSON, such a bare number is exact."""
+    suspect = quoted & text.str.contains("E+", literal=True)
+    if not suspect.any():
+        return typed
+    exponent = pl.col("exponent").cast(pl.Int64, strict=False)
+    is_short = (exponent >= 11) & (pl.col("fraction").str.len_bytes() < exponent)
+    parts = text.str.extract_groups(_PARTS).struct.unnest()
+    return typed.refusing(suspect & parts.select(is_short).to_series(), "shortened_number")
+
+
 def _any_decimal(text: pl.Series, kind: pl.Decimal) -> Typed:
     is_number = text.str.contains(NUMBER)
     parts = text.set(~is_number.fill_null(False), None).str.extract_groups(_PARTS).struct.unnest()

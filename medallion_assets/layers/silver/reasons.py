@@ -23,6 +23,7 @@ REASONS = {
     "missing_value": "A required column has no value. Check its name, `aliases` and `default`.",
     "wrong_type": "The value is not of the column's type. Mend the producer, or the type.",
     "inexact": "The value would have to be rounded. Widen the type; for nanoseconds, set `drop_nanoseconds`.",
+    "shortened_number": "The number has lost digits, as `1.23457E+11` has in a spreadsheet. Export it in full.",
     "out_of_range": "The value is too large for the column's type. Widen the type, or check `unit`.",
     "unknown_unit": "The time is a number with no known unit. Set `unit` to s, ms, us or ns.",
     "unknown_zone": "The time has no zone. Set `timezone`, or make the column a timestamp.",

@@ -9,7 +9,7 @@ import pyarrow as pa
 from medallion_assets.contract.fields import DateOrder, Unit
 from medallion_assets.contract.types import ColumnType
 from medallion_assets.layers.silver import spellings
-from medallion_assets.layers.silver.numbers import NUMBER, to_decimal
+from medallion_assets.layers.silver.numbers import NUMBER, refusing_shortened, to_decimal
 from medallion_assets.layers.silver.typed import Typed
 
 _DAY_US = 86_400_000_000
@@ -52,6 +52,7 @@ def from_text(text: pl.Series, quoted: pl.Series, reading: TimeReading) -> Typed
         is_count = rest.str.contains(NUMBER) & (~quoted[rows] | (reading.unit is not None or reading.days))
         nothing = Typed(pl.repeat(None, len(rest), dtype=reading.kind.polars, eager=True))
         counted = nothing.retrying(is_count, lambda some: from_count(rest[some], reading))
+        counted = refusing_shortened(counted, rest, quoted[rows] & is_count)
         return counted.retrying(~is_count, lambda some: _spelled(rest[some], reading))
 
     return Typed(quick).retrying(text.is_not_null() & quick.is_null(), thorough)

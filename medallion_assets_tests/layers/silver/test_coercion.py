@@ -11,6 +11,7 @@ from medallion_assets_tests.layers.silver.splitting import Refused, assert_fates
 from medallion_assets_tests.support import change
 
 WRONG, INEXACT, TOO_BIG = Refused("wrong_type"), Refused("inexact"), Refused("out_of_range")
+SHORTENED = Refused("shortened_number")
 DAY = dt.date(2026, 3, 4)
 WALL = dt.datetime(2026, 3, 4, 5, 6, 7)
 MOMENT = WALL.replace(tzinfo=dt.UTC)
@@ -32,7 +33,9 @@ CASES = {
     "long": ("long", {
         "9223372036854775807": 2**63 - 1, "-9223372036854775808": -(2**63), "9223372036854775808": TOO_BIG,
         "-9223372036854775809": TOO_BIG, "9007199254740993.0": 2**53 + 1, "1" + "0" * 45: TOO_BIG, "1e30": TOO_BIG,
-        "9007199254740993e0": 2**53 + 1, "1e999": TOO_BIG,
+        "9007199254740993e0": 2**53 + 1, "1e999": TOO_BIG, '"1.23457E+11"': SHORTENED, '"-1E+11"': SHORTENED,
+        '"1.23456789012346E+017"': SHORTENED, '"1.23456789012E+11"': 123456789012, '"1.5E+10"': 15 * 10**9,
+        "1.5E+11": 15 * 10**10, '"1.23457E+30"': SHORTENED, '"CODE+11"': WRONG,
     }),
     "decimal": ("decimal(12,2)", {
         '"1.5"': Decimal("1.50"), "1.1": Decimal("1.10"), "7": Decimal(7), '"1.230"': Decimal("1.23"),
@@ -46,7 +49,7 @@ CASES = {
     "wide decimal": ("decimal(38,2)", {
         "12345678901234567.89": Decimal("12345678901234567.89"), "1" * 30: Decimal("1" * 30),
         "-" + "9" * 36 + ".99": Decimal("-" + "9" * 36 + ".99"), "9" * 37: TOO_BIG, "1e25": Decimal(10**25),
-        "1234567890123456e7": Decimal(1234567890123456 * 10**7),
+        "1234567890123456e7": Decimal(1234567890123456 * 10**7), '"1.23457E+19"': SHORTENED,
     }),
     "base64 decimal": ({"type": "decimal(6,2)", "encoding": "base64"}, {
         '"A+c="': Decimal("9.99"), '"/w=="': Decimal("-0.01"), '"AIA="': Decimal("1.28"), '"AA=="': Decimal(0),
@@ -59,7 +62,7 @@ CASES = {
     "double": ("double", {
         "0.1": 0.1, '"2.5"': 2.5, "3": 3.0, '"-Infinity"': -math.inf, '"1e999"': TOO_BIG, "1e999": TOO_BIG,
         "9007199254740993": INEXACT, "true": WRONG, '""': WRONG, "1e300": 1e300,
-        "1.2345678901234567e+19": 1.2345678901234567e19,
+        "1.2345678901234567e+19": 1.2345678901234567e19, '"1.5E+11"': 1.5e11,
     }),
     "float": ("float", {"0.5": 0.5, "1e39": TOO_BIG, "16777217": INEXACT}),
     "boolean": ("boolean", {"true": True, '"FALSE"': False, "1": True, '"n"': False, "2": WRONG, '""': WRONG}),
@@ -82,6 +85,7 @@ CASES = {
         '"03/04/2026"': Refused("ambiguous_date"), '"infinity"': WRONG,
     }),
     "date in ms": ({"type": "date", "unit": "ms"}, {"1772582400000": DAY, "1772582400001": INEXACT}),
+    "milliseconds": ({"type": "timestamp", "unit": "ms"}, {f'"{SECONDS}000"': WALL, '"1.7726E+12"': SHORTENED}),
     "ordered date": ({"type": "date", "date_order": "mdy"}, {'"03/04/2026"': DAY}),
     "time": ({"type": "time", "unit": "us"}, {
         "3600000001": dt.time(1, 0, 0, 1), '"23:59"': dt.time(23, 59), '"05:06:07.5Z"': dt.time(5, 6, 7, 500000),

@@ -124,6 +124,12 @@ def test_three_decimals_in_a_plain_file_are_no_doubt(tmp_path):
     )
 
 
+@pytest.mark.parametrize("content", ["id,v\n1.23457E+11,a\n7,b\n", "id;v\n1,23457E+11;a\n7;b\n"])
+def test_an_id_that_a_spreadsheet_has_shortened_is_quarantined(tmp_path, content):
+    rows, refused = typed(saved(tmp_path, content), source({"id": "long", "v": "string"}))
+    assert (rows, refused) == ([(7, "b")], [(2, "shortened_number")])
+
+
 def test_the_closest_header_feeds_a_column_and_odd_names_stay_names(tmp_path):
     columns = {"id": "long", "fee": "string", "city": {"type": "string", "path": "to.city"}}
     path = saved(tmp_path, ",id,fee %,Fee,*,^.*$,x,x,To City\n0,1,2,3,4,5,6,7,Porto\n")
