@@ -30,7 +30,7 @@ _PAIRS = pl.Schema(
 )
 # What stands in a column for want of a value is nobody's, however few accounts have it.
 _FILLERS = ("", "-", "n/a", "none", "null", "unknown", "undefined", "erased")
-_NO_CONTENT = r"^[0\s[:punct:]]*$"
+_NO_CONTENT = r"^[0\s[:punct:]\p{P}\u2212]*$"
 
 
 @dataclass(frozen=True)

@@ -323,7 +323,7 @@ def test_an_id_that_nobody_has_is_pointed_out_among_those_that_are_known(house):
 
 
 @pytest.mark.parametrize("pii", [{}, {"pii": "token"}])
-@pytest.mark.parametrize("filler", ["", "N/A", "000-000"])
+@pytest.mark.parametrize("filler", ["", "N/A", "000-000", "\u2014 \u2026"])
 def test_what_an_account_has_for_want_of_a_value_identifies_nobody(house, filler, pii):
     phone = {"type": "string", "subject": "customer", **pii}
     house.source({"id": {"type": "long", "subject": "customer"}, "phone": phone}, "customers")
