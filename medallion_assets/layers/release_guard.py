@@ -25,17 +25,31 @@ def refuse_breaking_changes(lake: Lake, product: Product, previous: Release | No
 
 def refuse_moved_tables(lake: Lake, product: Product) -> None:
     """Days are certified by product, so in another one a table's would change with no review."""
+    for name, origin in moved_tables(lake, product).items():
+        raise ContractError(
+            f"{name} has days that were certified in the product {origin}. Put it back there; or move "
+            f"it with `medallion replay start {name}`, which opens those days until they are certified again."
+        )
+
+
+def moved_tables(lake: Lake, product: Product) -> dict[str, str]:
+    """Its tables with days that were last published by another product, a certified one; and which that was."""
     if not (certified := releases.certifications(lake).keys() - {product.name}):
-        return
-    latest, names = releases.latest(lake), [model.name for model in product.tables if model.spec.partition]
+        return {}
+    latest, names = releases.latest(lake), [model.name for model in product.tables]
     has_all = product.name in latest and latest[product.name].tables.keys() >= set(names)
     in_time = sorted(latest.values() if has_all else releases.history(lake), key=lambda release: release.released_at)
     last_in = {name: release.product for release in in_time for name in release.tables}
-    if moved := [name for name in names if last_in.get(name) in certified]:
-        raise ContractError(
-            f"{moved[0]} has days that were certified in the product {last_in[moved[0]]}. Put it back there; or move "
-            f"it with `medallion replay start {moved[0]}`, which opens those days until they are certified again."
-        )
+    return {
+        model.name: last_in[model.name]
+        for model in product.tables
+        if last_in.get(model.name) in certified and (model.spec.partition or _had_days(lake, model.name))
+    }
+
+
+def _had_days(lake: Lake, name: str) -> bool:
+    stored = lake.load(name)
+    return stored is not None and any(spec.fields for spec in stored.specs().values())
 
 
 def predecessor(lake: Lake, product: Product) -> Release | None:

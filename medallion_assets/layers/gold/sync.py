@@ -68,9 +68,14 @@ def refresh_gold_database(workspace: Workspace) -> None:
 
 
 def certification_of(lake: Lake, product: Product, name: str) -> releases.Certification | None:
-    """None for a table that is new to the product, since nobody has signed off any row of it."""
-    release = releases.latest(lake).get(product.name)
-    return releases.certifications(lake).get(product.name) if release and name in release.tables else None
+    """None for a table that is new to the product, since nobody has signed off any row of it. One may come back."""
+    certification = releases.certifications(lake).get(product.name)
+    if certification is None or name in releases.latest(lake)[product.name].tables:
+        return certification
+    earlier = [each.tables.get(name) for each in releases.history(lake) if each.product == product.name]
+    stored = lake.load(name)
+    is_back = stored and str(stored.metadata.table_uuid) in {each.uuid for each in earlier if each}
+    return certification if is_back else None
 
 
 def is_lost_while_certified(lake: Lake, product: Product, table: Table) -> bool:
@@ -233,7 +238,8 @@ class _ProductRun:
         )
         for read in model.day_inputs.values() if is_daily else ():
             held, left = self.held_days.get(read.table, (set(), set()))
-            if not waiting.isdisjoint(spec.own_days(left)):
+            # A sum that is newer than the move may not have the day that the row left.
+            if (gave_up := waiting.intersection(spec.own_days(left))) and build.table.view.on_days(gave_up).files:
                 days |= set(filter(may_change, spec.own_days(held - left)))
         again = partial(Build, self.lake, model, build.table, self.states | self.as_held)
         if not days or (files := again(Audit(self.lake, spec)).files_of(days)) is None:

@@ -18,6 +18,7 @@ from medallion_assets.layers.declared_checks import State
 from medallion_assets.layers.derived.inputs import Inputs
 from medallion_assets.layers.enriched.sync import EnrichedProgress
 from medallion_assets.layers.gold.sync import certification_of, is_lost_while_certified
+from medallion_assets.layers.release_guard import moved_tables
 from medallion_assets.layers.silver import resets, tokens
 from medallion_assets.layers.silver.progress import SilverProgress
 from medallion_assets.layers.silver.split_store import SplitStore
@@ -97,7 +98,12 @@ class _Planner:
         )
         scope = Scope.below(project, [self.root, *(broken.keys() & needed)])
         unusable = {model.name: why for model in scope.models if (why := self._why_anew(model))}
-        whole = {name: why for name, why in (broken | unusable).items() if name in scope.names}
+        moved = {
+            name: f"it comes from the product {origin}"
+            for product in scope.products
+            for name, origin in moved_tables(self.workspace.lake, product).items()
+        }
+        whole = {name: why for name, why in (broken | unusable | moved).items() if name in scope.names}
         is_bounded = bounds != Bounds()
         if whole and is_bounded:
             name, why = next(iter(whole.items()))

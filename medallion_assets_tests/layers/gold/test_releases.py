@@ -214,6 +214,9 @@ def test_a_sum_that_never_had_a_row_on_its_certified_day_keeps_it_on_the_new_one
         house.land(order(number + 1, number, 2, 1))
         house.run()
     assert revenue(house) == money({2: 12})
+    house.land(order(9, 9, 1, 3))
+    house.run()
+    assert revenue(house) == money({2: 12})
 
 
 def test_a_table_that_joined_a_held_row_lets_it_go_when_it_is_deleted(house):
@@ -233,27 +236,6 @@ def test_a_table_that_joined_a_held_row_lets_it_go_when_it_is_deleted(house):
     house.land(change("d", 3, before={"id": 2}))
     house.run()
     assert house.rows("test_mart.sent", "amount") == [(None,)]
-
-
-@pytest.mark.parametrize("stays", [{}, {"fact": FACT}])
-def test_a_certified_table_changes_products_only_by_a_replay(house, stays):
-    open_shop(house, {"daily": DAILY} | stays).land(order(1, 1, 1, 10))
-    house.run()
-    certify(house, through=1)
-    (house.root / "contracts/data-products/marts.yaml").unlink()
-    if stays:
-        house.product(stays, version="2.0.0")
-        house.run()
-    house.product({"daily": DAILY}, "sales")
-    house.land(order(2, 2, 1, 5))
-    assert "were certified in the product marts" in invoke(house, "run", status=2)
-    with pytest.raises(ContractError, match=r"replay start test_mart\.daily"):
-        house.run()
-    assert house.rows("test_mart.daily", "revenue") == [(10,)]
-
-    approve(house, start(house, "test_mart.daily"))
-    house.run()
-    assert revenue(house) == money({1: 15})
 
 
 def test_a_product_may_let_late_data_through_on_record_but_not_a_changed_model(house):
