@@ -116,7 +116,9 @@ class Relay(contextlib.ExitStack):
         with contextlib.suppress(OSError):
             while True:
                 near, peer = self._listener.accept()
-                is_ours = any(each.laddr == peer for each in psutil.Process().net_connections("tcp4"))
+                # By both ends, since connections to different ports may share a local one.
+                own = {(each.laddr, each.raddr) for each in psutil.Process().net_connections("tcp4")}
+                is_ours = (peer, (HOST, self.port)) in own
                 far = self.enter_context(socket.create_connection((HOST, port)))
                 for ends in ((self.enter_context(near), far), (far, near)):
                     ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
