@@ -25,7 +25,8 @@ def refuse_breaking_changes(lake: Lake, product: Product, previous: Release | No
 
 def refuse_moved_tables(lake: Lake, product: Product) -> None:
     """Days are certified by product, so in another one a table's would change with no review."""
-    for name, origin in moved_tables(lake, product).items():
+    if moved := moved_tables(lake, product):
+        name, origin = next(iter(moved.items()))
         raise ContractError(
             f"{name} has days that were certified in the product {origin}. Put it back there; or move "
             f"it with `medallion replay start {name}`, which opens those days until they are certified again."

@@ -67,19 +67,17 @@ def refresh_gold_database(workspace: Workspace) -> None:
     gold_database.bring_up_to_date(workspace.lake, names, workspace.connect_duckdb)
 
 
-def certification_of(lake: Lake, product: Product, name: str) -> releases.Certification | None:
+def certification_of(lake: Lake, product: Product, table: Table) -> releases.Certification | None:
     """None for a table that is new to the product, since nobody has signed off any row of it. One may come back."""
-    certification = releases.certifications(lake).get(product.name)
+    name, certification = table.spec.name, releases.certifications(lake).get(product.name)
     if certification is None or name in releases.latest(lake)[product.name].tables:
         return certification
     earlier = [each.tables.get(name) for each in releases.history(lake) if each.product == product.name]
-    stored = lake.load(name)
-    is_back = stored and str(stored.metadata.table_uuid) in {each.uuid for each in earlier if each}
-    return certification if is_back else None
+    return certification if any(each and each.uuid == table.uuid for each in earlier) else None
 
 
 def is_lost_while_certified(lake: Lake, product: Product, table: Table) -> bool:
-    return bool(table.spec.partition and not table.snapshot and certification_of(lake, product, table.spec.name))
+    return bool(table.spec.partition and not table.snapshot and certification_of(lake, product, table))
 
 
 def starts_anew(lake: Lake, product: Product, model: ModelTable) -> bool:
@@ -178,7 +176,7 @@ class _ProductRun:
 
     def _to_publish(self, build: Build) -> State:
         name, before = build.model.name, build.before
-        certification = certification_of(self.lake, self.product, name) if build.changed_days else None
+        certification = certification_of(self.lake, self.product, build.table) if build.changed_days else None
 
         def may_change(day: Day) -> bool:
             return not (certification and certification.covers(day)) or self.may_restate(name, day)

@@ -27,8 +27,9 @@ def coerce(raw: pl.Series, kind: ColumnType, column: SourceColumn, hint: Hint) -
         return times.from_text(text, quoted, _time_reading(kind, column, hint))
     if kind.is_number:
         plain = _number_text(text, quoted, kind, column, hint)
-        is_exact = kind.kind not in ("float", "double")
-        return _number(numbers.refusing_shortened(plain, plain.values, quoted) if is_exact else plain, kind)
+        if not kind.polars.is_float():
+            plain = numbers.refusing_shortened(plain, plain.values, quoted)
+        return _number(plain, kind)
     if kind.kind == "string":
         is_decimal = hint.scale is not None or _is_variable_scale(hint)
         return _number_text(text, quoted, kind, column, hint) if is_decimal else Typed(text)

@@ -275,9 +275,9 @@ class _Planner:
             inputs.stale_days(built.inputs) if same_rows else None, self._reached(model, inputs, self.days)
         )
         waiting = _union(waiting, set(map(parse_day, [*built.provisional, *built.held])))
-        product = self.project.product_of.get(name)
-        if model.day_inputs and product and (certification := certification_of(self.workspace.lake, product, name)):
-            every = {*inputs.all_days(), *self.tables[name].view.by_day()}
+        table, product = self.tables[name], self.project.product_of.get(name)
+        if model.day_inputs and product and (certification := certification_of(self.workspace.lake, product, table)):
+            every = {*inputs.all_days(), *table.view.by_day()}
             allowed = product.contract.late_data == "allow" and same_code
             waiting = {
                 day for day in (every if waiting is None else waiting) if allowed or not certification.covers(day)

@@ -28,7 +28,7 @@ def test_a_certified_table_changes_products_only_by_a_replay(house, stays):
     open_shop(house, {"daily": DAILY} | stays).land(order(1, 1, 1, 10))
     house.run()
     certify(house, through=1)
-    (house.root / "contracts/data-products/marts.yaml").unlink()
+    remove_product(house, "marts")
     if stays:
         house.product(stays, version="2.0.0")
         house.run()
