@@ -8,6 +8,7 @@ import typer
 from medallion_assets.cli import (
     backfill,
     certify,
+    confirm,
     console,
     contracts,
     demo,
@@ -50,6 +51,7 @@ for command in (
     verify.verify,
     backfill.backfill,
     certify.certify,
+    confirm.confirm,
     reset.reset,
     maintain.maintain,
     erase.erase,

@@ -64,6 +64,7 @@ class RunWatcher:
         _section("Notes", notes)
         _section("Warnings", _finding_lines(outcomes, blocking=False))
         _section("Refused, and left in place", refused)
+        _section("Waiting, so the last good rows stay", _waiting_lines(outcomes))
         _section("Blocked by a check, so the last good rows stay", _finding_lines(outcomes, blocking=True))
         _section(
             "Not run",
@@ -82,7 +83,10 @@ class RunWatcher:
 def describe_findings(table: str, findings: Iterable["Finding"]) -> Iterator[str]:
     alike = defaultdict(list)
     for finding in findings:
-        alike[finding.check, finding.message].append(finding)
+        if finding.reason:
+            yield f"{table} waits, {finding.reason}: {finding.message}."
+        else:
+            alike[finding.check, finding.message].append(finding)
     for (check, message), found in alike.items():
         rows, keys = sum(each.rows for each in found), [key for each in found for key in each.keys][:_SHOWN_KEYS]
         which = f": {'; '.join(keys)}{'; …' if rows > len(keys) and len(keys) == _SHOWN_KEYS else ''}" if keys else ""
@@ -118,8 +122,13 @@ def _quarantine_lines(outcome: "Outcome") -> Iterator[str]:
         yield f"  To see them: medallion quarantine {spec.name}"
 
 
+def _waiting_lines(outcomes: Iterable["Outcome"]) -> Iterator[str]:
+    for table in (table for outcome in outcomes for table in outcome.tables):
+        yield from describe_findings(table.table.spec.name, [each for each in table.findings if each.reason])
+
+
 def _finding_lines(outcomes: Iterable["Outcome"], *, blocking: bool) -> Iterator[str]:
     for table in (table for outcome in outcomes for table in outcome.tables):
-        # A refused file has a section of its own.
-        findings = [each for each in table.findings if each.blocking == blocking and each.check != "input_readable"]
-        yield from describe_findings(table.table.spec.name, findings)
+        # A refused file and a waiting table have sections of their own.
+        findings = [each for each in table.findings if each.check != "input_readable" and not each.reason]
+        yield from describe_findings(table.table.spec.name, [each for each in findings if each.blocking == blocking])

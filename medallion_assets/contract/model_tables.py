@@ -11,7 +11,14 @@ from medallion_assets.contract.code import Code, Recipe
 from medallion_assets.contract.enriched import EnrichedContract, ReferenceSource
 from medallion_assets.contract.product import Input, ModelContract, ProductContract
 from medallion_assets.contract.regions import REGIONS, regions_frame
-from medallion_assets.contract.spec import CheckSpec, TableSpec, contract_columns, declared_checks, engine_column
+from medallion_assets.contract.spec import (
+    NOT_WAITING,
+    CheckSpec,
+    TableSpec,
+    contract_columns,
+    declared_checks,
+    engine_column,
+)
 from medallion_assets.contract.table import Owned
 
 # Raised only when the same inputs and model would give other rows.
@@ -143,7 +150,7 @@ class ModelTable:
 
     def _model_checks(self) -> list[CheckSpec]:
         has_limit = self.contract.max_row_change is not None
-        return [
+        checks = [
             CheckSpec(
                 "schema",
                 True,
@@ -151,9 +158,12 @@ class ModelTable:
             ),
             CheckSpec("unique_key", True, "No two rows share a key."),
             CheckSpec("row_count", has_limit, "The row count is near what was last published."),
-            *[CheckSpec("reference_values", False, "The reference sources had a value for every row.")]
-            * bool(self.sources),
         ]
+        if self.sources:
+            checks.append(CheckSpec("reference_values", False, "The reference sources had a value for every row."))
+        if not self.is_enriched:
+            checks.append(NOT_WAITING)
+        return checks
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from medallion_assets.contract.fields import (
     Fraction,
     Name,
     Section,
+    Severity,
     Unit,
     Version,
     Zone,
@@ -28,6 +29,9 @@ _ONLY_FOR = {
     "versions": ("events", "extract"),
     "mode": ("extract",),
     "marker": ("extract",),
+    "max_deleted": ("extract",),
+    "sequence_by": ("extract",),
+    "outdated_rows": ("debezium", "extract"),
     "topic": ("debezium", "events"),
 }
 
@@ -72,6 +76,12 @@ class SourceContract(Owned, TableContract):
     """With full, a key in none of the latest day's files is gone."""
     marker: str | None = Field(None, pattern=r"^[^/\\]*[^/\\.]$")
     """Leave a folder's files until a file of this name is beside them."""
+    max_deleted: Fraction = 0.5
+    """The share of its rows that a full extract may delete without `medallion confirm`."""
+    sequence_by: str | None = None
+    """The column that orders an extract's versions of a key."""
+    outdated_rows: Severity = "block"
+    """Whether a row whose newest change is in quarantine stops the products that read it."""
     avro_schema: str | None = None
     """An .avsc file, relative to the project, that Avro batches must be readable as."""
     charset: Annotated[str, AfterValidator(_charset)] | None = None
@@ -114,6 +124,23 @@ class SourceContract(Owned, TableContract):
             )
             for name, column in fields.items()
         }
+
+    @model_validator(mode="after")
+    def _extract_options_are_sound(self) -> Self:
+        if self.max_deleted > 1:
+            raise ValueError("max_deleted is above 100%; write it like 50% or 0.5")
+        if "max_deleted" in self.model_fields_set and self.format == "extract" and self.mode != "full":
+            raise ValueError("`max_deleted` is for `mode: full`, as no other extract deletes; add that, or remove it")
+        if self.sequence_by is None:
+            return self
+        column = self.columns.get(self.sequence_by)
+        if column is None or self.sequence_by in self.key:
+            raise ValueError(f"sequence_by names {self.sequence_by!r}, which must be a column outside the key")
+        if column.parsed_type.is_nested or column.pii:
+            raise ValueError(
+                f"sequence_by names {self.sequence_by!r}, which is nested or personal; name a time or a number"
+            )
+        return self
 
     @model_validator(mode="after")
     def _options_fit_the_format(self) -> Self:

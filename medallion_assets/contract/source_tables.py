@@ -23,6 +23,7 @@ _SPLITTER_KEYS = {
     "format", "key", "partition", "columns", "framing", "tombstones", "unavailable_value", "mode", "date_order",
     "decimal_mark", "version_field", "versions", "split", "split_fields", "mappings", "region", "zones",
 }  # fmt: skip
+OUTDATED = "_outdated"
 _NOT_IN_SPLITTER = {"description", "references", "subject"}
 
 _IDENTITY = (

@@ -67,6 +67,9 @@ class CheckSpec:
     description: str
 
 
+NOT_WAITING = CheckSpec("not_waiting", True, "The table has no input whose effect is in doubt.")
+
+
 @dataclass(frozen=True)
 class TableSpec:
     name: str  # namespace.table

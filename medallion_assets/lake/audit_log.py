@@ -19,6 +19,8 @@ class Finding(BaseModel):
     rows: int = 0
     keys: list[str] = []  # of the first offending rows
     columns: list[str] = []
+    reason: str | None = None  # why the table waits, if that is what failed
+    about: str | None = None  # the input that `confirm` would accept
 
 
 class AuditLog(BaseModel):

@@ -97,6 +97,7 @@ class Lake:
         stored = self.load(spec.name) or self._create(spec)
         self.require_own(stored)
         custody.require_latest(self.warehouse, stored)
+        record_format(self.store)
         if not self.overlay and (unfinished := refs.pending_tags(stored.metadata)):
             # Supersedes the metadata file of a ledger commit that never landed, which recovery could take for the last.
             if self.load(LEDGER.name):

@@ -104,6 +104,12 @@ class View:
         kind = cast(PrimitiveType, field.field_type)
         return from_bytes(kind, low), from_bytes(kind, high)
 
+    def count_values(self, column: str) -> int:
+        """How many rows have a value there, by the files' statistics. A file from before the column has none."""
+        field_id = self.schema.find_field(column).field_id
+        nulls = ((file.null_value_counts or {}).get(field_id, file.record_count) for file in self.files)
+        return self.rows - sum(nulls)
+
     def between(self, column: str, low: Any, high: Any) -> "View":
         """The files that may hold a value in this range. None leaves a side open."""
 

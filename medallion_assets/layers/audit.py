@@ -42,7 +42,7 @@ class Audit(Collector):
     def take_over(self, collected: Any) -> None:
         findings, ran, days, same_days = collected
         for finding in findings:
-            self._add(finding)
+            self.add(finding)
         for check, seen in ran.items():
             self.ran(check, days=seen)
         self._days |= days
@@ -61,7 +61,7 @@ class Audit(Collector):
 
     def fail(self, check: str, message: str, rows: int = 0, columns: Iterable[str] = ()) -> None:
         """A failure of the table as a whole."""
-        self._add(
+        self.add(
             Finding(check=check, blocking=self._blocking[check], message=message, rows=rows, columns=list(columns))
         )
 
@@ -75,7 +75,7 @@ class Audit(Collector):
         for day, part in (split_by_day(rows) if dated else {None: rows}).items():
             if part.height:
                 self._days.add(day)
-                self._add(
+                self.add(
                     Finding(
                         check=check,
                         blocking=self._blocking[check],
@@ -110,7 +110,7 @@ class Audit(Collector):
         day = parse_day(finding.day) if finding.day else None
         return not is_among(day, days) and days.isdisjoint(self.spec.own_days([day]))
 
-    def _add(self, finding: Finding) -> None:
+    def add(self, finding: Finding) -> None:
         same = self._findings.setdefault((finding.check, finding.day, finding.message), finding)
         if same is not finding:
             same.rows += finding.rows

@@ -7,9 +7,11 @@ from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.contract.project import Project
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.contract.table import Schedule
-from medallion_assets.lake import audit_log, releases
+from medallion_assets.lake import audit_log, ledger, releases
 from medallion_assets.layers.declared_checks import checks_are_due
 from medallion_assets.layers.enriched.references import ReferenceFiles
+from medallion_assets.layers.silver import resets
+from medallion_assets.layers.waiting import CONFIRMATION
 from medallion_assets.operations.pending import Backlog, is_at
 from medallion_assets.operations.stale import model_is_stale
 from medallion_assets.operations.steps import Step
@@ -25,6 +27,8 @@ def reasons_to_run(backlog: Backlog, step: Step) -> list[str]:
         log = audit_log.read(workspace.lake, spec.name)
         if is_stopped := bool(log.error or any(finding.blocking for finding in log.findings)):
             reasons.append("stopped")
+        if any(finding.reason for finding in log.findings):
+            reasons += _decisions(backlog, spec.name)
         for name in sorted(_read_by_checks(backlog.project, step)):
             mark = backlog.table(name).mark
             if is_stopped or (name in log.seen and not is_at(log.seen[name], mark)):
@@ -80,6 +84,15 @@ def steps_below(steps: Sequence[Step], names: Collection[str]) -> set[str]:
         if step.name in below or step.name in names:
             tables |= {spec.name for spec in step.tables}
     return below
+
+
+def _decisions(backlog: Backlog, name: str) -> list[str]:
+    """A confirmation or a reset is new input for a table that waits."""
+    lake, source = backlog.workspace.lake, backlog.project.source_of.get(name)
+    entries = [ledger.latest(lake, CONFIRMATION).get(name)]
+    if source:
+        entries.append(ledger.latest(lake, resets.KIND).get(source.bronze.name))
+    return [f"decision {entry.sequence}" for entry in entries if entry]
 
 
 def _awaits_first_input(backlog: Backlog, model: ModelTable) -> bool:

@@ -30,7 +30,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The check {{ $labels.check }} blocks {{ $labels.table }}."
-          description: "The last good rows stay. `medallion status` shows the offending keys."
+          description: "The last good rows stay. `medallion status` shows the offending keys, or why the table waits."
 
       - alert: MedallionTableStopped
         expr: medallion_table_stopped == 1

@@ -129,10 +129,11 @@ def _in_words(day: Day) -> str:
 
 
 def _blocked_by(outcome: Outcome) -> str:
-    checks = {
-        f"{table.table.spec.name} {finding.check}": None
-        for table in outcome.tables
-        for finding in table.findings
-        if finding.blocking
-    }
-    return f"Blocked by {', '.join(checks)}, so the last good rows stay. The check shows the offending keys."
+    found = [(each.table.spec.name, finding) for each in outcome.tables for finding in each.findings]
+    sentences = [f"{name} waits, {finding.reason}: {finding.message}." for name, finding in found if finding.reason]
+    checks = {f"{name} {finding.check}": None for name, finding in found if finding.blocking and not finding.reason}
+    if checks:
+        sentences.append(
+            f"Blocked by {', '.join(checks)}, so the last good rows stay. The check shows the offending keys."
+        )
+    return " ".join(sentences)

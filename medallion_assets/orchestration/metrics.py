@@ -24,6 +24,7 @@ GAUGES = {
     "table_rows": "Rows in the table.",
     "table_changed_timestamp_seconds": "When the table's rows last changed.",
     "table_stopped": "1 if the table's last step stopped for another cause than a check, or it cannot be read.",
+    "table_waiting": "1 while the table waits, by reason: the effect of its input is in doubt.",
     "freshness_lag_seconds": "How long the oldest input that has not reached the table has waited.",
     "freshness_limit_seconds": "How long input may wait for the table.",
     "freshness_watermark_timestamp_seconds": "When the newest data that the table reflects reached Bronze.",
@@ -95,6 +96,8 @@ class Reading:
         self._set("pending_input", spec, self._backlog.pending(spec.name).count)
 
     def _measure_checks(self, spec: TableSpec, log: audit_log.AuditLog) -> None:
+        for reason in sorted({finding.reason for finding in log.findings if finding.reason}):
+            self._set("table_waiting", spec, True, reason=reason)
         for check in spec.checks:
             found = [finding for finding in log.findings if finding.check == check.name]
             labels = {"check": check.name, "on_failure": "block" if check.blocking else "warn"}

@@ -7,6 +7,7 @@ from functools import partial
 from medallion_assets.contract.compatibility import is_major_bump
 from medallion_assets.contract.days import Day, day_text, in_order, parse_day
 from medallion_assets.contract.model_tables import ModelTable, Product
+from medallion_assets.contract.spec import NOT_WAITING
 from medallion_assets.lake import gold_database, publication, refs, releases
 from medallion_assets.lake.evolution import RebuildNeededError
 from medallion_assets.lake.lake import Lake
@@ -18,8 +19,10 @@ from medallion_assets.layers.declared_checks import State, checks_are_due, run_d
 from medallion_assets.layers.derived import output
 from medallion_assets.layers.derived.build import Build, tables_read
 from medallion_assets.layers.gold.holds import Held, hold_back
+from medallion_assets.layers.gold.outdated import outdated_inputs
 from medallion_assets.layers.outcome import Outcome
 from medallion_assets.layers.release_guard import refuse_breaking_changes, refuse_moved_tables
+from medallion_assets.layers.waiting import wait
 from medallion_assets.layers.workspace import Workspace
 from medallion_resources.errors import MedallionError
 
@@ -122,7 +125,8 @@ class _ProductRun:
         self.outcome = Outcome([])
 
     def complete(self) -> Outcome:
-        if any(map(self._has_work, self.product.tables)):
+        waits = self._wait_for_outdated_rows()
+        if not waits and any(map(self._has_work, self.product.tables)):
             self._build_and_audit()
         blocked = any(audit.blocked for audit in self.audits.values())
         if not blocked:
@@ -132,6 +136,14 @@ class _ProductRun:
             for name, table in self.tables.items()
         ]
         return self.outcome
+
+    def _wait_for_outdated_rows(self) -> bool:
+        for model in self.product.tables:
+            inputs = [self.states[name].table for name in sorted(set(model.short_names.values()))]
+            self.audits[model.name].ran(NOT_WAITING.name)
+            for doubt in outdated_inputs(self.workspace, inputs):
+                wait(self.audits[model.name], doubt)
+        return any(audit.blocked for audit in self.audits.values())
 
     def _align_checked_tables(self) -> None:
         """A check that sets Gold against the Silver behind an input sees that Silver as the input has read it."""

@@ -1,0 +1,39 @@
+"""A product is not released from Silver rows that are known to be out of date."""
+
+from collections.abc import Iterator
+
+from medallion_assets.contract.source_tables import OUTDATED
+from medallion_assets.lake.table import Table
+from medallion_assets.layers.waiting import Doubt
+from medallion_assets.layers.workspace import Workspace
+
+
+def outdated_inputs(workspace: Workspace, inputs: list[Table]) -> list[Doubt]:
+    """For each Silver table among or behind these inputs that has rows whose newest change is in quarantine."""
+    doubts = {}
+    for table in _silver_behind(workspace, inputs):
+        name = table.spec.name
+        if workspace.project.source_of[name].contract.outdated_rows == "warn":
+            continue
+        if rows := table.view.count_values(OUTDATED):
+            doubts[name] = Doubt(
+                "outdated_rows",
+                f"it reads {name}, where the newest change of {rows:,} {'row' if rows == 1 else 'rows'} is in "
+                f"quarantine. Have a later change sent, or fix the contract and use `medallion replay start {name}`. "
+                "To publish the older rows meanwhile, set `outdated_rows: warn` in that table's contract",
+            )
+    return list(doubts.values())
+
+
+def _silver_behind(workspace: Workspace, inputs: list[Table]) -> Iterator[Table]:
+    for table in inputs:
+        model = workspace.project.models.get(table.spec.name)
+        if OUTDATED in table.spec.by_name:
+            yield table
+        elif model and model.is_enriched:
+            # An enriched table that lags still has the rows of the Silver that it read.
+            marks, read = table.progress().inputs, []
+            for name in set(model.short_names.values()) & marks.keys():
+                above = workspace.table(name)
+                read.append(above.at_version(marks[name].version) or above)
+            yield from _silver_behind(workspace, read)

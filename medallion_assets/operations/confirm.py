@@ -1,0 +1,27 @@
+"""A person's word that the input for which a table waits is meant as it is."""
+
+from dataclasses import asdict
+
+from medallion_assets.lake import ledger
+from medallion_assets.layers.waiting import CONFIRMATION, Doubt, doubts_of
+from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations.replay.decide import named
+from medallion_resources.errors import UsageError
+
+
+def confirm_table(workspace: Workspace, table: str, actor: str) -> list[Doubt]:
+    """Returns what was confirmed. The next run applies it."""
+    actor = named(actor)
+    doubts = doubts_of(workspace.lake, table)
+    if not doubts:
+        raise UsageError(
+            f"{table} is not waiting, so there is nothing to confirm. If it has new input, use `medallion run`."
+        )
+    confirmable = [doubt for doubt in doubts if doubt.about is not None]
+    if not confirmable:
+        raise UsageError(f"{table} waits for something that `confirm` cannot settle: {doubts[0].message}.")
+    entries = [
+        ledger.Entry(kind=CONFIRMATION, subject=table, detail=asdict(doubt), actor=actor) for doubt in confirmable
+    ]
+    ledger.record_all(workspace.lake, entries)
+    return confirmable
