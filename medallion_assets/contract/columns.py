@@ -98,10 +98,10 @@ class SourceColumn(Column):
     """For an absent field, never for an explicit null."""
     unit: Unit | None = None
     """The unit of an integer time, where the payload has no schema."""
-    encoding: Literal["base64"] | None = None
-    """A Kafka Connect decimal, where the payload has no schema."""
+    encoding: Literal["base64", "hex"] | None = None
+    """How bytes are written as text. On a decimal, base64 is Kafka Connect's, where the payload has no schema."""
     timezone: Zone | None = None
-    """The zone of times that carry none."""
+    """The zone of times that carry none. With `unit`, the count is then a wall clock's in this zone."""
     drop_nanoseconds: bool = False
     """Cut a time to whole microseconds, where it would otherwise be refused as inexact."""
     date_order: DateOrder | None = None
@@ -117,6 +117,8 @@ class SourceColumn(Column):
     """To ISO 3166 alpha-2, ISO 4217 or E.164."""
     phone_region: str | None = None
     """For phone numbers with no country code: a region such as US, or the column that holds each row's country."""
+    safe_for_gold: bool = False
+    """The split function makes it from a restricted column, and yet it may reach Gold."""
 
     @model_validator(mode="after")
     def _options_fit_the_type(self) -> Self:
@@ -128,7 +130,7 @@ class SourceColumn(Column):
         fits = {
             "unit": kind.has_day or kind.kind == "time",
             "drop_nanoseconds": kind.has_day or kind.kind == "time",
-            "encoding": kind.kind in ("decimal", "binary"),
+            "encoding": kind.kind == "binary" or (kind.kind == "decimal" and self.encoding == "base64"),
             "timezone": kind.kind == "timestamptz",
             "date_order": kind.has_day,
             "decimal_mark": kind.is_number,

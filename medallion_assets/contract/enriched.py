@@ -5,6 +5,7 @@ from typing import Self
 import polars as pl
 from pydantic import Field, model_validator
 
+from medallion_assets.contract.charsets import Charset
 from medallion_assets.contract.columns import SourceColumnEntry
 from medallion_assets.contract.fields import ColumnName, Name, Names, Section, Version
 from medallion_assets.contract.product import ModelContract
@@ -16,6 +17,8 @@ class ReferenceSource(Section):
 
     files: Names = Field(min_length=1)
     """CSV files, in the project or at s3://bucket/key; * matches any name. Of two with a key, the later path counts."""
+    charset: Charset | None = None
+    """The character set of files that have no byte order mark, if it is not UTF-8."""
     reader: str | None = None
     """package.module:function, from one file's cells as text to these columns."""
     key: Names = Field(min_length=1)

@@ -1,11 +1,11 @@
 """A source contract, which gives a Bronze table, Silver tables and a quarantine."""
 
-import codecs
 import datetime as dt
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
+from medallion_assets.contract.charsets import Charset
 from medallion_assets.contract.columns import SourceColumn, SourceColumnEntry
 from medallion_assets.contract.fields import (
     ColumnName,
@@ -34,14 +34,6 @@ _ONLY_FOR = {
     "outdated_rows": ("debezium", "extract"),
     "topic": ("debezium", "events"),
 }
-
-
-def _charset(name: str) -> str:
-    try:
-        "".encode(name)
-        return codecs.lookup(name).name
-    except (LookupError, ValueError):
-        raise ValueError(f"{name!r} is not a character set; use one such as utf-8, utf-16 or windows-1252") from None
 
 
 class VersionedField(Section):
@@ -84,8 +76,8 @@ class SourceContract(Owned, TableContract):
     """Whether a row whose newest change is in quarantine stops the products that read it."""
     avro_schema: str | None = None
     """An .avsc file, relative to the project, that Avro batches must be readable as."""
-    charset: Annotated[str, AfterValidator(_charset)] | None = None
-    """The character set of text files, where it cannot be told."""
+    charset: Charset | None = None
+    """The character set of text files that have no byte order mark, if it is not UTF-8."""
     delimiter: str | None = Field(None, pattern=r"^[\t !#-~]$")
     """The CSV field separator, where it cannot be told."""
     date_order: DateOrder | None = None
@@ -158,6 +150,13 @@ class SourceContract(Owned, TableContract):
                 raise ValueError(
                     f"version {version} names {min(unknown)!r}, which is not a column; add it or remove it"
                 )
+            for name, moved in fields.items():
+                zone = self.payload_fields[name].timezone
+                if moved.unit and not moved.timezone and zone not in (None, "UTC"):
+                    raise ValueError(
+                        f"version {version} has {name!r} as a count, which may be an instant or a wall clock's time; "
+                        f"give it `timezone: UTC` or `timezone: {zone}` there"
+                    )
         for name in self.key:
             if self.columns[name].default is not None and self.format == "debezium":
                 raise ValueError(

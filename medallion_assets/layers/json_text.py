@@ -3,6 +3,7 @@
 DuckDB does the parsing, since one bad line does not fail its neighbours there.
 """
 
+import json
 import re
 import threading
 from collections.abc import Collection, Sequence
@@ -129,6 +130,17 @@ def kinds(text: pl.Series, pointers: Sequence[str]) -> pl.DataFrame:
 def field_names(text: pl.Series, at: str) -> pl.Series:
     """The names of the object at a pointer, as a JSON array."""
     return _query(text, f"to_json(try(json_keys({_UNCUT}, {duck.literal(at or '$')})))").to_series().cast(pl.String)
+
+
+def repeats_any(text: pl.Series, at: str, names: Collection[str]) -> pl.Series:
+    """Whether the object at a pointer has one of these fields twice."""
+    shapes = field_names(text, at)
+    repeating = []
+    for shape in shapes.drop_nulls().unique():
+        found = [name for name in json.loads(shape) if name in names]
+        if len(set(found)) < len(found):
+            repeating.append(shape)
+    return shapes.is_in(repeating).fill_null(False)
 
 
 def encoded(values: pl.Expr) -> pl.Expr:

@@ -22,9 +22,9 @@ def as_lines(*records):
     return "".join(json.dumps(record) + "\n" for record in records)
 
 
-def drafted(path):
+def drafted(path, charset=None):
     """The draft's contract and types, and the sample's rows under it. None of them may be quarantined."""
-    contract = parse_yaml(draft_contract(path).encode(), SourceContract, "draft")
+    contract = parse_yaml(draft_contract(path, charset).encode(), SourceContract, "draft")
     rows, quarantined = typed(path, Source("app", "t", contract, path))
     assert quarantined == []
     return contract, {name: column.type for name, column in contract.columns.items()}, rows
@@ -35,10 +35,37 @@ def test_a_spreadsheets_csv_gets_types_that_keep_its_text(tmp_path):
         "Bestellungen;;;;;;\n\nOrder ID;PLZ;Land;Amount;Größe;Datum;Paid\n"
         "1;01067;NA;1.234,50;n/a;04.03.2026;yes\n2;80331;NO;7,00;12;25.12.2026;no\n"
     )
-    contract, types, rows = drafted(saved(tmp_path, gzip.compress(content.encode("cp1252")), "orders.csv.gz"))
+    contract, types, rows = drafted(saved(tmp_path, gzip.compress(content.encode("cp1252")), "orders.csv.gz"), "cp1252")
     assert (contract.format, contract.key) == ("extract", ["order_id"])
     assert list(types) == ["order_id", "plz", "land", "amount", "größe", "datum", "paid"]
     assert rows[0] == (1, "01067", "NA", Decimal("1234.50"), None, dt.date(2026, 3, 4), True)
+
+
+@pytest.mark.parametrize(
+    ("content", "key"),
+    [
+        (",vendor,at\n7001,1,2026-03-02 10:00\n7342,1,2026-03-02 10:07\n", ["column_1"]),
+        (",trip_no,fare\n0,17,8\n1,18,8\n", ["trip_no"]),
+        (",vendor,fare\n0,1,8\n1,2,9\n", ["column_1", "vendor", "fare"]),
+        ("at,customer_id,fare,\n2026-03-02 10:00,1,8,\n2026-03-02 10:07,2,9,\n", ["at", "customer_id", "fare"]),
+        ("name,id,n\nAnn,1,5\nBob,2,6\n", ["id"]),
+    ],
+)
+def test_a_column_is_not_the_key_just_because_it_is_unique_in_the_sample(tmp_path, content, key):
+    assert drafted(saved(tmp_path, content))[0].key == key
+
+
+def test_a_draft_has_the_columns_of_its_folders_and_is_not_misled_by_a_totals_row(tmp_path):
+    folder = tmp_path / "batch_date=2026-03-04" / "city=S%C3%A3o Paulo" / "day=2026-03-01"
+    folder.mkdir(parents=True)
+    draft = draft_contract(saved(folder, "id,n\n1,5\n2,6\nTotal,11\n"))
+    columns = parse_yaml(draft.encode(), SourceContract, "draft").columns
+    assert {name: each.type for name, each in columns.items()} == {
+        "id": "long",
+        "n": "long",
+        "city": "string",
+        "day": "date",
+    }
 
 
 def test_what_the_sample_cannot_settle_is_marked(tmp_path):

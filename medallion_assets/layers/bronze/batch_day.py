@@ -4,6 +4,7 @@ import datetime as dt
 import re
 
 from medallion_assets.contract.source import SourceContract
+from medallion_assets.layers.folders import column_named
 from medallion_resources.errors import RefusedFileError
 
 _DATED = re.compile(r"([^/=]*)=(\d{4}-\d\d-\d\d)/")
@@ -12,7 +13,10 @@ _OTHERWISE_DATED = re.compile(r"(?<!\d)(?:19|20)\d\d[-_/]?[01]?\d[-_/]?[0-3]?\d(
 
 def day_in_path(name: str, contract: SourceContract) -> dt.date | None:
     folders = _DATED.findall(name)
-    days = [day for key, day in folders if key in ("batch_date", "batch_day")] or [day for _, day in folders]
+    days = [day for key, day in folders if key in ("batch_date", "batch_day")]
+    if not days:
+        # A folder that names a column holds some of the rows, and is no later extract.
+        days = [day for key, day in folders if not column_named(key, contract)]
     # The others partition the rows, and taking one for the batch's day would delete the keys of all earlier ones.
     if len(set(days)) > 1 and contract.format == "extract":
         raise RefusedFileError(

@@ -16,20 +16,25 @@ from medallion_assets.lake.lake import Lake
 from medallion_assets.layers.bronze import readers
 from medallion_assets.layers.bronze.batch_day import day_in_path
 from medallion_assets.layers.bronze.batches import CHUNK_BYTES, BatchWriter, Span
-from medallion_assets.layers.bronze.charsets import JsonCharset
+from medallion_assets.layers.bronze.compression import compression_of
+from medallion_assets.layers.bronze.key_conflicts import KeyConflicts
 from medallion_assets.layers.bronze.lines import LineReader, records_in
 from medallion_assets.layers.bronze.progress import FileMark
 from medallion_assets.layers.bronze.readers.names import check_has_key
 from medallion_assets.layers.bronze.streams import (
     MAX_FILE_BYTES,
     CutShortError,
-    as_utf8,
     check_expansion,
-    marked_charset,
+    is_plain_utf8,
+    log_as_utf8,
     peek,
     unzipped,
 )
+from medallion_assets.layers.bronze.totals import TotalsRows
+from medallion_assets.layers.folders import folder_values
 from medallion_assets.layers.framing import kafka_coordinates
+from medallion_assets.layers.silver.folder_fields import check_folders
+from medallion_assets.layers.silver.messages import TOTAL
 from medallion_assets.layers.suppression.kept_files import Withheld, copy_without
 from medallion_assets.layers.suppression.screen import Screen
 from medallion_resources.errors import MedallionError, RefusedFileError
@@ -63,7 +68,9 @@ class FileReader:
             with _reading(fetched):
                 check_expansion(fetched.open())
                 is_extract = self.source.contract.format == "extract"
-                kind = readers.kind_of(fetched.path, file.name, is_extract=is_extract)
+                kind = readers.kind_of(
+                    fetched.path, file.name, is_extract=is_extract, charset=self.source.contract.charset
+                )
             # A blank file is no batch, even of a full extract: it is what a failed export leaves.
             if kind is None or (kind == "line" and not is_extract):
                 return self._ingest_log(fetched, file, old, writer).model_copy(update={"blank": kind is None}), None
@@ -87,7 +94,7 @@ class FileReader:
         with contextlib.ExitStack() as stack:
 
             def from_the_start() -> LineReader:
-                return LineReader(as_utf8(stack.enter_context(unzipped(file.open())), self.source.contract.charset))
+                return LineReader(log_as_utf8(stack.enter_context(unzipped(file.open())), self.source.contract.charset))
 
             with _reading(file):
                 reader = from_the_start()
@@ -95,7 +102,6 @@ class FileReader:
                     reader.skip(old.size, old.lines)
                     if reader.checksum != old.checksum:
                         reader, old = from_the_start(), None
-            charset = JsonCharset(file.path, self.source.contract)
             given_up = None
 
             def chunks() -> Iterator[pl.DataFrame | Span]:
@@ -103,13 +109,13 @@ class FileReader:
                 with _reading(file):
                     by_span = self.on_workers and file.size - reader.size > CHUNK_BYTES and self._is_plain(file)
                     for chunk in reader.chunks():
-                        taken = charset.as_utf8(_without_given_up_line(chunk, old))
+                        taken = _without_given_up_line(chunk, old)
                         span = reader.span_of(listed, chunk) if by_span and taken is chunk else None
                         yield span or taken
                 cut = hashlib.sha256(reader.cut_line).hexdigest()
                 if old and (old.size, old.cut_line_sha256) == (reader.size, cut):
                     given_up = cut
-                elif reader.cut_line and (has_settled(file) or file.name.lower().endswith(".gz")):
+                elif reader.cut_line and (has_settled(file) or _is_compressed(file)):
                     given_up = cut
                     yield reader.cut_line_record()
 
@@ -126,15 +132,46 @@ class FileReader:
 
     def _is_plain(self, file: LandingFile) -> bool:
         """Whether its bytes are its text, so that it can be read from the middle."""
-        with file.open() as raw, unzipped(raw) as stream:
-            return stream is raw and not (marked_charset(peek(raw)) or self.source.contract.charset)
+        with file.open() as raw:
+            return not compression_of(peek(raw)) and is_plain_utf8(peek(raw), self.source.contract.charset)
 
     def _with_origin(self, chunk: pl.DataFrame, file: LandingFile, kind: readers.Kind) -> pl.DataFrame:
+        return self._screened(self._located(chunk, file, kind))
+
+    def _located(self, chunk: pl.DataFrame, file: LandingFile, kind: readers.Kind) -> pl.DataFrame:
         encoding = "line" if kind == "json" else kind
         coordinates = kafka_coordinates(chunk["payload"], self.source.contract) if encoding == "line" else None
         located = chunk if coordinates is None else chunk.hstack(coordinates)
         located = located.with_columns(_file=pl.lit(file.name), _encoding=pl.lit(encoding))
-        return self.screen(located) if self.screen else located
+        check_folders(located, file.name, self.source.contract)
+        return located
+
+    def _screened(self, records: pl.DataFrame) -> pl.DataFrame:
+        return self.screen(records) if self.screen else records
+
+    def _records_of(self, file: LandingFile, kind: readers.Kind) -> Iterator[pl.DataFrame]:
+        """Of a file that is one batch. It can still be refused after its last record."""
+        contract = self.source.contract
+        in_folders = folder_values(file.name, contract)
+
+        def as_written() -> Iterator[pl.DataFrame]:
+            for chunk in readers.read(kind, file.path, self.source, in_folders):
+                if chunk.height:
+                    yield self._located(chunk, file, kind)
+
+        totals = TotalsRows(contract, as_written)
+
+        def as_stored() -> Iterator[pl.DataFrame]:
+            return map(self._screened, totals.marked())
+
+        conflicts = KeyConflicts(self.source, "row" if kind in ("avro", "parquet") else "line")
+        for number, chunk in enumerate(totals.marked()):
+            if not number and kind in ("line", "json") and contract.mode == "full":
+                check_has_key(chunk["payload"], contract, in_folders)
+            records = self._screened(chunk)
+            conflicts.note(records)
+            yield records
+        conflicts.check(as_stored)
 
     def _ingest_whole(
         self, file: LandingFile, kind: readers.Kind, old: FileMark | None, writer: BatchWriter
@@ -151,11 +188,9 @@ class FileReader:
         def chunks() -> Iterator[pl.DataFrame]:
             rows, withheld = 0, Withheld()
             with _reading(file):
-                for chunk in readers.read(kind, file.path, self.source):
-                    if not rows and kind in ("line", "json") and self.source.contract.mode == "full":
-                        check_has_key(chunk["payload"], self.source.contract)
-                    rows += chunk.height
-                    yield withheld.noting(self._with_origin(chunk, file, kind), kept)
+                for chunk in self._records_of(file, kind):
+                    rows += int((chunk["_encoding"] != TOTAL).sum())
+                    yield withheld.noting(chunk, kept)
             if not rows:
                 # A full extract with no rows says that every key is gone.
                 yield pl.DataFrame({"_encoding": ["empty"], "_kept_file": [kept]})
@@ -196,6 +231,11 @@ def _without_given_up_line(chunk: pl.DataFrame, old: FileMark | None) -> pl.Data
     if old and old.cut_line_sha256 and chunk.height and chunk["_line"][0] == old.lines + 1:
         return chunk.slice(int(hashlib.sha256(chunk["payload"][0]).hexdigest() == old.cut_line_sha256))
     return chunk
+
+
+def _is_compressed(file: LandingFile) -> bool:
+    with file.open() as raw:
+        return compression_of(peek(raw)) is not None
 
 
 def has_settled(file: LandingFile) -> bool:

@@ -1,24 +1,24 @@
 """Opening a file's content, whatever it was compressed or encoded with."""
 
 import codecs
-import gzip
 import io
-import zlib
+import zipfile
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import IO, Any, cast
 
+import webencodings
+
+from medallion_assets.layers.bronze.compression import DAMAGE, ZIP, Compression, compression_of, only_member
 from medallion_resources.errors import RefusedFileError
 
 # A file may unzip to this many times its size, and to the floor in any case. Real logs stay under 200.
 MAX_EXPANSION = 500
 EXPANSION_FLOOR = 64 << 20
 MAX_FILE_BYTES = 64 << 30
-_BOMS = [
-    (codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF32_BE, "utf-32"), (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"),
-]  # fmt: skip
+NAME_THE_CHARSET = "Save it as UTF-8, or name its character set with `charset`, such as windows-1252"
 
 _MAX_BLOCK_LINES = 1 << 20
 
@@ -28,6 +28,10 @@ class CutShortError(RefusedFileError):
 
     def __init__(self, line: int, mend: str = "Deliver it again") -> None:
         super().__init__(f"ends in the middle of line {line}. {mend}")
+
+
+class WrongCharsetError(RefusedFileError):
+    """A text with bytes that its character set does not have."""
 
 
 class _Filter(io.RawIOBase):
@@ -56,17 +60,35 @@ def peek(stream: IO[bytes], count: int = 4096) -> bytes:
 
 @contextmanager
 def unzipped(stream: IO[bytes]) -> Iterator[IO[bytes]]:
-    """The content of a file that may be gzip, going by its first bytes and not its name."""
+    """The content of a file that may be compressed, going by its first bytes and not its name."""
     with stream:
-        yield io.BufferedReader(_Filter(_gunzip(stream)), 1 << 16) if peek(stream, 2) == b"\x1f\x8b" else stream
+        compression = compression_of(peek(stream))
+        yield io.BufferedReader(_Filter(_unpacked(stream, compression)), 1 << 16) if compression else stream
+
+
+def content_suffix(path: Path, name: str) -> str:
+    """That of the name which the file would have once unpacked, such as `.csv`."""
+    with path.open("rb") as raw:
+        compression = compression_of(peek(raw))
+        if compression is ZIP:
+            with _unpacking(ZIP), zipfile.ZipFile(raw) as archive:
+                name = only_member(archive).filename
+    return Path(name.lower().removesuffix(compression.suffix if compression else "")).suffix
 
 
 def check_expansion(stream: IO[bytes]) -> None:
-    """Unzipping costs little beside reading, so a gzip file that starts suspiciously dense is unzipped once first."""
-    with stream, suppress(zlib.error):
+    """Unpacking costs little beside reading, so a file that starts suspiciously dense is unpacked once first."""
+    with stream, suppress(*DAMAGE):
         head = peek(stream)
-        if len(zlib.decompressobj(wbits=31).decompress(head)) * 2 > len(head) * MAX_EXPANSION:
-            deque(_gunzip(stream), maxlen=0)
+        compression = compression_of(head)
+        if compression is ZIP:
+            size = stream.seek(0, io.SEEK_END)
+            with zipfile.ZipFile(stream) as archive:
+                _check_size(only_member(archive).file_size, size)
+        elif compression and compression.unpack_head:
+            dense = len(head) * MAX_EXPANSION // 2
+            if len(compression.unpack_head(head, dense)) == dense:
+                deque(_unpacked(stream, compression), maxlen=0)
 
 
 def blocks(stream: IO[bytes], size: int) -> Iterator[bytes]:
@@ -79,56 +101,67 @@ def blocks(stream: IO[bytes], size: int) -> Iterator[bytes]:
             yield from (block[at : at + _MAX_BLOCK_LINES] for at in range(0, len(block), _MAX_BLOCK_LINES))
 
 
-def marked_charset(head: bytes) -> str | None:
-    """The character set that a text's first bytes give away, if it is not plain UTF-8."""
-    for mark, name in _BOMS:
-        if head.startswith(mark):
-            return name
-    even, odd = head[0:64:2], head[1:64:2]
-    if len(odd) >= 2 and 0 not in even and odd.count(0) * 2 > len(odd):
-        return "utf-16-le"
-    if len(odd) >= 2 and 0 not in odd and even.count(0) * 2 > len(even):
-        return "utf-16-be"
-    return None
+def is_plain_utf8(head: bytes, charset: str | None) -> bool:
+    """Whether a text that starts so is read as the bytes that it has."""
+    marks = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    return charset in (None, "utf-8") and not head.startswith(marks)
 
 
-def as_utf8(stream: IO[bytes], charset: str | None) -> IO[bytes]:
-    """Text as UTF-8 with no byte order mark. UTF-8 itself passes through unchecked, so a broken character survives."""
-    charset = marked_charset(peek(stream)) or charset
-    if charset in (None, "utf-8", "utf-8-sig"):
-        if peek(stream, 3) == codecs.BOM_UTF8:
-            stream.read(3)
+def as_utf8(stream: IO[bytes], charset: str | None, errors: str = "strict") -> IO[bytes]:
+    """Text as UTF-8 with no byte order mark. It is read by its byte order mark, else as `charset`, else as UTF-8."""
+    return io.BufferedReader(_Filter(_transcoded(stream, charset or "utf-8", errors)), 1 << 16)
+
+
+def log_as_utf8(stream: IO[bytes], charset: str | None) -> IO[bytes]:
+    """As `as_utf8`, but a broken UTF-8 character stays, so that it costs a log only its own record."""
+    if peek(stream, 3) == codecs.BOM_UTF8:
+        stream.read(3)
         return stream
-    return io.BufferedReader(_Filter(_transcode(stream, charset)), 1 << 16)
+    return stream if is_plain_utf8(peek(stream), charset) else as_utf8(stream, charset)
 
 
-def _gunzip(stream: IO[bytes]) -> Iterator[bytes]:
+def _unpacked(stream: IO[bytes], compression: Compression) -> Iterator[bytes]:
     total = 0
+    with _unpacking(compression), compression.reader(stream) as content:
+        while block := content.read(1 << 20):
+            total += len(block)
+            _check_size(total, stream.tell())
+            yield block
+
+
+def _check_size(unpacked: int, packed: int) -> None:
+    if unpacked > min(max(EXPANSION_FLOOR, packed * MAX_EXPANSION), MAX_FILE_BYTES):
+        raise RefusedFileError(
+            f"unzips to over {MAX_EXPANSION} times its size, or over {MAX_FILE_BYTES >> 30} GiB. "
+            "If it is real data, unzip it and deliver it in parts"
+        )
+
+
+@contextmanager
+def _unpacking(compression: Compression) -> Iterator[None]:
     try:
-        with gzip.GzipFile(fileobj=stream) as content:
-            while block := content.read(1 << 20):
-                total += len(block)
-                if total > min(max(EXPANSION_FLOOR, stream.tell() * MAX_EXPANSION), MAX_FILE_BYTES):
-                    raise RefusedFileError(
-                        f"unzips to over {MAX_EXPANSION} times its size, or over {MAX_FILE_BYTES >> 30} GiB. "
-                        "If it is real data, unzip it and deliver it in parts"
-                    )
-                yield block
+        yield
     except EOFError:
         raise RefusedFileError(
-            "is a gzip file that ends early. If it is still being written, run again later; if not, deliver it again"
+            f"is a {compression.name} file that ends early. If it is still being written, run again later; "
+            "if not, deliver it again"
         ) from None
-    except (gzip.BadGzipFile, zlib.error):
-        raise RefusedFileError("is a damaged gzip file. Deliver it again") from None
+    except DAMAGE:
+        raise RefusedFileError(f"is a damaged {compression.name} file. Deliver it again") from None
 
 
-def _transcode(stream: IO[bytes], charset: str) -> Iterator[bytes]:
-    decoder = codecs.getincrementaldecoder(charset)()
-    try:
-        while block := stream.read(1 << 20):
-            yield decoder.decode(block).encode()
-        yield decoder.decode(b"", final=True).encode()
-    except UnicodeError:
-        raise RefusedFileError(
-            f"is not valid {charset} text. Save it as UTF-8, or name its character set with `charset`"
-        ) from None
+def _transcoded(stream: IO[bytes], charset: str, errors: str) -> Iterator[bytes]:
+    decoder, line = webencodings.IncrementalDecoder(charset, errors), 1
+    block = None
+    while block != b"":
+        block = stream.read(1 << 20)
+        try:
+            text = decoder.decode(block, final=not block).encode()
+        except UnicodeDecodeError as error:
+            encoding = decoder.encoding
+            line += encoding.codec_info.decode(error.object[: error.start], "replace")[0].count("\n")
+            if not block:
+                raise CutShortError(line, "Deliver it again, or name its character set with `charset`") from None
+            raise WrongCharsetError(f"is not {encoding.name.upper()} text on line {line}. {NAME_THE_CHARSET}") from None
+        line += text.count(b"\n")
+        yield text

@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,9 +33,9 @@ class Cells:
         return f"in row {row + 1} of what its reader gives" if self.lines is None else f"on line {self.lines[row]}"
 
 
-def read_cells(path: Path) -> Cells:
+def read_cells(path: Path, charset: str | None = None) -> Cells:
     """Trimmed text, with null for an empty cell. Empty rows and nameless columns are left out."""
-    text = _text(path)
+    text = _text(path, charset)
     # Excel may name its separator on a line of its own.
     before = re.match(r"(?:sep=(.)\n)?(?:[ \t,;|]*\n)*", text)
     assert before is not None
@@ -98,28 +97,14 @@ def broken_rules(values: pl.Series, column: SourceColumn, *, required: bool) -> 
     return ((broken.arg_true()[0], how) for how, broken in rules.items() if broken is not None and broken.any())
 
 
-def _text(path: Path) -> str:
-    content = _only_member(path) if zipfile.is_zipfile(path) else path.read_bytes()
-    with unzipped(io.BufferedReader(io.BytesIO(content))) as stream:
-        content = as_utf8(stream, None).read()
+def _text(path: Path, charset: str | None) -> str:
+    with unzipped(path.open("rb")) as stream:
+        content = as_utf8(stream, charset).read(_MAX_BYTES + 1)
+    if len(content) > _MAX_BYTES:
+        raise RefusedFileError(f"holds over {_MAX_BYTES >> 20} MiB of text. Load it as a source with `format: extract`")
     if b"\x00" in content:
-        raise RefusedFileError("is not text. Save it as CSV")
-    try:
-        text = content.decode()
-    except UnicodeDecodeError:
-        text = content.decode("windows-1252", errors="replace")
-    return re.sub(r"\r\n?", "\n", text)
-
-
-def _only_member(path: Path) -> bytes:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = [m for m in archive.infolist() if not (m.is_dir() or m.filename.startswith("__MACOSX/"))]
-            if len(members) == 1 and members[0].file_size <= _MAX_BYTES:
-                return archive.read(members[0])
-    except (zipfile.BadZipFile, RuntimeError):
-        raise RefusedFileError("is a zip archive that cannot be opened. Deliver it again, or unzip it") from None
-    raise RefusedFileError("is an Excel workbook, or an archive of more than one small file. Save it as CSV")
+        raise RefusedFileError("is not text. Save it as CSV, or name its character set with `charset`")
+    return re.sub(r"\r\n?", "\n", content.decode())
 
 
 def _found(rows: pl.DataFrame, name: str, column: SourceColumn) -> pl.Series:

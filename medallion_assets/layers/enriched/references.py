@@ -87,7 +87,7 @@ class ReferenceFiles:
         columns, key = self.source.columns, self.source.key
         try:
             with self.files[file].fetched(self.lake.scratch("")) as fetched:
-                cells = read_cells(fetched.path)
+                cells = read_cells(fetched.path, self.source.charset)
             if reader := self.model.readers.get(self.name):
                 cells = Cells(user_code.call(reader, [cells.rows.lazy()], {}))
             rows, problems = conform(typed_cells(cells, columns), {name: c.parsed_type for name, c in columns.items()})

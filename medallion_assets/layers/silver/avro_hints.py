@@ -11,6 +11,7 @@ from medallion_assets.layers.silver.hints import NO_HINT, Hint, connect_logical_
 
 _UNITS: dict[str, Unit] = {"millis": "ms", "micros": "us", "nanos": "ns"}
 _COUNTS = {"null", "int", "long"}
+_TEXT, _BYTES = Hint(plain=True), Hint(binary=True)
 _DECIMAL = Hint(plain=True, decimal_mark=".")
 
 
@@ -43,8 +44,15 @@ def from_avro(writer_schema: str) -> Hint:
             case "int" | "long":
                 return _of_count(node)
             case "string" | "enum":
-                return Hint(plain=True)
-        return _DECIMAL if decimal_scale(node) is not None or node.get("logicalType") == "big-decimal" else NO_HINT
+                return connect_logical_type(node.get("connect.name"), node.get("connect.parameters")) or _TEXT
+            case "float":
+                return Hint(float_bits=32)
+            case "double":
+                return Hint(float_bits=64)
+            case "bytes" | "fixed":
+                is_decimal = decimal_scale(node) is not None or node.get("logicalType") == "big-decimal"
+                return _DECIMAL if is_decimal else _BYTES
+        return NO_HINT
 
     return of_type(schema.root)
 
@@ -57,7 +65,7 @@ def _of_count(node: Node) -> Hint:
         return Hint(days=True, local=True)
     kind, _, precision = logical.rpartition("-")
     if kind in ("time", "timestamp", "local-timestamp") and precision in _UNITS:
-        return Hint(unit=_UNITS[precision], local=kind != "timestamp")
+        return Hint(unit=_UNITS[precision], local=kind != "timestamp", clock=kind == "time")
     return NO_HINT
 
 
@@ -69,13 +77,16 @@ def _agreed(hints: list[Hint], depth: int = 0) -> Hint:
     if not hints or depth > 8:
         return NO_HINT
     names = dict.fromkeys(name for hint in hints for name in hint.fields)
-    numbers = {(hint.unit, hint.days, hint.local) for hint in hints if hint.unit or hint.days or hint is NO_HINT}
-    unit, days, local = numbers.pop() if len(numbers) == 1 else (None, False, False)
+    counts = [hint for hint in hints if hint.unit or hint.days or hint.float_bits or hint is NO_HINT]
+    numbers = {(hint.unit, hint.days, hint.local, hint.clock) for hint in counts}
+    unit, days, local, clock = numbers.pop() if len(numbers) == 1 else (None, False, False, False)
     elements, values = ([part for hint in hints if (part := getattr(hint, name))] for name in ("element", "values"))
     return Hint(
         unit=unit,
         days=days,
         local=local,
+        clock=clock,
+        binary=any(hint.binary for hint in hints) and not any(hint.plain for hint in hints),
         plain=any(hint.plain for hint in hints),
         aliases=tuple(alias for hint in hints for alias in hint.aliases),
         fields={name: _agreed([h.fields[name] for h in hints if name in h.fields], depth + 1) for name in names},

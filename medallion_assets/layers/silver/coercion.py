@@ -11,6 +11,12 @@ from medallion_assets.layers.silver.typed import Typed
 
 _BOOLEANS = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(["false", "f", "no", "n", "0"], False)
 _UUID = r"^([0-9a-f]{8})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{12})$"
+# Programs write hexadecimal in one case. A run of A is how base64 writes zeros.
+_HEX = r"^(?:0[xX])?(?:(?:[0-9a-f]{2})+|(?:[0-9A-F]{2})+)$"
+_ZEROS = r"^(?:AAAA)+$"
+_BASE64 = r"^(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{4}|[A-Za-z0-9+/]{3}=|[A-Za-z0-9+/]{2}==)$"
+# What a word or an amount with its unit, such as None or 12kg, does not have.
+_UNLIKE_A_WORD = r"=$|[a-z].*[A-Z]|^[A-Z/][A-Z/].*[a-z]|^[A-Za-z/].*[0-9+].*[A-Za-z/]"
 
 
 def coerce(raw: pl.Series, kind: ColumnType, column: SourceColumn, hint: Hint) -> Typed:
@@ -29,25 +35,46 @@ def coerce(raw: pl.Series, kind: ColumnType, column: SourceColumn, hint: Hint) -
         plain = _number_text(text, quoted, kind, column, hint)
         if not kind.polars.is_float():
             plain = numbers.refusing_shortened(plain, plain.values, quoted)
-        return _number(plain, kind)
+        return _number(plain, kind, hint)
     if kind.kind == "string":
+        if hint.unit or hint.days:
+            return times.as_iso(text, quoted, hint.unit, clock=hint.clock, local=hint.local)
+        if hint.float_bits:
+            return numbers.float_as_text(text, hint.float_bits)
         is_decimal = hint.scale is not None or _is_variable_scale(hint)
         return _number_text(text, quoted, kind, column, hint) if is_decimal else Typed(text)
+    if kind.kind == "binary":
+        return _bytes(text, quoted, column, hint)
     if kind.kind == "boolean":
         values = (
             text.str.strip_chars().str.to_lowercase().replace_strict(_BOOLEANS, default=None, return_dtype=pl.Boolean)
         )
-    elif kind.kind == "uuid":
+    else:
         lowered = text.str.strip_chars().str.to_lowercase()
         values = lowered.set(~lowered.str.contains(_UUID).fill_null(False), None).str.replace(_UUID, "$1-$2-$3-$4-$5")
-    else:
-        values = text.set(~quoted.fill_null(False), None).str.decode("base64", strict=False)
     return Typed(values).refusing(text.is_not_null() & values.is_null(), "wrong_type")
+
+
+def _bytes(text: pl.Series, quoted: pl.Series, column: SourceColumn, hint: Hint) -> Typed:
+    written = text.set(~quoted.fill_null(False), None)
+    encoding = "base64" if hint.binary else column.encoding
+    if encoding == "hex":
+        typed = Typed(written.str.replace(r"^(?:0[xX]|\\x)", "").str.decode("hex", strict=False))
+    else:
+        typed = Typed(written.str.decode("base64", strict=False))
+    if encoding is None:
+        # PostgreSQL's spelling can be nothing else.
+        typed = typed.retrying(
+            written.str.starts_with("\\x"),
+            lambda rows: Typed(written[rows].str.slice(2).str.decode("hex", strict=False)),
+        )
+        typed = typed.refusing(written.str.contains(_HEX) & ~written.str.contains(_ZEROS), "ambiguous_bytes")
+    return typed.refusing(text.is_not_null() & typed.values.is_null(), "wrong_type")
 
 
 def _is_variable_scale(hint: Hint) -> bool:
     """Debezium's struct for a numeric column with no declared scale, whose `value` is bytes."""
-    return hint.fields == {"scale": NO_HINT, "value": NO_HINT}
+    return hint.fields == {"scale": NO_HINT, "value": Hint(binary=True)}
 
 
 def _bare_integers(raw: pl.Series, kind: ColumnType, column: SourceColumn, hint: Hint) -> Typed | None:
@@ -73,15 +100,17 @@ def _tidied(text: pl.Series, column: SourceColumn, kind: ColumnType) -> pl.Serie
 
 def _time_reading(kind: ColumnType, column: SourceColumn, hint: Hint) -> times.TimeReading:
     order = column.date_order or hint.date_order
+    # A count that no schema explains is a wall clock's if the column has a zone, as Debezium writes it.
+    local = hint.local or not (hint.unit or hint.days)
     return times.TimeReading(
-        kind, hint.unit or column.unit, hint.days, hint.local, column.timezone, order, column.drop_nanoseconds
+        kind, hint.unit or column.unit, hint.days, local, column.timezone, order, column.drop_nanoseconds
     )
 
 
 def _number_text(text: pl.Series, quoted: pl.Series, kind: ColumnType, column: SourceColumn, hint: Hint) -> Typed:
     """Whichever way a number came, as plain text."""
     plain = Typed(text)
-    scale = kind.scale if hint.scale is None and column.encoding and not hint.plain else hint.scale
+    scale = kind.scale if hint.scale is None and column.encoding == "base64" and not hint.plain else hint.scale
     in_quotes = quoted & text.is_not_null()
     if scale is not None:
         scales = pl.repeat(scale, len(text), dtype=pl.Int64, eager=True)
@@ -91,18 +120,28 @@ def _number_text(text: pl.Series, quoted: pl.Series, kind: ColumnType, column: S
     return plain.retrying(~quoted & text.str.starts_with("{"), lambda rows: numbers.from_variable_scale(text[rows]))
 
 
-def _number(plain: Typed, kind: ColumnType) -> Typed:
+def _number(plain: Typed, kind: ColumnType, hint: Hint) -> Typed:
     if kind.kind == "decimal":
         typed = numbers.to_decimal(plain.values, kind.precision, kind.scale)
     elif kind.kind in ("int", "long"):
         typed = numbers.to_integer(plain.values, kind.polars)
     else:
         typed = numbers.to_float(plain.values, kind.polars)
+    if not kind.polars.is_float():
+        typed = numbers.refusing_rounded(typed, plain.values, hint.float_bits)
     reasons = _first_of([plain.reasons, typed.reasons])
-    if reasons is not None:
-        rows = (reasons == "wrong_type").arg_true()
-        has_marks = plain.values[rows].str.contains(r"^[+-]?[0-9][0-9.]*,[0-9.,]*[0-9]$")
-        reasons = reasons.scatter(rows.filter(has_marks), "ambiguous_number") if has_marks.any() else reasons
+    if reasons is None:
+        return typed
+    rows = (reasons == "wrong_type").arg_true()
+    text = plain.values[rows]
+    telling = {
+        "ambiguous_number": text.str.contains(r"^[+-]?[0-9][0-9.]*,[0-9.,]*[0-9]$"),
+        "encoded_decimal": text.str.contains(_BASE64) & text.str.contains(_UNLIKE_A_WORD) & (kind.kind == "decimal"),
+        "infinite": text.str.contains(r"(?i)^(?:[+-]|positive_|negative_)?inf(?:inity)?$"),
+    }
+    for reason, fits in telling.items():
+        if fits.any():
+            reasons = reasons.scatter(rows.filter(fits), reason)
     return Typed(typed.values, reasons)
 
 
@@ -126,7 +165,9 @@ def _struct(objects: pl.Series, kind: ColumnType, column: SourceColumn, hint: Hi
         for name, child in kind.children
     }
     values = pl.DataFrame({name: field.values for name, field in fields.items()}).to_struct()
-    return Typed(values, _first_of([field.reasons for field in fields.values()]))
+    typed = Typed(values, _first_of([field.reasons for field in fields.values()]))
+    read = {hint.as_written(name)[0] for name in fields}
+    return typed.refusing(json_text.repeats_any(objects, "", read), "repeated_field")
 
 
 def _list(arrays: pl.Series, kind: ColumnType, column: SourceColumn, hint: Hint) -> Typed:

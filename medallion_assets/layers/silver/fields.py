@@ -66,6 +66,17 @@ class Fields:
         names = [*self.beside, *(path[0] for paths in self.places.values() for path in paths)]
         return {name: self.root + json_text.pointer(name) for name in names}
 
+    @cached_property
+    def nested_members(self) -> dict[tuple[str, ...], set[str]]:
+        """The names that are read in each inner object, by its path."""
+        nested: dict[tuple[str, ...], set[str]] = {}
+        for paths in self.places.values():
+            for path in paths:
+                for depth in range(1, len(path)):
+                    if not path[depth].isdigit():
+                        nested.setdefault(path[:depth], set()).add(path[depth])
+        return nested
+
     @property
     def has_no_other_member(self) -> pl.Expr:
         """Over what `extract` found. The object is as long as its known members make it, so it has nothing else."""
@@ -144,6 +155,14 @@ def inspect_names(rows: pl.DataFrame, found: pl.DataFrame, fields: Fields) -> tu
     objects = found[fields.root]
     has_fields = (objects.str.starts_with("{") & (found[_SIZE + fields.root] > len("{}"))).fill_null(False)
     rows = rows.with_columns(_has_fields=has_fields)
+    for parent, names in fields.nested_members.items():
+        inner = found[fields.root + json_text.pointer(parent[0])]
+        # A name that is written once cannot be repeated, which spares nearly every row another parse.
+        twice = [inner.str.count_matches(json.dumps(name, ensure_ascii=False), literal=True) > 1 for name in names]
+        suspects = pl.select(pl.any_horizontal(twice)).to_series().fill_null(False)
+        if suspects.any():
+            repeats = json_text.repeats_any(inner.set(~suspects, None), json_text.pointer(*parent[1:]), names)
+            rows = rows.with_columns(refuse(repeats, "repeated_field"))
     others = (has_fields & ~found.select(fields.has_no_other_member).to_series()).arg_true()
     if others.is_empty():
         return rows, set()

@@ -11,6 +11,7 @@ from medallion_assets.contract.fields import DateOrder, DecimalMark, Unit
 _CONNECT_UNITS: dict[str, Unit] = {
     "Timestamp": "ms", "MicroTimestamp": "us", "NanoTimestamp": "ns", "Time": "ms", "MicroTime": "us", "NanoTime": "ns",
 }  # fmt: skip
+_CONNECT_FLOATS = {"float": 32, "float32": 32, "double": 64, "float64": 64}
 _CONNECT_PACKAGES = ("io.debezium.time", "org.apache.kafka.connect.data")
 
 
@@ -20,6 +21,9 @@ class Hint(BaseModel):
     unit: Unit | None = None  # an integer is a time in this unit
     days: bool = False  # an integer is days since 1970
     local: bool = False  # that time is a wall clock's, not an instant
+    clock: bool = False  # that time is a time of day
+    float_bits: int | None = None  # a number is a float of this width
+    binary: bool = False  # a string is bytes, in base64
     scale: int | None = None  # a string is a decimal's unscaled integer, in base64
     plain: bool = False  # a string is what it says, whatever the contract's `encoding`
     date_order: DateOrder | None = None
@@ -73,9 +77,10 @@ def from_connect(schema: dict[str, Any]) -> Hint:
         return Hint(fields={field["field"]: from_connect(field) for field in schema.get("fields", ())})
     if schema.get("type") == "array":
         return Hint(element=from_connect(schema["items"]))
-    return connect_logical_type(schema.get("name"), schema.get("parameters")) or Hint(
-        plain=schema.get("type") == "string"
-    )
+    if logical := connect_logical_type(schema.get("name"), schema.get("parameters")):
+        return logical
+    kind = str(schema.get("type"))
+    return Hint(plain=kind == "string", float_bits=_CONNECT_FLOATS.get(kind), binary=kind == "bytes")
 
 
 def connect_logical_type(name: str | None, parameters: dict[str, str] | None) -> Hint | None:
@@ -88,4 +93,6 @@ def connect_logical_type(name: str | None, parameters: dict[str, str] | None) ->
         return Hint(local=True, plain=True)
     if kind == "Date":
         return Hint(days=True, local=True)
-    return Hint(unit=_CONNECT_UNITS[kind], local=True) if kind in _CONNECT_UNITS else None
+    if kind in _CONNECT_UNITS:
+        return Hint(unit=_CONNECT_UNITS[kind], local=True, clock=kind.endswith("Time"))
+    return None

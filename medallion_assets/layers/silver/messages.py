@@ -8,9 +8,11 @@ from medallion_assets.contract.source import SourceContract
 from medallion_assets.layers import json_text
 from medallion_assets.layers.framing import wrappers
 from medallion_assets.layers.lookalikes import has_envelope_fields
+from medallion_assets.layers.silver.folder_fields import with_folder_fields
 from medallion_assets.layers.silver.schema_stand_ins import shortened
 
 Keys = Literal["all", "of deletes", "none"]
+TOTAL = "total"  # the `_encoding` of a totals row, which is a control message
 
 
 def groups(rows: pl.DataFrame, *names: str) -> dict[tuple[Any, ...], pl.DataFrame]:
@@ -28,7 +30,13 @@ def open_messages(records: pl.DataFrame, contract: SourceContract, *, keys: Keys
     _key     the message key's JSON, if there is one; `keys` says in which wrappers it must be looked for
     _schema  the schema that came with the value
     _reason  why the record cannot be read
+
+    If the records have their `_file`, a value also has the columns that only its folders give.
     """
+    return with_folder_fields(_with_schemas(records, contract, keys), contract)
+
+
+def _with_schemas(records: pl.DataFrame, contract: SourceContract, keys: Keys) -> pl.DataFrame:
     may_have_schemas = contract.format != "extract" and records["_schema"].null_count() == records.height
     if not (may_have_schemas and (short := shortened(records["payload"]))):
         return _opened(records, contract, keys)
@@ -46,8 +54,9 @@ def _opened(records: pl.DataFrame, contract: SourceContract, keys: Keys) -> pl.D
     records, undecoded = _without_framing(records)
     text, reasons = json_text.screen(records["payload"])
     has_key = records["key"].null_count() < records.height
+    is_empty = (records["payload"].is_null() & ~undecoded) | (records["_encoding"] == TOTAL)
     messages = records.drop("payload", "key").with_columns(
-        _text=pl.when(records["payload"].is_null() & ~undecoded).then(pl.lit("null")).otherwise(text),
+        _text=pl.when(is_empty).then(pl.lit("null")).otherwise(text),
         _root=pl.lit(""),
         _key=json_text.screen(records["key"])[0] if has_key else pl.lit(None, pl.String),
         _reason=reasons.set(undecoded, "invalid_avro"),

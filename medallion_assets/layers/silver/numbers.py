@@ -1,5 +1,7 @@
 """Text to numbers, exactly or not at all."""
 
+from typing import cast
+
 import polars as pl
 
 from medallion_assets.layers import json_text
@@ -9,6 +11,9 @@ NUMBER = r"^[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,4})?$"
 _PARTS = r"^[+-]?(?<whole>\d*)\.?(?<fraction>\d*)(?:[eE](?<exponent>[+-]?\d+))?$"
 _NOT_FINITE = r"(?i)^[+-]?(nan|inf|infinity)$"
 _DEBEZIUM_INFINITIES = {"POSITIVE_INFINITY": "inf", "NEGATIVE_INFINITY": "-inf"}
+_AS_FLOATS_ARE_WRITTEN = r"[eE]|\.0$"
+_WITH_A_DOUBLES_DIGITS = r"^-?[1-9]\.[0-9]{13,15}[1-9][eE]"
+_EXACT_UP_TO = {16: 2**11, 32: 2**24, 64: 2**53}
 _MAX_SCALE = 1000
 _MAX_BYTES = 512
 
@@ -55,6 +60,37 @@ def refusing_shortened(typed: Typed, text: pl.Series, quoted: pl.Series) -> Type
     is_short = (exponent >= 11) & (pl.col("fraction").str.len_bytes() < exponent)
     parts = text.str.extract_groups(_PARTS).struct.unnest()
     return typed.refusing(suspect & parts.select(is_short).to_series(), "shortened_number")
+
+
+def refusing_rounded(typed: Typed, text: pl.Series, float_bits: int | None) -> Typed:
+    """Beyond some size a float cannot hold every integer, so a number that a float wrote may not be the one meant.
+
+    `float_bits` is what the payload's schema says. With none, a 64-bit float is known by its spelling.
+    """
+    limit, kind = _EXACT_UP_TO[float_bits or 64], typed.values.dtype
+    scale = kind.scale if isinstance(kind, pl.Decimal) else 0
+    units = typed.values.to_physical()
+    if max(-cast(int, units.min() or 0), cast(int, units.max() or 0)) < limit * 10**scale:
+        return typed
+    is_large = typed.values.cast(pl.Float64).abs() >= limit
+    if float_bits:
+        return typed.refusing(is_large, "shortened_number")
+    if not (is_float := is_large & text.str.contains(_AS_FLOATS_ARE_WRITTEN)).any():
+        return typed
+    whole = pl.lit(units).cast(pl.Int128) // pl.lit(10**scale, pl.Int128)
+    # No float has that value, and it was not padded with zeros.
+    has_every_digit = (whole % 10 != 0) & (whole != whole.cast(pl.Float64).cast(pl.Int128, strict=False))
+    is_rounded = is_float & ~pl.select(has_every_digit).to_series()
+    if scale:
+        # An amount such as 1e25 is likely meant.
+        is_rounded &= text.str.contains(_WITH_A_DOUBLES_DIGITS)
+    return typed.refusing(is_rounded, "shortened_number")
+
+
+def float_as_text(text: pl.Series, float_bits: int) -> Typed:
+    """For a string column, which is where long ids go."""
+    values = text.cast(pl.Float64, strict=False)
+    return Typed(text).refusing(values.is_finite() & (values.abs() >= _EXACT_UP_TO[float_bits]), "shortened_number")
 
 
 def _any_decimal(text: pl.Series, kind: pl.Decimal) -> Typed:

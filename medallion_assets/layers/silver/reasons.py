@@ -6,7 +6,7 @@ from medallion_assets.layers.json_text import MAX_DEPTH, MAX_RECORD_BYTES
 REASONS = {
     "too_large": f"The record is over {MAX_RECORD_BYTES >> 20} MiB. Have the producer send less.",
     "too_deep": f"The record nests deeper than {MAX_DEPTH} levels. Have the producer flatten it.",
-    "not_utf8": "The record is not UTF-8 text. If the file has another character set, name it with `charset`.",
+    "not_utf8": "The record is not UTF-8 text. Name the file's character set with `charset`, and deliver it again.",
     "invalid_json": "The record is not one whole JSON value. Have it sent again.",
     "invalid_avro": (
         "The message does not fit its writer's Avro schema, or the registry has no Avro schema for it. "
@@ -21,9 +21,15 @@ REASONS = {
     "unknown_version": "The record's schema version is not in the contract. Add it under `versions`.",
     "missing_key": "A key column has no value. For deletes, send the message key or the `before` row.",
     "missing_value": "A required column has no value. Check its name, `aliases` and `default`.",
-    "wrong_type": "The value is not of the column's type. Mend the producer, or the type.",
+    "wrong_type": "The value is not of the column's type. Fix the producer or the type, or list it in `nulls`.",
+    "encoded_decimal": "The decimal seems to be Kafka Connect's bytes, with no schema. Set `encoding: base64`.",
+    "ambiguous_bytes": "The bytes could be written in hexadecimal or in base64. Set `encoding` to hex or base64.",
+    "infinite": "The value is infinity, which the type cannot hold. To store no value, list it in `nulls`.",
+    "serial_date": "The date seems to be a spreadsheet's serial number. Format it as a date, and export it again.",
     "inexact": "The value would have to be rounded. Widen the type; for nanoseconds, set `drop_nanoseconds`.",
-    "shortened_number": "The number has lost digits, as `1.23457E+11` has in a spreadsheet. Export it in full.",
+    "shortened_number": (
+        "The number has lost digits in a spreadsheet or a float, as `1.23457E+11` has. Export it as an integer or text."
+    ),
     "out_of_range": "The value is too large for the column's type. Widen the type, or check `unit`.",
     "unknown_unit": "The time is a number with no known unit. Set `unit` to s, ms, us or ns.",
     "unknown_zone": "The time has no zone. Set `timezone`, or make the column a timestamp.",
@@ -45,8 +51,6 @@ REASONS = {
 
 def explain(reason: str, spec: TableSpec, column: str | None) -> str:
     found, meaning = spec.by_name.get(column or ""), REASONS.get(reason, "")
-    if found and reason == "wrong_type" and found.type.kind == "decimal":
-        return f"{meaning} A Connect decimal with no schema needs `encoding: base64`."
     # A column that a split function fills is in no payload, and only its description says what it is made from.
     if found and reason == "missing_value" and found.description:
         return f"{meaning} {found.name}: {found.description}"

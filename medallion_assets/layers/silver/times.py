@@ -1,5 +1,6 @@
 """Text and numbers to dates and times. No unit, zone or order is guessed."""
 
+import datetime as dt
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -26,6 +27,13 @@ _USUAL = {
     "timestamptz": (f"^{_USUAL_DATE}{_USUAL_CLOCK}$", "%Y-%m-%dT%H:%M:%S%.f"),
 }
 _ARROW_TYPES = {"date": pa.date32(), "timestamp": pa.timestamp("us"), "timestamptz": pa.timestamp("us", "UTC")}
+# Polars knows the zones' rules up to 2099. These years start their March on each day of the week.
+_END_OF_RULES = dt.datetime(2099, 3, 1)  # noqa: DTZ001
+_MARCH_BY_WEEKDAY = {dt.date(year, 3, 1).isoweekday(): dt.date(year, 3, 1) for year in range(2088, 2099)}
+_SERIAL_DATE = r"^\s*[1-7][0-9]{4}(?:[.,][0-9]+)?\s*$"
+# As PostgreSQL writes it, and as Debezium passes it on in a count.
+_INFINITY = r"(?i)^\s*[+-]?infinity\s*$"
+_INFINITE_COUNTS = [9223372036825200000, -9223372036832400000]
 
 
 @dataclass(frozen=True)
@@ -70,9 +78,32 @@ def from_count(counts: pl.Series, reading: TimeReading) -> Typed:
         micros = Typed(fits.values * step, fits.reasons)
     else:
         micros = _exact_micros(counts, reading)
+    if micros.reasons is not None:
+        micros = micros.for_reason(counts.cast(pl.Int64, strict=False).is_in(_INFINITE_COUNTS), "infinite")
     if reading.kind.kind == "timestamptz" and reading.local and reading.timezone:
         return _in_zone(_in_range(micros), reading.timezone)
     return _as_kind(micros, reading.kind)
+
+
+def as_iso(text: pl.Series, quoted: pl.Series, unit: Unit | None, *, clock: bool, local: bool) -> Typed:
+    """For a string column: the counts that a schema calls times, in ISO 8601. With no unit, they are days."""
+    counts = text.set(quoted.fill_null(False), None).cast(pl.Int64, strict=False)
+    if unit is None:
+        per_day, per_second = 1, 1
+    else:
+        per_second = 10 ** (9 - _DIGITS_TO_NS[unit])
+        per_day = 86_400 * per_second
+    first, last = (0, 0) if clock else (_FIRST_DAY, _LAST_DAY)
+    fitting = Typed(counts).refusing(~(counts // per_day).is_between(first, last), "out_of_range")
+    fitting = fitting.for_reason(counts.is_in(_INFINITE_COUNTS), "infinite")
+    if unit is None:
+        iso = fitting.values.cast(pl.Int32).cast(pl.Date).dt.to_string("%Y-%m-%d")
+    else:
+        seconds = (fitting.values // per_second * 1000).cast(pl.Datetime("ms"))
+        fraction = (fitting.values % per_second + per_second).cast(pl.String).str.slice(1)
+        iso = seconds.dt.to_string("%H:%M:%S" if clock else "%Y-%m-%dT%H:%M:%S")
+        iso += ("." + fraction).str.replace(r"^\.0*$", "") + ("" if local else "Z")
+    return Typed(text.zip_with(counts.is_null(), iso), fitting.reasons)
 
 
 def _exact_micros(counts: pl.Series, reading: TimeReading) -> Typed:
@@ -125,6 +156,8 @@ def _spelled(text: pl.Series, reading: TimeReading) -> Typed:
     else:
         wall = pl.col("date").str.to_date("%Y-%m-%d", strict=False).cast(pl.Int64) * _DAY_US + clock
     micros = Typed(parts.select(wall).to_series(), iso.reasons)
+    micros = micros.refusing(text.str.contains(_INFINITY), "infinite")
+    micros = micros.refusing(text.str.contains(_SERIAL_DATE) & (kind != "time"), "serial_date")
     micros = micros.refusing(micros.values.is_null() & text.str.contains(NUMBER) & (kind != "date"), "unknown_unit")
     micros = micros.refusing(micros.values.is_null(), "wrong_type")
     if not reading.drop_nanoseconds:
@@ -163,8 +196,22 @@ def _as_kind(micros: Typed, kind: ColumnType) -> Typed:
 
 
 def _in_zone(wall: Typed, zone: str) -> Typed:
-    local = wall.values.cast(pl.Datetime("us")).dt.replace_time_zone(zone, ambiguous="null", non_existent="null")
-    micros = Typed(local.to_physical(), wall.reasons).refusing(
+    clock = wall.values.cast(pl.Datetime("us"))
+    shift = _to_a_year_with_rules(clock)
+    local = (clock - shift).dt.replace_time_zone(zone, ambiguous="null", non_existent="null")
+    micros = Typed(local.to_physical() + shift.to_physical(), wall.reasons).refusing(
         wall.values.is_not_null() & local.is_null(), "ambiguous_time"
     )
     return _as_kind(micros, ColumnType("timestamptz"))
+
+
+def _to_a_year_with_rules(clock: pl.Series) -> pl.Series:
+    """How far back the same day and weekday lie, in a year whose summer time Polars knows."""
+    if not (clock >= _END_OF_RULES).any():
+        return pl.zeros(len(clock), pl.Int64, eager=True).cast(pl.Duration("us"))
+    time = pl.lit(clock)
+    march = pl.date(time.dt.year() - (time.dt.month() < 3).cast(pl.Int32), 3, 1)
+    shift = march - march.dt.weekday().replace_strict(_MARCH_BY_WEEKDAY, default=None)
+    return pl.select(
+        pl.when(time >= _END_OF_RULES).then(shift).otherwise(dt.timedelta(0)).dt.cast_time_unit("us")
+    ).to_series()

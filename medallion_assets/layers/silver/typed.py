@@ -22,6 +22,12 @@ class Typed:
             pl.select(reasons if self.reasons is None else pl.coalesce(self.reasons, reasons)).to_series(),
         )
 
+    def for_reason(self, where: pl.Series, reason: str) -> "Typed":
+        """A more telling reason for those of these values that were refused."""
+        if self.reasons is None:
+            return self
+        return Typed(self.values, self.reasons.set((where & self.reasons.is_not_null()).fill_null(False), reason))
+
     def retrying(self, where: pl.Series, read: Callable[[pl.Series], "Typed"]) -> "Typed":
         """Give the rows that a quick reading could not take to a thorough one, which gets their numbers."""
         if not where.any():

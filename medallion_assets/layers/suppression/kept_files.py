@@ -1,26 +1,35 @@
 """A copy of a CSV, JSON, Avro or Parquet file without some of its records, in the same format."""
 
 import codecs
-import gzip
 import io
 import secrets
 import tempfile
 import zlib
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, cast
 
 import polars as pl
+import webencodings
 
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.layers.bronze import readers
-from medallion_assets.layers.bronze.charsets import charset_of
-from medallion_assets.layers.bronze.streams import as_utf8, peek, unzipped
+from medallion_assets.layers.bronze.compression import compression_of
+from medallion_assets.layers.bronze.streams import (
+    WrongCharsetError,
+    as_utf8,
+    content_suffix,
+    log_as_utf8,
+    peek,
+    unzipped,
+)
 from medallion_assets.layers.suppression.screen import WITHHELD
 from medallion_resources.errors import RefusedFileError
 
 _BLOCK_BYTES = 12 << 20
+_EVERY_BYTE = "x-user-defined"  # the character set that gives any bytes back as they were
 _AVRO_HEADER = {"type": "map", "values": "bytes"}
 
 
@@ -47,43 +56,73 @@ def copy_without(path: Path, name: str, source: Source, withheld: pl.DataFrame) 
 
     A text keeps its line numbers, and becomes UTF-8.
     """
-    kind = readers.kind_of(path, name, is_extract=source.contract.format == "extract")
+    contract = source.contract
+    kind = readers.kind_of(path, name, is_extract=contract.format == "extract", charset=contract.charset)
     if kind is None:
         raise RefusedFileError("is blank")
-    with path.open("rb") as raw:
-        was_zipped = peek(raw, 2) == b"\x1f\x8b"
+    where = set(withheld["_line" if kind in ("csv", "line") else "_place"])
     with tempfile.TemporaryDirectory(prefix="medallion-") as scratch:
-        copy, where = Path(scratch) / "copy", set(withheld["_line" if kind in ("csv", "line") else "_place"])
-        with gzip.open(copy, "wb", 6) if was_zipped else copy.open("wb") as out:
-            _COPIERS[kind](path, source, where, cast(IO[bytes], out))
+        copy = Path(scratch) / "copy"
+        try:
+            with _packed_like(path, name, copy) as out:
+                if contract.charset and kind in ("line", "json", "csv"):
+                    out.write(codecs.BOM_UTF8)
+                _COPIERS[kind](path, source, where, out)
+        except WrongCharsetError:
+            # It was kept when its character set was guessed, or named otherwise. The other records keep their bytes.
+            as_bytes = replace(source, contract=contract.model_copy(update={"charset": _EVERY_BYTE}))
+            with _packed_like(path, name, copy) as out:
+                _COPIERS[kind](path, as_bytes, where, cast(IO[bytes], _AsTheyWere(out)))
         yield copy
 
 
+class _AsTheyWere:
+    """Writes text that was read as `_EVERY_BYTE`."""
+
+    def __init__(self, out: IO[bytes]) -> None:
+        self._out = out
+
+    def write(self, text: bytes) -> None:
+        try:
+            self._out.write(webencodings.encode(text.decode(), _EVERY_BYTE))
+        except UnicodeError:
+            raise RefusedFileError("has other text than its byte order mark says") from None
+
+
+@contextmanager
+def _packed_like(path: Path, name: str, copy: Path) -> Iterator[IO[bytes]]:
+    with ExitStack() as stack:
+        compression = compression_of(peek(stack.enter_context(path.open("rb"))))
+        out: IO[bytes] = stack.enter_context(copy.open("wb"))
+        if compression:
+            out = stack.enter_context(compression.writer(out, content_suffix(path, name)))
+        yield out
+
+
 def _copy_lines(path: Path, source: Source, lines: Collection[int], out: IO[bytes]) -> None:
-    out.write(codecs.BOM_UTF8 * bool(source.contract.charset))
     with unzipped(path.open("rb")) as stream:
-        for number, line in enumerate(as_utf8(stream, source.contract.charset), 1):
+        for number, line in enumerate(log_as_utf8(stream, source.contract.charset), 1):
             out.write(b"\n" if number in lines else line)
 
 
 def _copy_csv(path: Path, source: Source, lines: Collection[int], out: IO[bytes]) -> None:
-    from medallion_assets.layers.bronze.readers.csv_layout import find_layout, head_of
-    from medallion_assets.layers.bronze.readers.csv_syntax import BROKEN
+    from medallion_assets.layers.bronze.readers.csv_layout import find_layout
+    from medallion_assets.layers.bronze.readers.names import Names
 
-    charset = charset_of(path, source.contract.charset)
-    dialect = find_layout(head_of(path, charset), source.contract).dialect
-    out.write(codecs.BOM_UTF8 * bool(charset))
+    contract = source.contract
+    # A kept file has left its folders, which may have given its key.
+    dialect = find_layout(path, contract, Names(contract, in_folders=contract.key)).dialect
     text = pl.col("text")
     blank = text.str.replace_all(r"\r\n?", "\n").str.replace_all(r"[^\n]", "")
     with unzipped(path.open("rb")) as stream:
-        for records in dialect.records(as_utf8(stream, charset), _BLOCK_BYTES):
+        for records in dialect.records(as_utf8(stream, contract.charset), _BLOCK_BYTES):
             kept = pl.when(pl.col("_line").is_in(list(lines))).then(blank).otherwise(text) + "\n"
-            out.write(records.select(kept.str.join("")).item().encode().replace(BROKEN.encode(), b"\xff"))
+            out.write(records.select(kept.str.join("")).item().encode())
 
 
 def _copy_document(path: Path, source: Source, places: Collection[int], out: IO[bytes]) -> None:
     records = (payload for chunk in readers.read("json", path, source) for payload in chunk["payload"])
-    out.write(codecs.BOM_UTF8 * bool(source.contract.charset) + b"[")
+    out.write(b"[")
     for count, payload in enumerate(each for place, each in enumerate(records) if place not in places):
         out.write((b",\n" if count else b"\n") + payload)
     out.write(b"\n]\n")

@@ -11,11 +11,13 @@ import duckdb
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
+import webencodings
 
 from medallion_assets.layers.avro_json import DamagedAvroError, decoder_for
 from medallion_assets.layers.avro_schema import AvroSchemaError
+from medallion_assets.layers.bronze.compression import compression_of
 from medallion_assets.layers.bronze.readers.avro_blocks import Container
-from medallion_assets.layers.bronze.streams import marked_charset, unzipped
+from medallion_assets.layers.bronze.streams import unzipped
 from medallion_assets.layers.suppression.reading import lossy
 from medallion_resources import duck
 from medallion_resources.errors import RefusedFileError
@@ -30,7 +32,7 @@ def texts_of(path: Path) -> _Texts:
     """A part at a time, with the name of its column if it has one."""
     with path.open("rb") as raw:
         head = raw.read(64)
-    if head.startswith(b"\x1f\x8b"):
+    if compression_of(head):
         with tempfile.TemporaryDirectory(prefix="medallion-") as scratch:
             with unzipped(path.open("rb")) as stream, (plain := Path(scratch) / "plain").open("wb") as out:
                 shutil.copyfileobj(stream, out)
@@ -44,7 +46,7 @@ def texts_of(path: Path) -> _Texts:
         yield from _of_database(path)
     else:
         with path.open("rb") as stream:
-            yield from _of_bytes(stream, marked_charset(head))
+            yield from _of_bytes(stream)
 
 
 def frames_of(path: Path, columns: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
@@ -106,8 +108,12 @@ def _of_database(path: Path) -> _Texts:
                 yield from ((f"{schema}.{table}.{name}", texts) for name, texts in _of_columns(_frame(batch)))
 
 
-def _of_bytes(stream: IO[bytes], charset: str | None) -> _Texts:
-    text = io.TextIOWrapper(stream, charset or "utf-8", errors="replace")
+def _of_bytes(stream: IO[bytes]) -> _Texts:
+    """No contract names the character set here, and a search must not miss, so the text is read in several ways."""
+    decoders = [webencodings.IncrementalDecoder(charset) for charset in ("utf-8", "windows-1252")]
     # Each block ends with a line, so that no address is cut in two.
-    while block := text.read(_BLOCK_BYTES) + text.readline(_BLOCK_BYTES):
-        yield "", pl.Series([block])
+    while block := stream.read(_BLOCK_BYTES) + stream.readline(_BLOCK_BYTES):
+        texts = {decoder.decode(block) for decoder in decoders}
+        # That leaves the ASCII of UTF-16 with no byte order mark.
+        texts |= {text.replace("\0", "") for text in texts}
+        yield "", pl.Series(list(texts))

@@ -10,8 +10,9 @@ from typing import Any
 
 import yaml
 
+from medallion_assets.contract.charsets import charset_named
 from medallion_assets.contract.types import parse_type
-from medallion_assets.layers.bronze.readers.names import folded
+from medallion_assets.layers.folders import folded
 from medallion_assets.operations.infer.sample import Sample, read_sample
 from medallion_assets.operations.infer.shapes import JSON_TEXT, Shape
 from medallion_assets.operations.infer.values import shape_of, words_of
@@ -37,21 +38,26 @@ class _Column:
         return not self.shape.type.startswith(("list", "struct")) and None not in self.values
 
 
-def draft_contract(path: Path) -> str:
+def draft_contract(path: Path, charset: str | None = None) -> str:
     if not path.is_file():
         raise UsageError(f"{path} is not a file. Give the path of one sample file.")
     try:
-        sample = read_sample(path)
+        charset = charset and charset_named(charset)
+    except ValueError as error:
+        raise UsageError(f"{error}.") from None
+    try:
+        sample = read_sample(path, charset)
     except RefusedFileError as error:
-        raise MedallionError(f"{path} {error}.") from None
+        raise MedallionError(f"{path} {error}.".replace("`charset`", "--charset")) from None
     stated = sample.shape if sample.shape and sample.shape.type == "struct" else Shape("struct")
     columns = list(_columns(shape_of("", sample.rows, stated, sample.delimiter), sample.rows, ()))
     if not columns:
         raise MedallionError(f"{path} holds no record with fields. Give a sample with some rows.")
+    columns += _folder_columns(sample)
     _name(columns, is_csv=sample.delimiter is not None)
     table = "_".join(words_of((sample.table or path.name.partition(".")[0]).rpartition(".")[2]))
     table = table if re.fullmatch(r"[a-z]\w{0,60}", table, re.ASCII) else "my_table"
-    key, key_note = _key(sample, columns, table)
+    key, key_note = _key(sample, columns, [table, *_table_folder(path)])
     if not key:
         raise MedallionError(f"{path} has only lists as fields, so nothing can be its key. Add a field that is one.")
     lines = [
@@ -67,6 +73,8 @@ def draft_contract(path: Path) -> str:
         lines.append(_line("partition", day.name, "assumed to be when the event happened"))
     if sample.delimiter and sample.delimiter not in ",;\t|":
         lines.append(_line("delimiter", sample.delimiter))
+    if charset:
+        lines.append(_line("charset", charset))
     lines.append("columns:")
     lines += ["  " + _column_line(column, is_key=any(column is each for each in key)) for column in columns]
     return "\n".join(lines) + "\n"
@@ -83,6 +91,20 @@ def _columns(row: Shape, objects: list[Any], path: tuple[str, ...]) -> Iterator[
             yield from _columns(shape, values, (*path, name))
         else:
             yield _Column((*path, name), _written(shape), values)
+
+
+def _folder_columns(sample: Sample) -> Iterator[_Column]:
+    for name, value in sample.folders.items():
+        shape = shape_of(name, [value], None, ",")
+        note = "from the folder's name"
+        if shape.type == "date" and sample.format == "extract":
+            note += "; CHECK: if that is the day of the delivery, remove this column"
+        yield _Column((name,), replace(shape, note=note), [value] * len(sample.rows))
+
+
+def _table_folder(path: Path) -> list[str]:
+    """The name of the nearest folder that is no `name=value` one. In `landing`, it is the table's."""
+    return [name for name in path.absolute().parent.parts if "=" not in name][-1:]
 
 
 def _written(shape: Shape, depth: int = 0) -> Shape:
@@ -121,18 +143,19 @@ def _name(columns: list[_Column], *, is_csv: bool) -> None:
                 break
 
 
-def _key(sample: Sample, columns: list[_Column], table: str) -> tuple[list[_Column], str]:
+def _key(sample: Sample, columns: list[_Column], tables: list[str]) -> tuple[list[_Column], str]:
     by_field = {column.path: column for column in columns if column.may_be_key}
     stated = [by_field[name,] for name in sample.key if (name,) in by_field]
     is_stated = bool(stated) and len(stated) == len(sample.key)
     if is_stated and sample.format == "debezium":
         return stated, ""
-    own_ids = ["eventid", "id", folded(table.removesuffix("s")) + "id", "uuid", "messageid"]
+    own_ids = ["eventid", "id", *(folded(table.removesuffix("s")) + "id" for table in tables), "uuid", "messageid"]
 
     def rank(column: _Column) -> tuple[int, bool]:
         name = folded(column.name)
-        is_id = words_of(column.name)[-1] in ("id", "key", "uuid", "code", "no", "number", "sku")
-        return own_ids.index(name) if name in own_ids else len(own_ids) + (not is_id), len(column.path) > 1
+        return own_ids.index(name) if name in own_ids else len(own_ids) + (not _is_id(column, sample)), len(
+            column.path
+        ) > 1
 
     candidates = sorted(by_field.values(), key=rank)
     candidates = [c for c in candidates if c.shape.type not in ("double", "float", "boolean")] or candidates
@@ -146,12 +169,24 @@ def _key(sample: Sample, columns: list[_Column], table: str) -> tuple[list[_Colu
         is_unique = _distinct(candidates[:1]) == _distinct(columns)
         if is_unique or folded(candidates[0].name) == "eventid":
             return candidates[:1], "assumed from its name"
-    rows = _distinct(columns)
-    for size in (1, 2, 3):
-        for key in itertools.combinations(candidates[: 30 if size == 1 else 6], size):
-            if _distinct(list(key)) == rows:
-                return list(key), "CHECK: assumed, since it is unique in the sample"
-    return candidates[:1], "CHECK: nothing is unique in the sample; name the columns that identify a row"
+    # An identifier further right is more often another table's, and any other column may be unique by chance.
+    first = next((c for c in columns if not _counts_rows(c, sample)), columns[0])
+    if first.may_be_key and _is_id(first, sample) and _distinct([first]) == _distinct(columns):
+        return [first], "CHECK: assumed, since it comes first and is unique in the sample"
+    return list(by_field.values()), (
+        "CHECK: no column is known to identify a row, so all do, and a corrected row is a new one. Name those that do"
+    )
+
+
+def _is_id(column: _Column, sample: Sample) -> bool:
+    if column.path[0] in sample.unnamed:
+        return column.shape.type in ("long", "string") and not _counts_rows(column, sample)
+    return words_of(column.name)[-1] in ("id", "key", "uuid", "code", "no", "number", "sku")
+
+
+def _counts_rows(column: _Column, sample: Sample) -> bool:
+    """Whether it has no header and only numbers the file's rows, as pandas and R do. The next file starts again."""
+    return column.path[0] in sample.unnamed and column.values[:1] in (["0"], ["1"])
 
 
 def _distinct(columns: list[_Column]) -> int:

@@ -19,12 +19,13 @@ from medallion_assets.contract.source import SourceContract
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.layers import avro_schema
 from medallion_assets.layers.bronze import readers
-from medallion_assets.layers.bronze.charsets import charset_of
 from medallion_assets.layers.bronze.readers import arrow_json, csv_file, csv_layout, parquet_file
 from medallion_assets.layers.bronze.readers.avro_blocks import Container
 from medallion_assets.layers.bronze.readers.csv_layout import Layout, Row
-from medallion_assets.layers.bronze.readers.csv_syntax import BROKEN
+from medallion_assets.layers.bronze.readers.names import with_unnamed
 from medallion_assets.layers.bronze.streams import CutShortError, unzipped
+from medallion_assets.layers.bronze.totals import TotalsRows
+from medallion_assets.layers.folders import folded, named_folders
 from medallion_assets.layers.lookalikes import WRAPPER_FIELDS
 from medallion_assets.operations.infer import shapes
 from medallion_assets.operations.infer.shapes import Shape
@@ -32,6 +33,8 @@ from medallion_resources.errors import RefusedFileError
 
 MAX_RECORDS = 20_000
 _MAX_TEXT = 32 << 20
+# Folders that give a batch its day, or that Kafka Connect's sinks make.
+_NOT_COLUMNS = {"batchdate", "batchday", "partition"}
 
 
 @dataclass
@@ -43,6 +46,8 @@ class Sample:
     table: str | None = None
     delimiter: str | None = None  # of CSV, where every value is text
     notes: list[str] = field(default_factory=list)
+    unnamed: list[str] = field(default_factory=list)  # the fields of CSV columns with no header
+    folders: dict[str, str | None] = field(default_factory=dict)  # the fields that only its folders give
 
 
 @dataclass
@@ -58,12 +63,26 @@ class _Message:
         return value.get("op") in list("crudtm") and not value.keys().isdisjoint(("before", "after", "source"))
 
 
-def read_sample(path: Path) -> Sample:
-    kind = readers.kind_of(path, path.name, is_extract=True)
+def read_sample(path: Path, charset: str | None) -> Sample:
+    sample = _of_file(path, charset)
+    if sample.format != "debezium":
+        known = {folded(name) for row in sample.rows for name in row} | _NOT_COLUMNS
+        sample.folders = {name: value for name, value in _folders(path).items() if folded(name) not in known}
+    return sample
+
+
+def _folders(path: Path) -> dict[str, str | None]:
+    """The `name=value` folders that the file lies in, up to the first that is none."""
+    folders = itertools.takewhile(lambda folder: "=" in folder, reversed(path.absolute().parent.parts))
+    return named_folders("/".join([*reversed(list(folders)), path.name]))
+
+
+def _of_file(path: Path, charset: str | None) -> Sample:
+    kind = readers.kind_of(path, path.name, is_extract=True, charset=charset)
     if kind is None:
         raise RefusedFileError("is empty. Give a sample with some records")
     if kind == "csv":
-        return _csv(path)
+        return _csv(path, charset)
     shape = None
     if kind == "parquet":
         with parquet_file.opened(path) as (stream, file):
@@ -74,6 +93,7 @@ def read_sample(path: Path) -> Sample:
         contract = SourceContract.model_validate(
             {"domain": "d", "owner": "o", "format": "events", "key": "id", "columns": {"id": "string"}}
         )
+        contract = contract.model_copy(update={"charset": charset})
         records = _parsed(_payloads(readers.read(kind, path, Source("s", "t", contract, path))))
     if kind == "avro":
         with unzipped(path.open("rb")) as stream:
@@ -174,26 +194,44 @@ def _connect_shape(schemas: list[Any]) -> Shape | None:
         return None
 
 
-def _csv(path: Path) -> Sample:
-    charset = charset_of(path, None)
+def _csv(path: Path, charset: str | None) -> Sample:
     readings = csv_layout.readings(csv_layout.head_of(path, charset), None)
     layouts = [(Layout.of(dialect, rows, at), rows) for dialect, rows in readings if (at := _header(rows)) is not None]
     if not layouts:
         raise RefusedFileError("has no header that names its columns. Add one as its first line")
     layout, _ = max(layouts, key=lambda each: _merit(*each))
-    header = [cell.strip() for cell in layout.header.cells]
+    layout = csv_layout.with_quoting(layout, path, charset)
+    header = with_unnamed(layout.header.cells)
     places = [str(n) for n in range(len(header))]
-    named = {str(n): name for n, name in enumerate(header) if name and header.count(name) == 1}
-    sample = Sample("extract", [], Shape("struct", fields=dict.fromkeys(named.values())))
+    named = {str(n): name for n, name in enumerate(header) if header.count(name) == 1}
+    sample = Sample("extract", [])
     sample.delimiter = layout.dialect.delimiter
-    if repeated := sorted({name for name in header if name and header.count(name) > 1}):
+    if repeated := sorted({name for name in header if header.count(name) > 1}):
         sample.notes.append(f"Left out, since the header has them twice: {', '.join(map(repr, repeated))}.")
     with contextlib.suppress(CutShortError):
         for cells, _ in itertools.islice(csv_file.rows(path, charset, layout, places), 1):
-            for row in cells.head(MAX_RECORDS).iter_rows(named=True):
-                if not any(BROKEN in (row[place] or "") for place in places):
-                    sample.rows.append({name: row[place] for place, name in named.items()})
+            sample.rows = cells.head(MAX_RECORDS).select(list(named)).rename(named).to_dicts()
+    empty: list[str] = []
+    for name, cell in zip(header, layout.header.cells, strict=True):
+        if not cell.strip() and name in named.values():
+            has_values = any((row[name] or "").strip() for row in sample.rows)
+            (sample.unnamed if has_values else empty).append(name)
+    fields = [name for name in named.values() if name not in empty]
+    sample.rows = [{name: row[name] for name in fields} for row in _without_totals(sample.rows, fields)]
+    sample.shape = Shape("struct", fields=dict.fromkeys(fields))
     return sample
+
+
+def _without_totals(rows: list[dict[str, Any]], fields: list[str]) -> list[dict[str, Any]]:
+    """Their labels would make text of a column. The key is not known yet, so the first column stands for it."""
+    if not (rows and fields):
+        return rows
+    key = {"key": "first", "columns": {"first": {"type": "string", "aliases": fields[:1]}}}
+    contract = SourceContract.model_validate({"domain": "d", "owner": "o", "format": "extract", **key})
+    payloads = pl.DataFrame(rows, schema=dict.fromkeys(fields, pl.String)).to_struct().struct.json_encode()
+    chunk = pl.select(payload=payloads.cast(pl.Binary), _encoding=pl.lit("csv"))
+    marked = next(TotalsRows(contract, lambda: iter([chunk])).marked())
+    return list(itertools.compress(rows, marked["_encoding"] == "csv"))
 
 
 def _header(rows: list[Row]) -> int | None:
@@ -204,8 +242,11 @@ def _header(rows: list[Row]) -> int | None:
     used = sum(any(row.cells[n].strip() for _, row in filled if len(row.cells) == width) for n in range(width))
     for at, row in filled:
         names = [cell.strip() for cell in row.cells if cell.strip()]
-        if used <= len(row.cells) <= width + 1 and len(names) >= max(used * 0.75, min(used - 1, 2)):
-            if len(names) == 1 < used:
+        # pandas and R leave the first column's name out.
+        is_indexed = len(names) == used - 1 and not row.cells[0].strip() and (len(names) > 1 or at == 0)
+        has_names = is_indexed or len(names) >= max(used * 0.75, min(used - 1, 2))
+        if used <= len(row.cells) <= width + 1 and has_names:
+            if len(names) == 1 < used and not is_indexed:
                 continue
             return at if sum(bool(re.search(r"[^\W\d]", name)) for name in names) * 2 >= len(names) else None
     return None

@@ -43,7 +43,7 @@ SAVED = {
     "gzip": gzip.compress(PLAIN.encode()),
     "zip": zipped("rates.csv"),
     "spaced": '\n,,\nDay, "Currency", RATE, \n2026-03-13, "USD", 1.5, \n,,,\n2026-03-02, USD, 2.25\n\n',
-    "german": "sep=;\nday;currency;rate;Prüfer\n13.03.2026;USD;1,5;Jörg\n02.03.2026;USD;2,250;".encode("cp1252"),
+    "german": "sep=;\nday;currency;rate;Prüfer\n13.03.2026;USD;1,5;Jörg\n02.03.2026;USD;2,250;",
 }
 
 
@@ -62,6 +62,7 @@ def test_the_later_file_counts_and_one_with_only_a_header_adds_nothing(house):
 
 REFUSED = {
     "header": "",
+    "not UTF-8 text on line 4.*`charset`": PLAIN.encode() + b"2026-03-01,\xa3,1\n",
     "no column rate": "day,currency\n2026-03-01,USD\n",
     "bad rate on line 4": PLAIN + "2026-03-01,USD,high\n",
     "below its `min` on line 4": PLAIN + "2026-03-01,USD,-1\n",

@@ -12,6 +12,7 @@ from medallion_assets_tests.support import change
 
 WRONG, INEXACT, TOO_BIG = Refused("wrong_type"), Refused("inexact"), Refused("out_of_range")
 SHORTENED = Refused("shortened_number")
+INFINITE, SERIAL, EITHER = Refused("infinite"), Refused("serial_date"), Refused("ambiguous_bytes")
 DAY = dt.date(2026, 3, 4)
 WALL = dt.datetime(2026, 3, 4, 5, 6, 7)
 MOMENT = WALL.replace(tzinfo=dt.UTC)
@@ -36,13 +37,18 @@ CASES = {
         "9007199254740993e0": 2**53 + 1, "1e999": TOO_BIG, '"1.23457E+11"': SHORTENED, '"-1E+11"': SHORTENED,
         '"1.23456789012346E+017"': SHORTENED, '"1.23456789012E+11"': 123456789012, '"1.5E+10"': 15 * 10**9,
         "1.5E+11": 15 * 10**10, '"1.23457E+30"': SHORTENED, '"CODE+11"': WRONG,
+        "1.7901234567890122e+18": SHORTENED, '"1.7901234567890122e+18"': SHORTENED, "-1.79012345678901e18": SHORTENED,
+        '"1790123456789012224.0"': SHORTENED, "9007199254740992.0": SHORTENED, "9007199254740991.0": 2**53 - 1,
+        "1790123456789012224": 1790123456789012224,
     }),
     "decimal": ("decimal(12,2)", {
         '"1.5"': Decimal("1.50"), "1.1": Decimal("1.10"), "7": Decimal(7), '"1.230"': Decimal("1.23"),
         '"-.11"': Decimal("-0.11"), '"+3"': Decimal(3), '"1E+2"': Decimal(100), "1.5e-1": Decimal("0.15"),
         '"0E-10"': Decimal(0), '"9999999999.99"': Decimal("9999999999.99"), '"10000000000"': TOO_BIG,
         "1.239": INEXACT, '"1.239"': INEXACT, "0.30000000000000004": INEXACT, "1.10000000000000001": INEXACT,
-        '"NaN"': WRONG, '"N/A"': WRONG, "false": WRONG, '"."': WRONG, '"-"': WRONG,
+        '"NaN"': WRONG, '"N/A"': WRONG, "false": WRONG, '"A+c="': Refused("encoded_decimal"),
+        '"AeJA"': Refused("encoded_decimal"), '"None"': WRONG,
+        '"5EUR"': WRONG, '"FREE"': WRONG, '"Infinity"': INFINITE, '"."': WRONG, '"-"': WRONG,
         '{"scale":1,"value":"ew=="}': Decimal("12.3"), '{"scale":3,"value":"ew=="}': INEXACT,
         '{"scale":-2,"value":"ew=="}': Decimal(12300), '{"scale":1}': WRONG,
     }),
@@ -50,6 +56,7 @@ CASES = {
         "12345678901234567.89": Decimal("12345678901234567.89"), "1" * 30: Decimal("1" * 30),
         "-" + "9" * 36 + ".99": Decimal("-" + "9" * 36 + ".99"), "9" * 37: TOO_BIG, "1e25": Decimal(10**25),
         "1234567890123456e7": Decimal(1234567890123456 * 10**7), '"1.23457E+19"': SHORTENED,
+        "1.7901234567890122e+18": SHORTENED, '"10000000000000000.00"': Decimal(10**16),
     }),
     "base64 decimal": ({"type": "decimal(6,2)", "encoding": "base64"}, {
         '"A+c="': Decimal("9.99"), '"/w=="': Decimal("-0.01"), '"AIA="': Decimal("1.28"), '"AA=="': Decimal(0),
@@ -78,11 +85,20 @@ CASES = {
     "null number": ({"type": "int", "nulls": ["-999", "NA"]}, {"-999": None, '"NA"': None, "5": 5}),
     "uuid": ("uuid", {f'"{UUID.upper()}"': UUID, f'"{UUID.replace("-", "")}"': UUID, '"123"': WRONG, "5": WRONG}),
     "binary": ("binary", {'"AP8="': b"\0\xff", '""': b"", '"?"': WRONG, "1234": WRONG}),
+    "bytes in doubt": ("binary", {
+        '"c0ffee01"': EITHER, '"0xC0FFEE0102"': EITHER, '"C0FFEE"': EITHER, r'"\\xc0ff"': b"\xc0\xff",
+        '"AAAA"': bytes(3), '"AbCd"': base64.b64decode("AbCd"),
+    }),
+    "hex": ({"type": "binary", "encoding": "hex"}, {'"c0FF"': b"\xc0\xff", '"0xC0"': b"\xc0", '"AP8="': WRONG}),
+    "base64": ({"type": "binary", "encoding": "base64"}, {'"c0ffee01"': base64.b64decode("c0ffee01")}),
+    "wall clock": ({"type": "timestamptz", "unit": "s", "timezone": "Asia/Tokyo"}, {str(SECONDS + 9 * 3600): MOMENT}),
+    "infinite count": ({"type": "timestamp", "unit": "us"}, {"9223372036825200000": INFINITE, '"-infinity"': INFINITE}),
+    "no infinity": ({"type": "timestamptz", "nulls": ["infinity"]}, {'"infinity"': None, '"46083.5"': SERIAL}),
     "date": ("date", {
         "20516": DAY, "-1": dt.date(1969, 12, 31), '"2026-03-04"': DAY, '"0001-01-01"': dt.date.min,
         '"2026-03-04 00:00:00"': DAY, '"2026-03-04T01:00:00"': INEXACT, '"2026-02-30"': WRONG, '"0000-00-00"': WRONG,
         "20516.5": INEXACT, "20260304": TOO_BIG, "2147483647": TOO_BIG, "9223372036854775807": TOO_BIG, "true": WRONG,
-        '"03/04/2026"': Refused("ambiguous_date"), '"infinity"': WRONG,
+        '"03/04/2026"': Refused("ambiguous_date"), '"infinity"': INFINITE, '"46083"': SERIAL,
     }),
     "date in ms": ({"type": "date", "unit": "ms"}, {"1772582400000": DAY, "1772582400001": INEXACT}),
     "milliseconds": ({"type": "timestamp", "unit": "ms"}, {f'"{SECONDS}000"': WALL, '"1.7726E+12"': SHORTENED}),
@@ -124,6 +140,7 @@ CASES = {
     "struct": ("struct<a: int, b: list<struct<c: string, d: date>>>", {
         '{"a": 1, "b": [{"c": 1.50, "d": 20516}, null]}': {"a": 1, "b": [{"c": "1.50", "d": DAY}, None]},
         "{}": {"a": None, "b": None}, "null": None, '{"b": [{"d": "x"}]}': WRONG, "[]": WRONG,
+        '{"a": 1, "a": 2}': Refused("repeated_field"),
     }),
     "rules": ({"type": "double", "required": True, "min": 0, "max": 9}, {
         "0": 0, "9": 9, "-0.1": Refused("below_min"), '"NaN"': Refused("below_min"), "9.1": Refused("above_max"),

@@ -4,42 +4,44 @@ A reader raises RefusedFileError for a file that it cannot read in full and with
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Literal
 
 import polars as pl
 
 from medallion_assets.contract.source_tables import Source
-from medallion_assets.layers.bronze.streams import as_utf8, peek, unzipped
+from medallion_assets.layers.bronze.compression import COMPRESSIONS, compression_of
+from medallion_assets.layers.bronze.streams import NAME_THE_CHARSET, as_utf8, content_suffix, peek, unzipped
 from medallion_resources.errors import RefusedFileError
 
 Kind = Literal["line", "json", "csv", "avro", "parquet"]
 _FOREIGN = {
-    b"PK\x03\x04": "a zip archive or an Excel workbook",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
     b"%PDF-": "a PDF",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"BZh91AY": "compressed with bzip2",
     b"\xfd7zXZ": "compressed with xz",
     b"ORC\x0a": "an ORC file",
     b"ARROW1\x00": "an Arrow file",
     b"SQLite format 3": "a SQLite database",
 }
-_DELIVER = "Deliver CSV, JSON, Avro or Parquet, plain or gzip"
+_DELIVER = "Deliver CSV, JSON, Avro or Parquet, plain or as gzip, zstd, bzip2 or zip"
 _HEAD_BYTES = 1 << 16
 _JSON_START = re.compile(rb"{|\[\s*[{\]]")
 _CONTROLS = bytes([*range(9), *range(14, 26), *range(28, 31)])
 
 
-def kind_of(path: Path, name: str, *, is_extract: bool) -> Kind | None:
+def kind_of(path: Path, name: str, *, is_extract: bool, charset: str | None = None) -> Kind | None:
     """What a file holds, by its first bytes, and by its name only where they do not say. None if it is blank."""
-    suffix = Path(name.lower().removesuffix(".gz")).suffix
     with path.open("rb") as raw:
-        if name.lower().endswith(".gz") and peek(raw, 2) != b"\x1f\x8b":
-            raise RefusedFileError("does not start as gzip files do. Deliver it again, or rename it")
+        compression = compression_of(peek(raw))
+    for named in COMPRESSIONS:
+        if compression is None and name.lower().endswith(named.suffix):
+            raise RefusedFileError(f"does not start as {named.name} files do. Deliver it again, or rename it")
+    suffix = content_suffix(path, name)
     with unzipped(path.open("rb")) as stream:
         head = peek(stream)
+        if compression_of(head):
+            raise RefusedFileError("is compressed twice. Unpack it once")
         if head.startswith(b"Obj\x01"):
             return "avro"
         if head.startswith(b"PAR1") and (suffix == ".parquet" or b"\x15" in head[4:8] or b"\x00" in head):
@@ -49,13 +51,13 @@ def kind_of(path: Path, name: str, *, is_extract: bool) -> Kind | None:
                 raise RefusedFileError(f"is {what}. {_DELIVER}")
         if head and suffix in (".avro", ".parquet"):
             raise RefusedFileError(f"does not start as {suffix[1:].title()} files do. Deliver it again, or rename it")
-        text = as_utf8(stream, None).read(_HEAD_BYTES)
+        text = as_utf8(stream, charset, "replace").read(_HEAD_BYTES)
     start = text.lstrip()
     if not start and len(text) < _HEAD_BYTES:
         return None
     looks_like_json = bool(_JSON_START.match(start))
     if len(text.translate(None, _CONTROLS)) < len(text) * 0.95 and not (looks_like_json or b'\n{"' in text):
-        raise RefusedFileError(f"is not text. {_DELIVER}")
+        raise RefusedFileError(f"is not text, or not UTF-8. {NAME_THE_CHARSET}. {_DELIVER}")
     if suffix in (".csv", ".tsv") and not start.startswith(b'{"'):
         return "csv"
     if _is_document(start):
@@ -73,7 +75,8 @@ def _is_document(start: bytes) -> bool:
     return bool(re.match(rb'{\s*\n\s*"', start))
 
 
-def read(kind: Kind, path: Path, source: Source) -> Iterator[pl.DataFrame]:
+def read(kind: Kind, path: Path, source: Source, in_folders: Collection[str] = ()) -> Iterator[pl.DataFrame]:
+    """`in_folders` are the columns that the file's folders give, and that it need not have."""
     # Imported as needed, since most runs need one reader or none.
     match kind:
         case "line":
@@ -86,9 +89,8 @@ def read(kind: Kind, path: Path, source: Source) -> Iterator[pl.DataFrame]:
             return read_json_document(path, source)
         case "csv":
             from medallion_assets.layers.bronze.readers.csv_file import read_csv
-            from medallion_assets.layers.bronze.readers.misfits import with_keys
 
-            return with_keys(read_csv(path, source), path, source.contract)
+            return read_csv(path, source, in_folders)
         case "avro":
             from medallion_assets.layers.bronze.readers.avro_file import read_avro
 
@@ -96,4 +98,4 @@ def read(kind: Kind, path: Path, source: Source) -> Iterator[pl.DataFrame]:
         case "parquet":
             from medallion_assets.layers.bronze.readers.parquet_file import read_parquet
 
-            return read_parquet(path, source)
+            return read_parquet(path, source, in_folders)

@@ -24,11 +24,19 @@ def is_bytes(kind: pa.DataType) -> bool:
 
 
 def hint_of(kind: pa.DataType) -> Hint:
-    """How to read the counts that stand for times which ISO 8601 cannot spell."""
+    """What JSON does not say: which values are bytes or floats, and the unit of a time beyond ISO 8601."""
     if pa.types.is_struct(kind):
         return Hint(fields={field.name: hint for field in kind if (hint := hint_of(field.type)) != NO_HINT})
     if is_list(kind):
         return NO_HINT if (element := hint_of(kind.value_type)) == NO_HINT else Hint(element=element)
+    if pa.types.is_dictionary(kind):
+        return hint_of(kind.value_type)
+    if pa.types.is_map(kind):
+        return NO_HINT if (values := hint_of(kind.item_type)) == NO_HINT else Hint(values=values)
+    if is_bytes(kind):
+        return Hint(binary=True)
+    if pa.types.is_floating(kind):
+        return Hint(float_bits=kind.bit_width)
     if pa.types.is_timestamp(kind):
         return Hint(unit=kind.unit)
     return Hint(days=True) if pa.types.is_date(kind) else NO_HINT

@@ -1,32 +1,31 @@
 """A CSV file as people save it. Cells stay text; Silver types them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import polars as pl
-import pyarrow.compute as pc
 
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.layers import json_text
 from medallion_assets.layers.bronze.batches import CHUNK_BYTES
-from medallion_assets.layers.bronze.charsets import charset_of
 from medallion_assets.layers.bronze.readers.csv_habits import LINE, Habits
-from medallion_assets.layers.bronze.readers.csv_layout import Layout, find_layout, head_of
-from medallion_assets.layers.bronze.readers.csv_syntax import BROKEN
+from medallion_assets.layers.bronze.readers.csv_layout import Layout, find_layout
+from medallion_assets.layers.bronze.readers.misfits import saved_cells
 from medallion_assets.layers.bronze.readers.names import Names
 from medallion_assets.layers.bronze.streams import CutShortError, as_utf8, unzipped
 
 BLOCK_BYTES = 12 << 20
 
 
-def read_csv(path: Path, source: Source) -> Iterator[pl.DataFrame]:
-    contract, names = source.contract, Names(source.contract)
-    charset = charset_of(path, contract.charset)
-    layout = find_layout(head_of(path, charset), contract)
+def read_csv(path: Path, source: Source, in_folders: Collection[str]) -> Iterator[pl.DataFrame]:
+    contract, names = source.contract, Names(source.contract, in_folders)
+    charset = contract.charset
+    layout = find_layout(path, contract, names)
     fields = names.fields(layout.header.cells)
     columns = {field: column for field in fields if (column := names.column(field))}
     typed = [field for field, column in columns.items() if column.type != "string"]
     unnamed = [field for field, cell in zip(fields, layout.header.cells, strict=True) if not cell.strip()]
+    unnamed = [field for field in unnamed if field not in columns]
     habits = Habits(
         contract, columns, layout.dialect.delimiter, lambda: (cells for cells, _ in rows(path, charset, layout, fields))
     )
@@ -38,10 +37,12 @@ def read_csv(path: Path, source: Source) -> Iterator[pl.DataFrame]:
         filled = cells.with_columns(**blanked)
         kept = [filled[field] for field in fields if field not in unnamed or filled[field].null_count() < filled.height]
         chunk = pl.DataFrame({"payload": pl.DataFrame(kept).to_struct().struct.json_encode(), "_line": cells[LINE]})
+        chunk = chunk.with_columns(key=pl.lit(None, pl.Binary))
         if misfits.height:
-            chunk = pl.concat([chunk, _as_arrays(misfits)]).sort("_line")
+            keys = saved_cells(misfits["text"], layout, names, contract)
+            chunk = pl.concat([chunk, _as_arrays(misfits).with_columns(key=keys)]).sort("_line")
         yield chunk.with_columns(
-            payload=_as_bytes(chunk["payload"]), _schema=pl.lit(habits.schema_for(filled), pl.String)
+            pl.col("payload").cast(pl.Binary), _schema=pl.lit(habits.schema_for(filled), pl.String)
         )
 
 
@@ -82,11 +83,3 @@ def _as_arrays(misfits: pl.DataFrame) -> pl.DataFrame:
     """Each as a JSON array that holds its text, which Silver quarantines."""
     encoded = json_text.encoded(pl.concat_list("text"))
     return misfits.select(encoded.alias("payload"), "_line")
-
-
-def _as_bytes(payloads: pl.Series) -> pl.Series:
-    """A row that had a broken character gets one again, so that Silver quarantines it."""
-    binary = payloads.cast(pl.Binary)
-    if not payloads.str.contains(BROKEN, literal=True).any():
-        return binary
-    return pl.Series(pc.replace_substring(binary.to_arrow(), BROKEN.encode(), b"\xff"))

@@ -15,6 +15,7 @@ from medallion_resources.errors import RefusedFileError
 DELIMITERS = ",;\t|"
 MAX_COLUMNS = 10_000
 _HEAD_BYTES = 1 << 20
+_SCAN_BYTES = 12 << 20
 _HEAD_RECORDS = 200
 _TITLE_RECORDS = 50
 
@@ -72,9 +73,9 @@ def readings(head: bytes, delimiter: str | None) -> Iterator[tuple[Dialect, list
         yield dialect, [Row(line, text, [next(values) for _ in range(count)]) for line, text, count in rows]
 
 
-def find_layout(head: bytes, contract: SourceContract) -> Layout:
+def find_layout(path: Path, contract: SourceContract, names: Names) -> Layout:
     """The header is the row that names the most of the contract's columns. What stands above it is a title."""
-    names = Names(contract)
+    head = head_of(path, contract.charset)
     candidates = [
         (dialect, rows, at)
         for dialect, rows in readings(head, contract.delimiter)
@@ -100,7 +101,29 @@ def find_layout(head: bytes, contract: SourceContract) -> Layout:
         raise CutShortError(header.line, "If it has no rows, end the header with a line break")
     if at and _is_data(rows[at - 1], header, names):
         raise RefusedFileError(f"has rows of data above its header on line {header.line}. Move the header to the top")
-    return Layout.of(dialect, rows, at)
+    return with_quoting(Layout.of(dialect, rows, at), path, contract.charset)
+
+
+def with_quoting(layout: Layout, path: Path, charset: str | None) -> Layout:
+    """Database dumps between tabs or bars do not quote. There, a line whose quotes do not pair up is a whole row.
+
+    Where quotes do enclose a line break, the row's delimiters are shared among its lines, so at most half look whole.
+    """
+    dialect, header = layout.dialect, layout.header
+    if dialect.delimiter not in "\t|" or '"' in header.text or len(header.cells) == 1:
+        return layout
+    unquoted = replace(dialect, quoted=False)
+    unpaired = whole = 0
+    has_stray_quote = False
+    with unzipped(path.open("rb")) as stream:
+        for block in unquoted.records(as_utf8(stream, charset), _SCAN_BYTES):
+            lines = block["text"].filter((block["_line"] > header.line) & block["text"].str.contains('"', literal=True))
+            is_stray = ~dialect.is_record(lines)
+            lines = lines.filter(is_stray | (lines.str.count_matches('"', literal=True) % 2 == 1))
+            has_stray_quote |= is_stray.any()
+            unpaired += len(lines)
+            whole += int((lines.str.count_matches(dialect.delimiter, literal=True) >= min(layout.widths) - 1).sum())
+    return replace(layout, dialect=unquoted) if has_stray_quote and whole * 2 > unpaired else layout
 
 
 def _is_data(row: Row, header: Row, names: Names) -> bool:

@@ -3,7 +3,6 @@
 Left to themselves, Polars and Arrow let one stray quote swallow the rows after it, and give no line numbers.
 """
 
-import codecs
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO
@@ -14,10 +13,6 @@ from medallion_assets.layers.bronze.streams import CutShortError, blocks
 from medallion_assets.layers.json_text import MAX_RECORD_BYTES
 from medallion_resources.errors import RefusedFileError
 
-# Stands for bytes that are no UTF-8. These code points are set aside for such use.
-BROKEN = "\ufdd0\ufdd1"
-codecs.register_error("medallion-broken", lambda error: (BROKEN, getattr(error, "end")))  # noqa: B009
-
 _LINE_END = r"\r\n|\n|\r"
 _OPENED = r' *"(?:[^"]|"")*'
 
@@ -26,6 +21,7 @@ _OPENED = r' *"(?:[^"]|"")*'
 class Dialect:
     delimiter: str
     spaced: bool = False  # a space follows each delimiter
+    quoted: bool = True  # if not, a quote is text like any other
 
     @property
     def _mark(self) -> str:
@@ -34,6 +30,8 @@ class Dialect:
     @property
     def _cell(self) -> str:
         """Quoted, or else not starting with a quote."""
+        if not self.quoted:
+            return rf"[^{self._mark}\r\n]*"
         return rf'(?:{_OPENED}" *| *(?:[^ "{self._mark}\r\n][^{self._mark}\r\n]*)?)'
 
     @property
@@ -69,25 +67,25 @@ class Dialect:
 
     def cut(self, block: bytes, line: int) -> tuple[pl.DataFrame, bytes, int]:
         """Whole lines as records; then a last record whose quote is still open, and the line that comes next."""
-        try:
-            # The leading line break keeps Polars from taking the first bytes for a compression header.
-            text = pl.read_lines(b"\n" + block).to_series()[1:]
-        except pl.exceptions.ComputeError:
-            return self.cut(block.decode(errors="medallion-broken").encode(), line)
+        # The leading line break keeps Polars from taking the first bytes for a compression header.
+        text = pl.read_lines(b"\n" + block).to_series()[1:]
         has_quotes_or_returns = b'"' in block or b"\r" in block
         if not has_quotes_or_returns or (
-            text.str.contains(f"^{self._record}$").all() and not text.str.contains("\r", literal=True).any()
+            self.is_record(text).all() and not text.str.contains("\r", literal=True).any()
         ):
             lines = pl.int_range(line, line + len(text), eager=True)
             return pl.DataFrame({"text": text, "_line": lines}), b"", line + len(text)
         # A line whose quotes make no sense is a record by itself.
         pattern = rf"{self._record}(?:{_LINE_END})|{self._unclosed}|[^\r\n]*(?:{_LINE_END})"
         text, unclosed = pl.Series([block.decode()]).str.extract_all(pattern)[0], b""
-        if text[-1:].str.contains(f"^{self._unclosed}").item():
+        if self.quoted and text[-1:].str.contains(f"^{self._unclosed}").item():
             text, unclosed = text[:-1], text[-1].encode()
         spans = text.str.count_matches(_LINE_END).cast(pl.Int64)
         records = pl.DataFrame({"text": text.str.strip_chars_end("\r\n"), "_line": spans.cum_sum() - spans + line})
         return records, unclosed, line + int(spans.sum())
+
+    def is_record(self, text: pl.Series) -> pl.Series:
+        return text.str.contains(f"^{self._record}$")
 
     def is_blank(self, text: pl.Series) -> pl.Series:
         return text.str.contains(rf'^(?:[\s\x1a]*(?:"")?\s*{self._mark})*[\s\x1a]*(?:"")?\s*$')
@@ -95,7 +93,7 @@ class Dialect:
     def regular_columns(self, text: pl.Series, width: int) -> list[pl.Series] | None:
         """The usual case, which Polars reads quickly: all records are strict CSV of one width. Otherwise None."""
         cell = rf'(?:"(?:[^"]|"")*"|[^"{self._mark}]*)'
-        if self.spaced or not text.str.contains(rf"^{cell}(?:{self._mark}{cell})*$").all():
+        if self.spaced or not self.quoted or not text.str.contains(rf"^{cell}(?:{self._mark}{cell})*$").all():
             return None
         # Polars fills a short row with nulls, so each row gets a last cell that shows where it ended.
         end = f'{self.delimiter}"."\n'
@@ -113,14 +111,14 @@ class Dialect:
 
     def cells(self, text: pl.Series) -> pl.Series:
         """Each record as a list of cells as they are written, or null if its quotes make no sense."""
-        if not text.str.contains('"', literal=True).any():
+        if not self.quoted or not text.str.contains('"', literal=True).any():
             return text.str.split(self.delimiter)
         # Most quotes hide no delimiter, and then a plain split is right.
         simple = rf'(?: *"(?:[^"{self._mark}]|"")*" *| *(?:[^ "{self._mark}][^{self._mark}]*)?)'
         is_simple = text.str.contains(rf"^{simple}(?:{self._mark}{simple})*$")
         if is_simple.all():
             return text.str.split(self.delimiter)
-        hard = pl.select(pl.when(~is_simple & text.str.contains(f"^{self._record}$")).then(text)).to_series()
+        hard = pl.select(pl.when(~is_simple & self.is_record(text)).then(text)).to_series()
         found = (hard + self.delimiter).str.extract_all(self._cell + self._mark)
         found = found.list.eval(pl.element().str.strip_suffix(self.delimiter))
         return pl.select(pl.when(is_simple).then(text.str.split(self.delimiter)).otherwise(found)).to_series()
@@ -129,7 +127,7 @@ class Dialect:
         """What cells say, without their quotes. An empty one is null."""
         cell = pl.col("cell")
         value = cell.str.strip_chars_start(" ") if self.spaced else cell
-        if cells.str.contains('"', literal=True).any():
+        if self.quoted and cells.str.contains('"', literal=True).any():
             bare = cell.str.strip_chars(" ")
             inner = bare.str.strip_prefix('"').str.strip_suffix('"').str.replace_all('""', '"', literal=True)
             value = pl.when(bare.str.starts_with('"')).then(inner).otherwise(value)

@@ -11,7 +11,6 @@ import polars as pl
 
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.layers.bronze.batches import CHUNK_BYTES
-from medallion_assets.layers.bronze.charsets import JsonCharset, charset_of
 from medallion_assets.layers.bronze.lines import LineReader
 from medallion_assets.layers.bronze.streams import CutShortError, as_utf8, unzipped
 from medallion_assets.layers.json_text import MAX_RECORD_BYTES
@@ -23,10 +22,9 @@ _CHUNK_ROWS = 250_000
 
 
 def read_json_lines(path: Path, source: Source) -> Iterator[pl.DataFrame]:
-    charset = JsonCharset(path, source.contract)
     with unzipped(path.open("rb")) as stream:
         reader = LineReader(as_utf8(stream, source.contract.charset))
-        yield from map(charset.as_utf8, reader.chunks())
+        yield from reader.chunks()
     if reader.cut_line:
         raise CutShortError(reader.lines + 1)
 
@@ -38,10 +36,9 @@ def read_json_document(path: Path, source: Source) -> Iterator[pl.DataFrame]:
     def frame() -> pl.DataFrame:
         return pl.DataFrame(rows, schema={"payload": pl.Binary, "_line": pl.Int64}, orient="row")
 
-    charset = charset_of(path, source.contract.charset)
     with unzipped(path.open("rb")) as stream:
-        for record, line in _Document(as_utf8(stream, charset)).records():
-            rows.append((record.encode(errors="surrogateescape"), line))
+        for record, line in _Document(as_utf8(stream, source.contract.charset)).records():
+            rows.append((record.encode(), line))
             size += len(record)
             if size >= CHUNK_BYTES or len(rows) >= _CHUNK_ROWS:
                 yield frame()
@@ -54,7 +51,7 @@ class _Document:
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
-        self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+        self._decoder = codecs.getincrementaldecoder("utf-8")()
         self._parser = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
         self._text = ""
         self._at = 0

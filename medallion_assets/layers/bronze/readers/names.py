@@ -1,28 +1,28 @@
 """Matching a file's column names to a contract's."""
 
 import json
-import re
-import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import polars as pl
 
 from medallion_assets.contract.columns import SourceColumn
 from medallion_assets.contract.source import SourceContract
+from medallion_assets.layers.folders import folded
 from medallion_assets.layers.json_text import field_names, path_names, screen
 from medallion_resources.errors import RefusedFileError
 
 
-def folded(name: str) -> str:
-    """Without case, spaces and punctuation."""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold()) or name
+def with_unnamed(header: Sequence[str]) -> list[str]:
+    """With a name for each column that has none, such as the index that pandas writes."""
+    return [cell.strip() or f"column {n}" for n, cell in enumerate(header, 1)]
 
 
 class Names:
     """The names that Silver looks for in a row, and the column that each one feeds."""
 
-    def __init__(self, contract: SourceContract) -> None:
+    def __init__(self, contract: SourceContract, in_folders: Collection[str] = ()) -> None:
         self._contract = contract
+        self.in_folders = in_folders
         self.columns: dict[str, str] = {}
         self._parents: dict[str, set[str]] = {}
         for name, column in contract.payload_fields.items():
@@ -42,6 +42,8 @@ class Names:
 
     def found_in(self, header: Sequence[str]) -> set[str]:
         """The contract's columns that a header has."""
+        if any(map(str.strip, header)):
+            header = with_unnamed(header)
         return {
             name for cell in header for known in self._by_fold.get(folded(cell), ()) for name in self._parents[known]
         }
@@ -51,16 +53,18 @@ class Names:
         # A change holds its row in an envelope, and a split function may make the key from other fields.
         if contract.format == "debezium" or (contract.split and found):
             return None
-        needed = [name for name in contract.key if contract.columns[name].default is None or not found]
-        return next((name for name in needed if name not in found), None)
+        if not found:
+            return contract.key[0]
+        needed = [name for name in contract.key if contract.columns[name].default is None]
+        return next((name for name in needed if name not in found and name not in self.in_folders), None)
 
     def fields(self, header: Sequence[str]) -> list[str]:
         """A distinct name for each cell of a header: the contract's where there is one, and else the file's."""
-        fields = [cell.strip() or f"column {n}" for n, cell in enumerate(header, 1)]
+        fields = with_unnamed(header)
         taken: dict[int, str] = {}
         for spelling in (str.strip, lambda name: name.strip().casefold(), folded):
             places: dict[str, list[int]] = {}
-            for n, cell in enumerate(header):
+            for n, cell in enumerate(fields):
                 if n not in taken:
                     places.setdefault(spelling(cell), []).append(n)
             for known in [known for known in self._parents if known not in taken.values()]:
@@ -80,12 +84,12 @@ class Names:
         return fields
 
 
-def check_has_key(payloads: pl.Series, contract: SourceContract) -> None:
+def check_has_key(payloads: pl.Series, contract: SourceContract, in_folders: Collection[str]) -> None:
     """For a full extract's first JSON records. An error message in place of the rows would delete every key."""
     if payloads.is_empty() or contract.framing in ("wrapper", "kcat"):
         return
     shapes = field_names(screen(payloads)[0], "").drop_nulls().unique()
-    if key := Names(contract).missing_key(list({name for shape in shapes for name in json.loads(shape)})):
+    if key := Names(contract, in_folders).missing_key(list({name for shape in shapes for name in json.loads(shape)})):
         raise RefusedFileError(
             f"does not have the key field {key!r} in its first records. Deliver it again, "
             "or give the file's name for the field in `aliases`"

@@ -3,7 +3,7 @@
 import contextlib
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -25,8 +25,8 @@ _FLOOR = 4 * EXPANSION_FLOOR
 _VALUE_BYTES = 16
 
 
-def read_parquet(path: Path, source: Source) -> Iterator[pl.DataFrame]:
-    names = Names(source.contract)
+def read_parquet(path: Path, source: Source, in_folders: Collection[str] = ()) -> Iterator[pl.DataFrame]:
+    names = Names(source.contract, in_folders)
     with opened(path) as (stream, file):
         header = file.schema_arrow.names
         if key := names.missing_key(header):

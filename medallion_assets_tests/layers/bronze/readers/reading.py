@@ -23,7 +23,7 @@ def saved(folder, content, name="rows.csv"):
 
 
 def records(path, source):
-    kind = readers.kind_of(path, path.name, is_extract=True)
+    kind = readers.kind_of(path, path.name, is_extract=True, charset=source.contract.charset)
     chunks = list(readers.read(kind, path, source))
     if not chunks:
         return pl.DataFrame(schema={"payload": pl.Binary, "_line": pl.Int64})

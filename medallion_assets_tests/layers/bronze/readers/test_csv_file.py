@@ -29,8 +29,9 @@ def dates(first, second):
 
 SAVED_AS = {
     "clean": CLEAN,
-    **{charset: CLEAN.encode(charset) for charset in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")},
-    "gzip": gzip.compress(CLEAN.encode("cp1252")),
+    **{charset: CLEAN.encode(charset) for charset in ("utf-8-sig", "utf-16")},
+    "utf-16 big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "gzip": gzip.compress(CLEAN.encode()),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "doubled cr": CLEAN.replace("\n", "\r\r\n"),
@@ -82,10 +83,10 @@ def test_cells_and_lines_are_those_that_pythons_csv_wrote_however_the_file_is_ch
 
 def test_a_row_that_does_not_fit_is_quarantined_and_its_neighbours_are_not(tmp_path):
     content = 'id,a,b\n1,x\n2,Smith, Ann,\n3,"stray,y\n4,disk,"ok"\n5,x,y\n6,caf\u00e9,y\n'
-    content = content.encode() + b'7,\xff,y\n8,5" disk,y\n'
+    content = content.encode() + b'8,5" disk,y\n'
     good, bad = typed(saved(tmp_path, content), source(TEXTS))
     assert good == [("4", "disk", "ok"), ("5", "x", "y"), ("6", "café", "y"), ("8", '5" disk', "y")]
-    assert bad == [(2, "wrong_field_count"), (3, "wrong_field_count"), (4, "wrong_field_count"), (8, "not_utf8")]
+    assert bad == [(2, "wrong_field_count"), (3, "wrong_field_count"), (4, "wrong_field_count")]
 
 
 @pytest.mark.parametrize(
@@ -100,6 +101,10 @@ def test_a_row_that_does_not_fit_is_quarantined_and_its_neighbours_are_not(tmp_p
         ("id,v\n1,Привет\n".encode("cp1251"), "string", "line 2", {"charset": "windows-1251"}, "Привет"),
         ("id,v\n1,Złoty\n".encode("cp1250"), "string", "line 2", {"charset": "windows-1250"}, "Złoty"),
         ("id,v\n1,Müller\n".encode("mac-roman"), "string", "line 2", {"charset": "mac-roman"}, "Müller"),
+        ("id,v\n1,Dvořák\n".encode("cp1250"), "string", "line 2", {"charset": "cp1250"}, "Dvořák"),
+        ("id,v\n1,José\n".encode("cp1252"), "string", "line 2", {"charset": "latin_1"}, "José"),
+        ("id,v\n1,髙橋\n".encode("cp932"), "string", "line 2", {"charset": "cp932"}, "髙橋"),
+        ("id,v\n1,Zoë\n".encode("utf-16-be"), "string", "not UTF-8", {"charset": "utf_16_be"}, "Zoë"),
         ("id:v\n1:a\n", "string", "key column 'id'", {"delimiter": ":"}, "a"),
     ],
 )  # fmt: skip
@@ -108,6 +113,34 @@ def test_a_doubt_refuses_the_file_and_names_the_option_that_settles_it(tmp_path,
     with pytest.raises(RefusedFileError, match=f"{message}.*`{next(iter(option))}"):
         records(path, source(columns))
     assert typed(path, source(columns, **option))[0][-1][1] == value
+
+
+def test_a_byte_order_mark_overrules_the_contracts_character_set(tmp_path):
+    path = saved(tmp_path, CLEAN.encode("utf-8-sig"))
+    assert typed(path, source(COLUMNS, charset="windows-1251")) == (ROWS, [])
+
+
+@pytest.mark.parametrize("name", ["cp437", "utf-32", "iso-2022-kr", "rot13", "klingon"])
+def test_a_character_set_that_cannot_be_read_is_a_contract_error(name):
+    with pytest.raises(ValueError, match="convert the files to UTF-8"):
+        source(COLUMNS, charset=name)
+
+
+@pytest.mark.parametrize("delimiter", "\t|")
+@pytest.mark.parametrize(
+    "titles", [['"Best of', "Plain", 'Single 7"'], ['"Blue" mug', '"Whole"'], [*["Plain"] * 300, '"Never closed', "x"]]
+)
+def test_a_dump_that_does_not_quote_keeps_its_quotes_and_rows(tmp_path, delimiter, titles):
+    rows = [(str(n), title, "y") for n, title in enumerate(titles)]
+    content = "".join(delimiter.join(row) + "\n" for row in [TEXTS, *rows])
+    assert typed(saved(tmp_path, content), source(TEXTS)) == (rows, [])
+
+
+@pytest.mark.parametrize("cells", [("two\nlines", "y"), ("x", "two\nlines"), ('7" \t "a"', 'a\n"b"\nc')])
+def test_excels_quotes_between_tabs_enclose_their_cells(tmp_path, cells):
+    rows = [("1", *cells), ("2", *cells)]
+    csv.writer(text := io.StringIO(), dialect="excel-tab").writerows([TEXTS, *rows])
+    assert typed(saved(tmp_path, text.getvalue()), source(TEXTS)) == (rows, [])
 
 
 def test_a_late_row_or_another_column_settles_the_first_rows(tmp_path, monkeypatch):
@@ -147,7 +180,7 @@ def test_the_closest_header_feeds_a_column_and_odd_names_stay_names(tmp_path):
         ('id,a,b\n1,x,y\n2,"x,y\n3,x,y\n', "opens a quote on line 3"),
         ("id,a,b\n1,x,y\n2,x", "middle of line 3"),
         ("id,a", "middle of line 1"),
-        (b"PK\x03\x04....", "Excel"),
+        (b"\xd0\xcf\x11\xe0....", "Excel"),
         (random.Random(0).randbytes(2000), "not text"),
         (gzip.compress(b"id,a,b\n" + b"x" * (20 << 20), 1), "row of over 16 MiB on line 2"),
     ],

@@ -1,0 +1,79 @@
+import polars as pl
+import pytest
+
+from medallion_assets.layers.bronze import readers
+from medallion_assets.layers.bronze.readers import csv_file
+from medallion_assets.layers.bronze.totals import TotalsRows
+from medallion_assets_tests.layers.bronze.readers.reading import saved, source
+
+SHOPS = {"shop": "string", "city": "string", "amount": "decimal(10,2)"}
+BY_NUMBER = SHOPS | {"shop": "long"}
+HEAD = "shop,city,amount\n"
+TWO = "Shell,Paris,10\nEsso,Lyon,20\n"
+NUMBERED = "1,Paris,10\n2,Lyon,20\n"
+
+# The lines that start with * are totals.
+CASES = {
+    **{
+        label: (SHOPS, f"{TWO}*{label},,30\n")
+        for label in (
+            "Total",
+            "TOTAL:",
+            "Grand Total",
+            "Sum",
+            "Gesamtsumme",
+            "Total général",
+            "Итого",
+            "合计",
+            "Total (2)",
+        )
+    },
+    "no label": (SHOPS, f"{TWO}*,,30.00\n"),
+    "label beside the key": (BY_NUMBER, f"{NUMBERED}*,Total,30\n"),
+    "label for a number": (BY_NUMBER, f"{NUMBERED}*Total,2 shops,30\n"),
+    "too few cells": (BY_NUMBER, f"{NUMBERED}*Total,30\n"),
+    "one row": (SHOPS, "Shell,Paris,10\n*Total,,10\n"),
+    "no rows": (SHOPS, "*Total,,0\n"),
+    "first": (SHOPS, f"*Total,,30\n{TWO}"),
+    "a note below": (SHOPS, f"{TWO}*Total,,30\nPrinted by Ann,,\n"),
+    "what all rows say": (SHOPS, "Shell,Paris,10\nEsso,Paris,20\n*Total,Paris,30\n"),
+    "rounded": (SHOPS, "Shell,Paris,33.33\nEsso,Lyon,33.33\nBP,Nice,33.33\n*Total,,100.00\n"),
+    "formatted": (SHOPS, 'Shell,Paris,"1.000,50"\nEsso,Lyon,"-0,25"\n*Total,,"1.000,25 €"\n'),
+    "an amount that cannot be read": (SHOPS, "Shell,Paris,10\nEsso,Lyon,ten\n*Total,,20\n"),
+    "subtotals": (SHOPS, f"{TWO}*Subtotal,,30\nBP,Nice,5\n*Subtotal,,5\n*Total,,35\n"),
+    "Excel's subtotals": (SHOPS, f"{TWO}*North Total,,30\nBP,Nice,5\n*South Total,,5\n*Grand Total,,35\n"),
+    "a shop": (SHOPS, f"{TWO}Total,,31\n"),
+    "a shop with a city of its own": (SHOPS, f"{TWO}Total,Nice,30\n"),
+    "a shop among others": (SHOPS, f"{TWO}Total,,30\nBP,,5\n"),
+    "a shop and a total": (SHOPS, f"{TWO}Total,Nice,7\n*Total,,37\n"),
+    "a shop and a grand total": (SHOPS, f"{TWO}Total,Nice,30\n*Grand total,,60\n"),
+    "a shop with several rows": (SHOPS, f"{TWO}Total,,30\nBP,,5\nTotal,,6\n"),
+    "a row with its own key": (BY_NUMBER, f"{NUMBERED}3,Total,30\n"),
+    "a row that lost its key": (SHOPS, f"{TWO},Nice,30\n"),
+    "the total of a longer file": (BY_NUMBER, f"{NUMBERED}Total,,45\n"),
+}
+
+
+@pytest.mark.parametrize("block_bytes", [24, 1000])
+@pytest.mark.parametrize("case", CASES)
+def test_just_the_rows_that_hold_sums_are_totals(tmp_path, monkeypatch, case, block_bytes):
+    monkeypatch.setattr(csv_file, "BLOCK_BYTES", block_bytes)
+    columns, body = CASES[case]
+    path, shops = saved(tmp_path, HEAD + body.replace("*", "")), source(columns)
+
+    def read():
+        return (chunk.with_columns(_encoding=pl.lit("csv")) for chunk in readers.read("csv", path, shops))
+
+    marked = pl.concat(TotalsRows(shops.contract, read).marked())
+    assert (marked["_encoding"] == "total").to_list() == [line.startswith("*") for line in body.splitlines()]
+
+
+def test_a_totals_row_is_accounted_for_and_holds_back_no_deletion(house):
+    house.source(BY_NUMBER, format="extract", mode="full")
+    house.write("landing/app/t/batch_date=2026-03-01/a.csv", f"{HEAD}{NUMBERED}3,Nice,5\nTotal,35\n")
+    house.run()
+    rows = [{"shop": 1, "amount": 10}, {"shop": 2, "amount": 20}, {"shop": None, "amount": 30}]
+    house.land(*rows, name="batch_date=2026-03-02/a.jsonl")
+    house.run()
+    assert house.rows("test_clean.t", "shop") == [(1,), (2,)]
+    assert house.reasons() == []
