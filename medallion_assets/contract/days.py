@@ -8,6 +8,8 @@ from typing import Annotated
 import polars as pl
 from pydantic import BeforeValidator, PlainSerializer
 
+from medallion_assets.contract.summer_time import back_to_known_rules
+
 NO_REGION = "_unreadable"  # where Bronze puts an event that does not say where and when it was
 _NO_DATE = "none"
 
@@ -86,10 +88,12 @@ def split_by_day(rows: pl.DataFrame) -> dict[Day, pl.DataFrame]:
 
 def local_clock(time: pl.Expr, region: pl.Expr, zones: Mapping[str, str]) -> pl.Expr:
     """What the clocks of each row's region showed at that instant. Null for an unknown region."""
-    return pl.coalesce(
+    shift = time.map_batches(back_to_known_rules, pl.Duration("us"), is_elementwise=True)
+    clock = pl.coalesce(
         pl.lit(None, pl.Datetime("us")),
         *(
-            pl.when(region == name).then(time).dt.convert_time_zone(zone).dt.replace_time_zone(None)
+            pl.when(region == name).then(time - shift).dt.convert_time_zone(zone).dt.replace_time_zone(None)
             for name, zone in zones.items()
         ),
     )
+    return clock + shift

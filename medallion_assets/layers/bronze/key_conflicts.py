@@ -7,6 +7,7 @@ import polars as pl
 
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.layers import json_text
+from medallion_assets.layers.bronze.readers.names import Names
 from medallion_assets.layers.silver.plain_rows import read_columns
 from medallion_assets.layers.silver.splitter import Split, Splitter
 from medallion_resources.errors import MedallionError, RefusedFileError
@@ -74,12 +75,14 @@ class KeyConflicts:
         return rows.select(pl.when(has_key).then(pl.struct(names).hash(seed))).to_series()
 
     def _row_hashes(self, records: pl.DataFrame) -> pl.Series:
-        """Of the typed values, so that 5.0 repeats 5; and of the fields that the contract lacks, as they are."""
+        """Of the typed values, so that 5.0 repeats 5; and of the fields that Silver does not store, as they are."""
         split = self._split(records)
         rows = self._in_order(split.rows, records)
         typed = pl.when(pl.col("_batch").is_not_null()).then(pl.struct(list(self._contract.columns)).hash())
         hashes = rows.select(typed).to_series().fill_null(records["payload"].hash())
-        pointers = [json_text.pointer(name) for name in sorted(split.unknown_fields)]
+        fields = Names(self._contract).columns
+        unstored = {field for field, column in fields.items() if column in self._contract.split_fields}
+        pointers = [json_text.pointer(name) for name in sorted(split.unknown_fields | unstored)]
         if pointers:
             others = json_text.extract(json_text.screen(records["payload"])[0], pointers)
             # A field that a record lacks adds nothing, so the hash does not depend on the rest of its chunk.

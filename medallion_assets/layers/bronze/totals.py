@@ -77,7 +77,8 @@ class TotalsRows:
         # A row with a key of its own is data, whatever its other cells say.
         label = pl.when(has_key).then(_label(cells, own_key or fields)).otherwise(_label(cells, fields))
         is_plain = label.str.contains(rf"(?i)^\W*(?:{_ONLY_TOTALS})\W*$")
-        is_certain = label.is_not_null() & (is_plain | ~has_key | is_misfit)
+        is_bare = label.str.contains(rf"(?i)^\W*(?:{_LABELS})\W*$")
+        is_certain = (is_plain | (is_bare & (~has_key | is_misfit))).fill_null(False)
         found = pl.select(row=rows, text=text, label=label, is_certain=is_certain, is_misfit=is_misfit)
         return found.filter(label.is_not_null() | (~has_key & ~pl.lit(is_misfit)))
 

@@ -114,11 +114,19 @@ def _holds(row: Run, rows: Run, is_last: bool) -> bool:
     if not sums:
         is_nil = all(not column.with_point and not column.with_comma for _, column in numbers)
         return bool(numbers) and is_nil and (is_last or candidate.is_certain)
-    # An amount that cannot be read leaves the sum unknown. Then the row's blank cells must speak for it.
     has_blank = any(column.words == rows.count and not (cell.words or cell.numbers) for cell, column in cells)
-    is_unknown = all(column.numbers and column.words for _, column in numbers)
-    # Its other numbers may be averages or rates.
-    return any(sums) or (is_last and is_unknown and (has_blank or candidate.is_certain))
+    looks_like_one = has_blank or candidate.is_certain
+    if not any(sums):
+        # An amount that cannot be read leaves the sum unknown.
+        return is_last and looks_like_one and all(column.numbers and column.words for _, column in numbers)
+    # Its other numbers may be averages or rates. But a shop may have one of its numbers equal to a sum by chance.
+    means = sum(_is_mean(cell, column) and not _is_sum(cell, column) for cell, column in numbers)
+    return looks_like_one or sum(sums) * 2 > len(sums) - means
+
+
+def _is_mean(cell: Tally, column: Tally) -> bool:
+    pairs = ((cell.with_point, column.with_point), (cell.with_comma, column.with_comma))
+    return column.numbers > 1 and any(one and abs(one - added / column.numbers) <= _HALF_A_CENT for one, added in pairs)
 
 
 def _is_sum(cell: Tally, column: Tally) -> bool:

@@ -103,7 +103,14 @@ def _time_reading(kind: ColumnType, column: SourceColumn, hint: Hint) -> times.T
     # A count that no schema explains is a wall clock's if the column has a zone, as Debezium writes it.
     local = hint.local or not (hint.unit or hint.days)
     return times.TimeReading(
-        kind, hint.unit or column.unit, hint.days, local, column.timezone, order, column.drop_nanoseconds
+        kind,
+        hint.unit or column.unit,
+        hint.days,
+        local,
+        column.timezone,
+        order,
+        column.drop_nanoseconds,
+        bool(column.date_order),
     )
 
 

@@ -35,7 +35,7 @@ REASONS = {
     "unknown_zone": "The time has no zone. Set `timezone`, or make the column a timestamp.",
     "unexpected_zone": "The time has a zone, and the column has none. Make the column a timestamptz.",
     "ambiguous_time": "The local time occurs twice or never, as the clocks change. Have it sent with its offset.",
-    "ambiguous_date": "The date could have its day or its month first. Set `date_order` to dmy or mdy.",
+    "ambiguous_date": "The date could have its day or month first, or has a two-digit year. Set `date_order`.",
     "ambiguous_number": 'The number\'s mark could be for decimals or thousands. Set `decimal_mark` to "." or ",".',
     "not_standardisable": "The value is no known country, currency or phone number. Check `nulls` and `phone_region`.",
     "unknown_region": "The region is not in contracts/regions.yaml. Declare it there, or mend the producer.",

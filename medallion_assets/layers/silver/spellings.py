@@ -49,14 +49,15 @@ def plain_number(text: pl.Series, mark: DecimalMark) -> Typed:
     return Typed(text).retrying(~text.str.contains(PLAIN_NUMBER if mark == "." else r"^-?[0-9]+$"), respelled)
 
 
-def iso_moment(text: pl.Series, order: DateOrder | None) -> Typed:
+def iso_moment(text: pl.Series, order: DateOrder | None, *, short_years: bool = True) -> Typed:
     """A date, a time of day or both, in ISO 8601. Text that is none of them is left as it is.
 
-    Without an order, only a date that can be read in one way is read. A year of two digits is from 1969 to 2068.
+    Without an order, only a date that can be read in one way is read. A year of two digits is from 1969 to 2068,
+    if `short_years` allows one.
     """
     parts = _parts(text)
     dates = parts.select(pl.col("date").unique())
-    dates = dates.hstack(_days(dates["date"], order))
+    dates = dates.hstack(_days(dates["date"], order, short_years=short_years))
     parts = parts.join(dates, on="date", how="left", maintain_order="left")
 
     hour, half = pl.col("hour").cast(pl.Int32), pl.coalesce("half", "bare_half").str.head(1)
@@ -118,7 +119,7 @@ def _parts(text: pl.Series) -> pl.DataFrame:
     return tidy.str.extract_groups(_MOMENT).struct.unnest()
 
 
-def _days(dates: pl.Series, order: DateOrder | None) -> pl.DataFrame:
+def _days(dates: pl.Series, order: DateOrder | None, *, short_years: bool = True) -> pl.DataFrame:
     """`day` in ISO 8601, or null; and `ambiguous`."""
     tidy = dates.str.replace(_COMPACT + "$", "$1-$2-$3").str.replace(r"([0-9])(?:st|nd|rd|th)\b(?: of\b)?", "${1}")
     parts = tidy.str.extract_groups(_THREE_PARTS).struct.unnest()
@@ -143,10 +144,13 @@ def _days(dates: pl.Series, order: DateOrder | None) -> pl.DataFrame:
     )
     two_ways = (pl.col("dmy4") != pl.col("mdy4")).fill_null(False)
     one_way = pl.when(~two_ways).then(pl.coalesce("dmy4", "mdy4"))
+    short = pl.coalesce("dmy2", "mdy2", "ymd2").is_not_null()
     if order is None:
-        short = pl.coalesce("dmy2", "mdy2", "ymd2").is_not_null()
         return found.select(day=pl.coalesce("ymd4", one_way), ambiguous=two_ways | short)
     if order == "ymd":
         return found.select(day=pl.coalesce("ymd4", "ymd2", one_way), ambiguous=two_ways)
+    if not short_years:
+        by_name = pl.when("named").then(pl.coalesce("dmy4", "mdy4"))
+        return found.select(day=pl.coalesce("ymd4", f"{order}4", by_name), ambiguous=short)
     by_name = pl.when("named").then(pl.coalesce("dmy4", "mdy4", "dmy2", "mdy2"))
     return found.select(day=pl.coalesce("ymd4", f"{order}4", f"{order}2", by_name), ambiguous=False)

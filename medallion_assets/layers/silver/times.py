@@ -1,6 +1,5 @@
 """Text and numbers to dates and times. No unit, zone or order is guessed."""
 
-import datetime as dt
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ import polars as pl
 import pyarrow as pa
 
 from medallion_assets.contract.fields import DateOrder, Unit
+from medallion_assets.contract.summer_time import back_to_known_rules
 from medallion_assets.contract.types import ColumnType
 from medallion_assets.layers.silver import spellings
 from medallion_assets.layers.silver.numbers import NUMBER, refusing_shortened, to_decimal
@@ -27,9 +27,6 @@ _USUAL = {
     "timestamptz": (f"^{_USUAL_DATE}{_USUAL_CLOCK}$", "%Y-%m-%dT%H:%M:%S%.f"),
 }
 _ARROW_TYPES = {"date": pa.date32(), "timestamp": pa.timestamp("us"), "timestamptz": pa.timestamp("us", "UTC")}
-# Polars knows the zones' rules up to 2099. These years start their March on each day of the week.
-_END_OF_RULES = dt.datetime(2099, 3, 1)  # noqa: DTZ001
-_MARCH_BY_WEEKDAY = {dt.date(year, 3, 1).isoweekday(): dt.date(year, 3, 1) for year in range(2088, 2099)}
 _SERIAL_DATE = r"^\s*[1-7][0-9]{4}(?:[.,][0-9]+)?\s*$"
 # As PostgreSQL writes it, and as Debezium passes it on in a count.
 _INFINITY = r"(?i)^\s*[+-]?infinity\s*$"
@@ -45,6 +42,7 @@ class TimeReading:
     timezone: str | None
     date_order: DateOrder | None
     drop_nanoseconds: bool
+    short_years: bool  # a file's other dates may show its order, but only the contract vouches for a century
 
     @property
     def counts_days(self) -> bool:
@@ -142,7 +140,8 @@ def _spelled(text: pl.Series, reading: TimeReading) -> Typed:
     if kind == "date":
         text = text.str.replace(f"^({_USUAL_DATE})Z$", "${1}")  # as Debezium's `isostring` mode writes a day
     iso = Typed(text).retrying(
-        ~text.str.contains(pattern), lambda rows: spellings.iso_moment(text[rows], reading.date_order)
+        ~text.str.contains(pattern),
+        lambda rows: spellings.iso_moment(text[rows], reading.date_order, short_years=reading.short_years),
     )
     parts = iso.values.str.extract_groups(pattern).struct.unnest()
 
@@ -197,21 +196,9 @@ def _as_kind(micros: Typed, kind: ColumnType) -> Typed:
 
 def _in_zone(wall: Typed, zone: str) -> Typed:
     clock = wall.values.cast(pl.Datetime("us"))
-    shift = _to_a_year_with_rules(clock)
+    shift = back_to_known_rules(clock)
     local = (clock - shift).dt.replace_time_zone(zone, ambiguous="null", non_existent="null")
     micros = Typed(local.to_physical() + shift.to_physical(), wall.reasons).refusing(
         wall.values.is_not_null() & local.is_null(), "ambiguous_time"
     )
     return _as_kind(micros, ColumnType("timestamptz"))
-
-
-def _to_a_year_with_rules(clock: pl.Series) -> pl.Series:
-    """How far back the same day and weekday lie, in a year whose summer time Polars knows."""
-    if not (clock >= _END_OF_RULES).any():
-        return pl.zeros(len(clock), pl.Int64, eager=True).cast(pl.Duration("us"))
-    time = pl.lit(clock)
-    march = pl.date(time.dt.year() - (time.dt.month() < 3).cast(pl.Int32), 3, 1)
-    shift = march - march.dt.weekday().replace_strict(_MARCH_BY_WEEKDAY, default=None)
-    return pl.select(
-        pl.when(time >= _END_OF_RULES).then(shift).otherwise(dt.timedelta(0)).dt.cast_time_unit("us")
-    ).to_series()

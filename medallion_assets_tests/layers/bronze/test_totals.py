@@ -1,3 +1,5 @@
+import bz2
+
 import polars as pl
 import pytest
 
@@ -5,9 +7,11 @@ from medallion_assets.layers.bronze import readers
 from medallion_assets.layers.bronze.readers import csv_file
 from medallion_assets.layers.bronze.totals import TotalsRows
 from medallion_assets_tests.layers.bronze.readers.reading import saved, source
+from medallion_assets_tests.operations.erase.support import assert_verified, forget
 
 SHOPS = {"shop": "string", "city": "string", "amount": "decimal(10,2)"}
 BY_NUMBER = SHOPS | {"shop": "long"}
+COUNTED = SHOPS | {"city": "long"}
 HEAD = "shop,city,amount\n"
 TWO = "Shell,Paris,10\nEsso,Lyon,20\n"
 NUMBERED = "1,Paris,10\n2,Lyon,20\n"
@@ -47,6 +51,9 @@ CASES = {
     "a shop among others": (SHOPS, f"{TWO}Total,,30\nBP,,5\n"),
     "a shop and a total": (SHOPS, f"{TWO}Total,Nice,7\n*Total,,37\n"),
     "a shop and a grand total": (SHOPS, f"{TWO}Total,Nice,30\n*Grand total,,60\n"),
+    "a shop with one number like a sum": (COUNTED, "Shell,1,10\nEsso,1,20\nTotal,2,12\n"),
+    "a sum and an average": (COUNTED, "Shell,1,10\nEsso,1,20\n*Total,2,15\n"),
+    "a row that lost its key and speaks of a sum": (SHOPS, "Shell,Paris,10\n,Sum insured,10\nBP,Nice,5\n"),
     "a shop with several rows": (SHOPS, f"{TWO}Total,,30\nBP,,5\nTotal,,6\n"),
     "a row with its own key": (BY_NUMBER, f"{NUMBERED}3,Total,30\n"),
     "a row that lost its key": (SHOPS, f"{TWO},Nice,30\n"),
@@ -77,3 +84,17 @@ def test_a_totals_row_is_accounted_for_and_holds_back_no_deletion(house):
     house.run()
     assert house.rows("test_clean.t", "shop") == [(1,), (2,)]
     assert house.reasons() == []
+
+
+def test_an_erasure_keeps_a_zipped_files_totals_row_and_other_people(house):
+    house.source(BY_NUMBER | {"shop": {"type": "long", "subject": "customer"}}, format="extract")
+    content = f"{HEAD}42,Quillfeather,10\n7,Lyon,20\nTotal,,30\n"
+    house.write("landing/app/t/a.csv.bz2", bz2.compress(content.encode()))
+    house.run()
+    forget(house)
+    house.write("landing/app/t/b.csv.bz2", bz2.compress(content.encode(), 1))
+    house.run()
+    kept = [bz2.decompress(path.read_bytes()) for path in house.root.glob("lake/bronze/raw_app/t/files/*/*/*")]
+    assert kept == [f"{HEAD}\n7,Lyon,20\nTotal,,30\n".encode()] * 2
+    assert (house.rows("test_clean.t", "shop"), house.reasons()) == ([(7,)], [])
+    assert_verified(house)

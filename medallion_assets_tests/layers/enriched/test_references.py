@@ -9,6 +9,7 @@ from unittest import mock
 import polars as pl
 import pytest
 
+from medallion_assets.layers.enriched.reference_file import read_cells
 from medallion_assets.layers.enriched.references import read_snapshot
 from medallion_assets.layers.enriched.sync import present_snapshots
 from medallion_assets_tests.layers.enriched.shop import ENRICHED, ORDERS, enrich, order
@@ -53,6 +54,11 @@ def test_a_file_gives_the_same_rows_however_it_was_saved(house, way):
         (dt.date(2026, 3, 2), "USD", Decimal("2.25")),
         (dt.date(2026, 3, 13), "USD", Decimal("1.5")),
     ]
+
+
+def test_a_reference_file_is_read_in_its_named_character_set(tmp_path):
+    (path := tmp_path / "cities.csv").write_bytes("code,city\nA,София\n".encode("cp1251"))
+    assert read_cells(path, "windows-1251").rows.rows() == [("A", "София")]
 
 
 def test_the_later_file_counts_and_one_with_only_a_header_adds_nothing(house):

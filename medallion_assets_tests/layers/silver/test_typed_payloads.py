@@ -7,10 +7,12 @@ from random import Random
 from zoneinfo import ZoneInfo
 
 import fastavro
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from medallion_assets.contract.days import local_clock
 from medallion_assets_tests.layers.bronze.readers.reading import saved, source, typed
 from medallion_assets_tests.layers.silver.splitting import Refused, assert_fates
 
@@ -102,6 +104,12 @@ def test_summer_time_after_2099_is_as_python_has_it(house, zone):
         wall = dt.datetime(year, dice.choice([1, 3, 3, 4, 7, 10, 10, 11]), dice.randint(1, 28), 12)
         cases.append(({"id": 1, "v": wall.isoformat()}, wall.replace(tzinfo=ZoneInfo(zone)).astimezone(dt.UTC)))
     assert_fates(house, {"id": "long", "v": {"type": "timestamptz", "timezone": zone}}, cases, "v", format="events")
+
+
+def test_a_local_day_after_2099_begins_by_summer_time():
+    rows = pl.DataFrame({"at": [dt.datetime(2125, 7, 1, 22, 30, tzinfo=dt.UTC), NOON, None], "region": "de"})
+    clocks = rows.select(local_clock(pl.col("at"), pl.col("region"), {"de": "Europe/Berlin"})).to_series()
+    assert clocks.to_list() == [dt.datetime(2125, 7, 2, 0, 30), dt.datetime(2026, 3, 2, 13), None]
 
 
 def test_an_inner_field_that_is_written_twice_is_refused(house):

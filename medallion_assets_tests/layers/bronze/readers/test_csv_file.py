@@ -150,6 +150,14 @@ def test_a_late_row_or_another_column_settles_the_first_rows(tmp_path, monkeypat
     assert (good[0], bad) == ((1, 1234, 2.5, dt.date(2026, 3, 4)), [])
 
 
+def test_other_rows_do_not_settle_a_two_digit_year(tmp_path):
+    path = saved(tmp_path, "id,born\n1,25/12/1955\n2,25/12/55\n")
+    assert typed(path, source({"id": "long", "born": "date"})) == (
+        [(1, dt.date(1955, 12, 25))],
+        [(3, "ambiguous_date")],
+    )
+
+
 def test_three_decimals_in_a_plain_file_are_no_doubt(tmp_path):
     assert typed(saved(tmp_path, "id,v\n1,1.234\n2, \n"), source({"id": "long", "v": "double"})) == (
         [(1, 1.234), (2, None)],
