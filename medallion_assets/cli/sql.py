@@ -23,7 +23,13 @@ class RowFormat(StrEnum):
 
 def sql(
     query: Annotated[str, typer.Argument(metavar="QUERY", help="A DuckDB query, such as 'show all tables'.")],
-    output: Annotated[RowFormat, typer.Option("--format", help="JSON is an array of objects.")] = RowFormat.TABLE,
+    output: Annotated[
+        RowFormat,
+        typer.Option(
+            "--format",
+            help="JSON is an array of objects. CSV puts ' before a text that a spreadsheet would run as a formula.",
+        ),
+    ] = RowFormat.TABLE,
     all_layers: Annotated[
         bool, typer.Option("--all-layers", help="Read every layer and the ledger, not only Gold.")
     ] = False,
@@ -106,10 +112,8 @@ def _store_of(paths: ProjectPaths) -> "Store":
 
 
 def _use_gold_database(connection: "duckdb.DuckDBPyConnection", store: "Store") -> bool:
-    """False if the file is missing, or an analyst has it open for writing. The lake itself answers then."""
-    import duckdb
-
-    from medallion_resources import duck
+    """False if the file is missing, was edited, or is open for writing. The lake itself answers then."""
+    from medallion_resources import sealed_duckdb
     from medallion_resources.lake_format import GOLD_DATABASE, GOLD_OUTDATED, check_format
 
     check_format(store)
@@ -119,8 +123,7 @@ def _use_gold_database(connection: "duckdb.DuckDBPyConnection", store: "Store") 
             return False
     if (file := store.mirrored(GOLD_DATABASE)) is None:
         return False
-    try:
-        connection.execute(f"attach {duck.literal(str(file))} as gold (read_only); use gold").fetchall()
-    except duckdb.Error:
+    if not sealed_duckdb.attach_if_intact(connection, file, "gold"):
         return False
+    connection.execute("use gold").fetchall()
     return True

@@ -10,7 +10,7 @@ import duckdb
 from medallion_assets.lake import releases
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.view import View
-from medallion_resources import duck
+from medallion_resources import duck, sealed_duckdb
 from medallion_resources.errors import MedallionError
 from medallion_resources.lake_format import GOLD_DATABASE, GOLD_OUTDATED
 
@@ -20,7 +20,7 @@ _STORAGE_VERSION = "v1.0.0"
 
 
 def bring_up_to_date(lake: Lake, products: Collection[str], connect: Connect = duck.connect) -> None:
-    """Make the file hold these products' latest releases, unless it does."""
+    """Make the file hold these products' latest releases, unless it does, and nobody has written to it."""
     with lake.lock(GOLD_DATABASE):
         current = releases.current(lake, products)
         label = json.dumps({release.id: release.released_at.isoformat() for release in current})
@@ -37,7 +37,8 @@ def bring_up_to_date(lake: Lake, products: Collection[str], connect: Connect = d
                     "mend that and repeat the command."
                 ) from None
             # The log of an analyst's own edits belongs to the old file, and would damage the new one.
-            draft.with_name(f"{GOLD_DATABASE}.wal").unlink(missing_ok=True)
+            sealed_duckdb.log_of(draft.with_name(GOLD_DATABASE)).unlink(missing_ok=True)
+            sealed_duckdb.make_read_only(draft)
             lake.store.swap_in(GOLD_DATABASE, draft)
         if lake.store.exists(GOLD_OUTDATED):
             lake.store.delete([GOLD_OUTDATED])
@@ -54,7 +55,8 @@ def outdating(lake: Lake) -> Iterator[None]:
 def _label_of(file: Path) -> str | None:
     try:
         with duck.connect(threads=1) as connection:
-            connection.execute(f"attach {duck.literal(str(file))} as gold (read_only)").fetchall()
+            if not sealed_duckdb.attach_if_intact(connection, file, "gold"):
+                return None
             return str(connection.execute("select gold.main.medallion_releases()").fetchall()[0][0])
     except duckdb.Error:
         return None
@@ -80,5 +82,7 @@ def _write(connection: duckdb.DuckDBPyConnection, file: Path, tables: Mapping[st
                 if column.description
             ),
         ]
-    for statement in (*statements, "checkpoint gold", "use memory", "detach gold"):
+    for statement in statements:
         connection.execute(statement).fetchall()
+    sealed_duckdb.seal(connection, file, "gold")
+    connection.execute("use memory; detach gold").fetchall()

@@ -1,15 +1,21 @@
 """The store on S3 does as the one on disk, also with files that take several requests."""
 
+import base64
+import hashlib
 import io
 import random
+from unittest import mock
 
 import duckdb
 import polars as pl
 import pyarrow.parquet as pq
 import pytest
+from botocore.awsrequest import AWSResponse
 
+from medallion_assets_tests.services.cloud import sent
 from medallion_resources import duck, s3, s3_store
 from medallion_resources.iceberg import Warehouse, open_in, scan_options
+from medallion_resources.s3 import S3, split
 
 pytestmark = pytest.mark.services
 
@@ -76,3 +82,29 @@ def test_a_write_that_fails_leaves_no_object(warehouse):
     with pytest.raises(MemoryError):
         write()
     assert list(warehouse.store.list()) == []
+
+
+def test_a_batch_delete_has_its_md5_and_a_key_that_fails_in_it_is_deleted_alone(warehouse):
+    store, batches = warehouse.store, []
+    store.write("slow", "x")
+
+    def fail_one_key(request):
+        batches.append(request)
+        key = split(store.address("slow"))[1]
+        body = f"<DeleteResult><Error><Key>{key}</Key><Code>SlowDown</Code></Error></DeleteResult>"
+        return AWSResponse(request.url, 200, {}, mock.Mock(stream=lambda: [body.encode()]))
+
+    with sent(warehouse.s3, fail_one_key, "before-send.s3.DeleteObjects"):
+        store.delete(["slow"])
+    assert not store.exists("slow")
+    (batch,) = batches
+    assert base64.b64decode(batch.headers["Content-MD5"]) == hashlib.md5(batch.body).digest()
+
+
+@pytest.mark.parametrize(
+    "endpoint", ["https://bucket.vpce-1a2b.s3.eu-west-1.vpce.amazonaws.com", "https://s3-fips.us-east-1.amazonaws.com"]
+)
+def test_polars_is_given_an_endpoint_of_amazons_own(secrets, endpoint):
+    """No request is made."""
+    assert S3(endpoint, "eu-west-1").polars_options()["storage_options"]["aws_endpoint_url"] == endpoint
+    assert "aws_endpoint_url" not in S3(None, "eu-west-1").polars_options()["storage_options"]

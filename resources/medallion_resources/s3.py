@@ -1,9 +1,12 @@
 """An S3 service. Credentials come from boto3's usual places, in the process that uses them."""
 
+import base64
 import contextlib
 import datetime as dt
+import hashlib
 import io
 import os
+import re
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,6 +24,7 @@ BLOCK_BYTES = 8 << 20
 _HEAD_BYTES = 1 << 20
 _CONDITION_FAILED = ("PreconditionFailed", "ConditionalRequestConflict", "412")
 _NO_CREDENTIALS = "S3 needs credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
+_PLAIN_AMAZON = re.compile(r"https://s3(\.[a-z]{2}(-[a-z]+)+-\d+)?\.amazonaws\.com/?")
 _connecting = threading.Lock()
 
 
@@ -117,7 +121,8 @@ class S3:
             "max_retries": ATTEMPTS - 1,
             "retry_timeout_ms": round(self.timeout_seconds * 1000),
         }
-        if not meta.endpoint_url.endswith(".amazonaws.com"):
+        # Amazon's plain addresses Polars works out itself, with the bucket in the host's name.
+        if not _PLAIN_AMAZON.fullmatch(meta.endpoint_url):
             options |= {"aws_endpoint_url": meta.endpoint_url, "aws_allow_http": "true"}
         return {"storage_options": options, "credential_provider": _Credentials(self)}
 
@@ -186,9 +191,17 @@ def _connect(s3: S3) -> tuple[Any, Any]:
         session = boto3.Session(region_name=s3.region)
         if (credentials := session.get_credentials()) is None:
             raise UsageError(_NO_CREDENTIALS)
-        return credentials, session.client("s3", endpoint_url=s3.endpoint, config=config)
+        client = session.client("s3", endpoint_url=s3.endpoint, config=config)
     except BotoCoreError as error:
         raise UsageError(f"{error}. {_NO_CREDENTIALS}") from None
+    client.meta.events.register("before-call.s3.DeleteObjects", _add_content_md5)
+    return credentials, client
+
+
+def _add_content_md5(params: dict[str, Any], **_: Any) -> None:
+    """boto3 sends only a newer checksum with a batch delete, and some stores demand this one."""
+    digest = hashlib.md5(params["body"], usedforsecurity=False).digest()
+    params["headers"]["Content-MD5"] = base64.b64encode(digest).decode()
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from medallion_resources.errors import DeniedError, MedallionError
 from medallion_resources.local_files import replacing, write_atomically
 from medallion_resources.locks import confirm_locks, exclusive
 from medallion_resources.patience import ATTEMPTS
-from medallion_resources.s3 import PAGE_KEYS, S3, ChangedError, S3Object, split
+from medallion_resources.s3 import PAGE_KEYS, S3, SCHEME, ChangedError, S3Object, split
+from medallion_resources.sealed_duckdb import log_of, make_read_only
 from medallion_resources.store import Store, StoredFile
 
 
@@ -58,12 +59,13 @@ class S3Store(Store):
                     file.unlink(missing_ok=True)
                     return None
                 with contextlib.suppress(FileNotFoundError):
-                    if _note_of(file).read_text() == _stamp(found, file):
+                    if _note_of(file).read_text() == _stamp(found, file) and not log_of(file).exists():
                         return file
                 with contextlib.suppress(ChangedError, FileNotFoundError):
                     with replacing(file) as draft:
                         self.s3.download(found, draft)
-                        file.with_name(f"{file.name}.wal").unlink(missing_ok=True)
+                        make_read_only(draft)
+                        log_of(file).unlink(missing_ok=True)
                     write_atomically(_note_of(file), _stamp(found, file))
                     return file
         raise MedallionError(f"{self.address(name)} is replaced faster than it can be downloaded. Try again.")
@@ -86,10 +88,11 @@ class S3Store(Store):
             confirm_locks()
             with self.s3.explained(self.url):
                 answer = self.s3.client.delete_objects(Bucket=bucket, Delete={"Objects": batch, "Quiet": True})
+            # A reply of 200 may list keys that failed. Alone, each is retried, and a lasting failure is explained.
             for error in answer.get("Errors", ()):
-                raise DeniedError(
-                    f"S3 did not delete {error['Key']} from {bucket} ({error['Code']}). Mend the policy; run again."
-                )
+                confirm_locks()
+                with contextlib.suppress(FileNotFoundError):
+                    self.s3.call("delete_object", f"{SCHEME}{bucket}/{error['Key']}")
 
     def list(self, folder: str = "") -> Iterator[StoredFile]:
         for found in self.s3.list(self.address(folder).rstrip("/") + "/"):
