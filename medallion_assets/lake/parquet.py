@@ -24,6 +24,7 @@ from pyiceberg.typedef import Record
 from medallion_assets.contract.days import Day, date_of, day_text, region_of
 from medallion_assets.contract.iceberg_schema import table_properties
 from medallion_assets.contract.spec import TableSpec
+from medallion_assets.lake.bounds import unbounded_fields, without_bounds
 
 EPOCH = dt.date(1970, 1, 1)
 ROW_GROUP_ROWS = 65_536
@@ -74,7 +75,7 @@ class ParquetWriter:
             **statistics.to_serialized_dict(),
         )
         file.spec_id = self.spec_id
-        return file
+        return without_bounds(file, unbounded_fields(writer.writer.metadata, self._field_ids))
 
     def _to_arrow(self, rows: pl.DataFrame) -> pa.Table:
         stored = (rows[column.name] for column in self.spec.columns)

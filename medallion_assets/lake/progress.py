@@ -60,10 +60,16 @@ def store(progress: Progress, io: FileIO, table_location: str) -> dict[str, str]
     return {FORMAT_KEY: str(FORMAT_VERSION), FILE_KEY: name}
 
 
+def format_of(snapshot: Snapshot) -> int:
+    """The lake format that it was written in. 0 if another tool wrote it."""
+    summary = snapshot.summary.additional_properties if snapshot.summary else {}
+    return int(summary.get(FORMAT_KEY, 0))
+
+
 def load(snapshot: Snapshot, io: FileIO, table_location: str) -> str | None:
     """A snapshot's progress as JSON, or None if it has none, or its file is gone or damaged."""
     summary = snapshot.summary.additional_properties if snapshot.summary else {}
-    refuse_newer_format(int(summary.get(FORMAT_KEY, 0)), table_location)
+    refuse_newer_format(format_of(snapshot), table_location)
     if FILE_KEY not in summary:
         return summary.get(INLINE_KEY)
     try:

@@ -1,7 +1,6 @@
-"""A table's branches and tags, and which old snapshots they keep."""
+"""A table's branches and tags."""
 
 import contextlib
-import datetime as dt
 from collections.abc import Mapping, Sequence
 
 from pyiceberg.exceptions import CommitFailedException
@@ -20,13 +19,12 @@ from pyiceberg.table.update import (
 from medallion_assets.lake.evolution import Shape
 from medallion_resources.errors import MedallionError
 
-RECENT_SNAPSHOTS = 12
 # Tags, by how they start.
 PENDING = "pending-"  # audited, and main's next state once the ledger says so
 RELEASE = "release-"  # every release has one, so it keeps no snapshot from being thinned
 CERTIFIED = "certified-"  # kept for the table's period
 SUPERSEDED = "before-"  # what a replay replaced; kept for the table's period
-_DAY_MS = 86_400_000
+DAY = "end-of-"  # the last snapshot of a day, in UTC, which the snapshot log may no longer reach
 
 
 def tag(name: str, snapshot_id: int) -> TableUpdate:
@@ -80,20 +78,3 @@ def apply(before: IcebergTable, updates: Sequence[TableUpdate], heads: Mapping[s
             with contextlib.suppress(OSError):
                 before.io.delete(entry.metadata_file)
     return IcebergTable(before.name(), done.metadata, done.metadata_location, before.io, before.catalog)
-
-
-def thinned(metadata: TableMetadata, period: dt.timedelta, now: dt.datetime | None = None) -> list[int]:
-    """The snapshots to drop: all but the recent ones, each day's last within the period, and those that a ref keeps."""
-    oldest_ms = ((now or dt.datetime.now(dt.UTC)).timestamp() - period.total_seconds()) * 1000
-    snapshots = sorted(metadata.snapshots, key=lambda snapshot: snapshot.sequence_number or 0)
-    published = {entry.snapshot_id: entry.timestamp_ms for entry in metadata.snapshot_log}
-    # A snapshot's period runs from when the next one took its place.
-    replaced = dict(zip(published, list(published.values())[1:], strict=False))
-    within = [s.snapshot_id for s in snapshots if replaced.get(s.snapshot_id, s.timestamp_ms) >= oldest_ms]
-    daily = {moment // _DAY_MS: snapshot_id for snapshot_id, moment in published.items()}
-    kept = {*set(daily.values()).intersection(within), *within[-RECENT_SNAPSHOTS:]}
-    for name, ref in metadata.refs.items():
-        for_the_period = name.startswith((CERTIFIED, SUPERSEDED))
-        if not name.startswith(RELEASE) and (not for_the_period or ref.snapshot_id in within):
-            kept.add(ref.snapshot_id)
-    return [snapshot.snapshot_id for snapshot in snapshots if snapshot.snapshot_id not in kept]

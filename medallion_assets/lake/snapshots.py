@@ -5,7 +5,7 @@ one catalog commit carry the files, the progress, a schema change, a tag and the
 """
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from pyiceberg.io import FileIO
 from pyiceberg.manifest import (
@@ -35,8 +35,11 @@ def write_snapshot(
     manifests: Manifests,
     files: Sequence[DataFile],
     properties: dict[str, str],
+    *,
+    same_rows: bool = False,
+    outdated: Collection[str] = (),
 ) -> Snapshot:
-    """A child of `parent` that holds exactly these files."""
+    """A child of `parent` that holds exactly these files. The `outdated` manifests are written anew."""
     snapshot_id, commit = metadata.new_snapshot_id(), uuid.uuid4()
     schema = shape.schema
     wanted = {file.file_path for file in files}
@@ -50,6 +53,7 @@ def write_snapshot(
     removed: list[ManifestEntry] = []
     for manifest, entries in manifests:
         intact = all(entry.data_file.file_path in wanted for entry in entries)
+        intact = intact and manifest.manifest_path not in outdated
         if entries and intact and not (merging and len(entries) < _SMALL_MANIFEST_FILES):
             listed.append(manifest)
         else:
@@ -87,12 +91,16 @@ def write_snapshot(
         **shape.summary,
         **properties,
     )
+    summary = update_snapshot_summaries(summary, parent.summary if parent and manifests else None)
+    if same_rows:
+        # Incremental readers pass over a replace. pyiceberg adds up the totals only of the other operations.
+        summary = Summary(Operation.REPLACE, **summary.additional_properties)
     return Snapshot(
         snapshot_id=snapshot_id,
         parent_snapshot_id=parent_id,
         manifest_list=manifest_list,
         sequence_number=sequence,
-        summary=update_snapshot_summaries(summary, parent.summary if parent and manifests else None),
+        summary=summary,
         schema_id=schema.schema_id,
     )
 

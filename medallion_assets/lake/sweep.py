@@ -13,9 +13,10 @@ from pyiceberg.io import FileIO
 from pyiceberg.manifest import DataFile, ManifestFile, read_manifest_list
 from pyiceberg.table import Table as IcebergTable
 from pyiceberg.table.metadata import TableMetadata
-from pyiceberg.table.update import RemoveSnapshotsUpdate, TableUpdate
+from pyiceberg.table.update import TableUpdate
 
 from medallion_assets.contract.spec import TableSpec
+from medallion_assets.lake import history
 from medallion_assets.lake.custody import METADATA_SUFFIX, version_of
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.progress import FILE_KEY
@@ -35,19 +36,10 @@ def expire(lake: Lake, name: str, snapshot_ids: Collection[int], known_refs: Col
             ref.snapshot_id for each, ref in now.refs.items() if known_refs is not None and each not in known_refs
         }
         there = {snapshot.snapshot_id for snapshot in now.snapshots}.intersection(snapshot_ids) - wanted
-        return [RemoveSnapshotsUpdate(snapshot_ids=sorted(there))] if there else []
+        return history.removal(now, there)
 
     if snapshot_ids:
         lake.change_refs(name, removal)
-
-
-def expire_unnamed(lake: Lake, name: str) -> int:
-    """Expire every snapshot that no branch or tag names. Returns how many."""
-    stored = lake.load(name)
-    named = {ref.snapshot_id for ref in stored.metadata.refs.values()} if stored else set()
-    unnamed = {snapshot.snapshot_id for snapshot in stored.snapshots()} - named if stored else set()
-    expire(lake, name, unnamed)
-    return len(unnamed)
 
 
 def delete_unreferenced(lake: Lake, name: str) -> list[StoredFile]:

@@ -14,16 +14,13 @@ from pyiceberg.schema import Schema
 from pyiceberg.table import Table as IcebergTable
 from pyiceberg.table.refs import MAIN_BRANCH
 from pyiceberg.table.snapshots import Snapshot
-from pyiceberg.table.update import (
-    AddSnapshotUpdate,
-    RemoveSnapshotsUpdate,
-)
+from pyiceberg.table.update import AddSnapshotUpdate
 
 from medallion_assets.contract.days import Day
 from medallion_assets.contract.iceberg_schema import from_iceberg, iceberg_schema
 from medallion_assets.contract.spec import StoredColumn, TableSpec
+from medallion_assets.lake import history, migration, refs
 from medallion_assets.lake import progress as stored_progress
-from medallion_assets.lake import refs
 from medallion_assets.lake.collector import Collector
 from medallion_assets.lake.evolution import Shape, evolved_schema, property_updates, registered
 from medallion_assets.lake.parquet import ParquetWriter
@@ -74,6 +71,7 @@ class Table(Collector):
     def as_stored(cls, spec: TableSpec, stored: IcebergTable, snapshot: Snapshot | None) -> "Table":
         """With the columns that the snapshot had, whatever the contract says by now."""
         shape = Shape.of(stored.metadata, snapshot or stored.current_snapshot())
+        shape = replace(shape, schema=migration.with_present_names(shape.schema, spec))
         columns = tuple(
             StoredColumn(f.name, from_iceberg(f.field_type), f.doc, f.required, private=f.name in spec.private_columns)
             for f in shape.schema.fields
@@ -128,11 +126,14 @@ class Table(Collector):
 
     @cached_property
     def pending_evolution(self) -> bool:
-        """Whether the contract has moved on from what is stored. Raises if it cannot be followed in place."""
+        """Whether the contract or the lake format has moved on from what is stored, so that a commit is due.
+
+        Raises if the contract cannot be followed in place.
+        """
         if not self.exists:
             return False
         restyled = self._branch == MAIN_BRANCH and property_updates(self.spec, self.stored.metadata)
-        return self.schema.fields != self._shape.schema.fields or bool(restyled)
+        return self.schema.fields != self._shape.schema.fields or bool(restyled) or self._has_unchecked_bounds
 
     @cached_property
     def view(self) -> View:
@@ -181,8 +182,11 @@ class Table(Collector):
                 files += self._write_day(ordered, day, min(file_bytes or FILE_BYTES, FILE_BYTES))
         return files
 
-    def commit(self, view: View, progress: Progress, *, tags: Sequence[str] = ()) -> "Table":
-        """Make the view the branch's head; or, with tags, a snapshot that main is moved to later."""
+    def commit(self, view: View, progress: Progress, *, tags: Sequence[str] = (), same_rows: bool = False) -> "Table":
+        """Make the view the branch's head; or, with tags, a snapshot that main is moved to later.
+
+        `same_rows` tells other readers that only the files have changed.
+        """
         properties = stored_progress.store(progress, self.io, self.stored.location())
         with self._committing():
             # Another branch may have moved on, and taken the next sequence number.
@@ -191,15 +195,25 @@ class Table(Collector):
             if metadata.table_uuid != self.stored.metadata.table_uuid:
                 raise MedallionError(f"{self.spec.name} was replaced during this run. Nothing was lost; run again.")
             shape, updates = registered(self.spec, self.schema, metadata)
-            snapshot = write_snapshot(metadata, shape, self.io, self.snapshot, self._manifests, view.files, properties)
+            outdated = [manifest.manifest_path for manifest, _ in self._manifests if self._has_unchecked_bounds]
+            snapshot = write_snapshot(
+                metadata,
+                shape,
+                self.io,
+                self.snapshot,
+                self._manifests,
+                view.files,
+                properties,
+                same_rows=same_rows,
+                outdated=outdated,
+            )
             updates.append(AddSnapshotUpdate(snapshot=snapshot))
             updates += [refs.tag(name, snapshot.snapshot_id) for name in tags]
             if not tags:
                 updates.append(refs.branch(self._branch, snapshot.snapshot_id))
             if self._branch == MAIN_BRANCH:
                 updates += [*property_updates(self.spec, metadata), *([] if tags else shape.made_current(metadata))]
-            if expired := refs.thinned(metadata, self.spec.keep_snapshots):
-                updates.append(RemoveSnapshotsUpdate(snapshot_ids=expired))
+            updates += history.removal(metadata, history.thinned(metadata, self.spec.keep_snapshots))
             # From here the commit may land even if it reports failure, so its files must stay.
             self._uncommitted = list(set(self._uncommitted) - view.paths)
             # pyiceberg takes no condition on a branch of a table that has no snapshot.
@@ -239,7 +253,12 @@ class Table(Collector):
         manifests = self.snapshot.manifests(self.io) if self.snapshot and not self._anew else []
         if any(manifest.content != ManifestContent.DATA for manifest in manifests):
             raise self._written_by_another_tool()
-        return [(manifest, manifest.fetch_manifest_entry(self.io)) for manifest in manifests]
+        listed = [(manifest, manifest.fetch_manifest_entry(self.io)) for manifest in manifests]
+        return migration.with_true_bounds(listed, self.io) if self._has_unchecked_bounds else listed
+
+    @property
+    def _has_unchecked_bounds(self) -> bool:
+        return self.snapshot is not None and migration.may_have_wrong_bounds(self.snapshot, self.rows)
 
     @cached_property
     def _stored_progress(self) -> str | None:

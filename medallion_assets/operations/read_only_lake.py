@@ -12,7 +12,7 @@ from pyiceberg.table.refs import MAIN_BRANCH
 from pyiceberg.table.snapshots import Snapshot
 
 from medallion_assets.contract.spec import TableSpec
-from medallion_assets.lake import progress, refs
+from medallion_assets.lake import history, progress, refs
 from medallion_assets.lake.lake import UNREADABLE_METADATA, Lake, unreadable_metadata
 from medallion_assets.lake.ledger_table import LEDGER, LedgerProgress
 from medallion_assets.lake.progress import Mark, Progress
@@ -104,7 +104,7 @@ class ReadOnlyLake(Lake):
         """Those that have been main, newest first, each with its progress."""
         if (stored := self.load(name)) is None or (head := stored.snapshot_by_name(MAIN_BRANCH)) is None:
             return
-        earlier = (stored.snapshot_by_id(entry.snapshot_id) for entry in reversed(stored.metadata.snapshot_log))
+        earlier = map(stored.snapshot_by_id, reversed(history.published(stored.metadata)))
         for snapshot in (head, *earlier):
             if snapshot and (text := progress.load(snapshot, stored.io, stored.location())):
                 yield snapshot, text

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from medallion_assets.contract.spec import TableSpec, engine_column
-from medallion_assets.lake import refs
+from medallion_assets.lake import history, refs
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.progress import Progress
 from medallion_assets_tests.shop import money, open_shop, order, revenue
@@ -41,13 +41,13 @@ def test_snapshots_manifests_and_metadata_files_stay_few_and_every_row_stays(lak
             append(table, number)
     stored = lake.load(NUMBERS.name)
     assert sorted(stored.scan().to_arrow()["n"].to_pylist()) == list(range(30))
-    assert len(stored.snapshots()) <= refs.RECENT_SNAPSHOTS + 2
+    assert len(stored.snapshots()) <= history.RECENT_SNAPSHOTS + 2
     assert len(stored.current_snapshot().manifests(stored.io)) < 15
     assert len(list(lake.folder.rglob("*.metadata.json"))) == 6
 
 
 def test_thinning_keeps_each_days_last_snapshot_and_certified_ones_for_the_period(lake, monkeypatch):
-    monkeypatch.setattr(refs, "RECENT_SNAPSHOTS", 100)
+    monkeypatch.setattr(history, "RECENT_SNAPSHOTS", 100)
     for number in range(7):
         with lake.writing(NUMBERS) as table:
             ids = [snapshot.snapshot_id for snapshot in append(table, number).stored.snapshots()]
@@ -62,8 +62,8 @@ def test_thinning_keeps_each_days_last_snapshot_and_certified_ones_for_the_perio
     metadata = metadata.model_copy(
         update={"snapshots": aged(metadata.snapshots), "snapshot_log": aged(metadata.snapshot_log)}
     )
-    monkeypatch.setattr(refs, "RECENT_SNAPSHOTS", 1)
-    assert refs.thinned(metadata, dt.timedelta(days=30)) == [ids[0], ids[3], ids[5]]
+    monkeypatch.setattr(history, "RECENT_SNAPSHOTS", 1)
+    assert history.thinned(metadata, dt.timedelta(days=30)) == [ids[0], ids[3], ids[5]]
 
 
 def test_large_progress_goes_to_a_file_that_the_summary_names(lake):
@@ -85,8 +85,8 @@ def test_missing_progress_is_an_error_and_never_zero(house):
 def test_a_newer_format_is_refused(house):
     open_shop(house).land(order(1, 1, 1, 10))
     house.run()
-    house.write("lake/format.json", '{"format": 2}')
-    with pytest.raises(MedallionError, match=r"format version 2.*Upgrade"):
+    house.write("lake/format.json", '{"format": 99}')
+    with pytest.raises(MedallionError, match=r"format version 99.*Upgrade"):
         house.run()
 
 

@@ -3,7 +3,7 @@ import datetime as dt
 import pytest
 
 from medallion_assets.contract.table import Schedule
-from medallion_assets.lake.refs import RECENT_SNAPSHOTS
+from medallion_assets.lake.history import RECENT_SNAPSHOTS
 from medallion_assets.operations.freshness import lake_freshness
 from medallion_assets.operations.pending import Backlog
 from medallion_assets.operations.steps import steps_of

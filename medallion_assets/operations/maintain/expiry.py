@@ -6,16 +6,16 @@ from collections.abc import Collection
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 
-from medallion_assets.lake import progress, refs
+from medallion_assets.lake import history, progress, refs
 from medallion_assets.lake.progress import Progress
 from medallion_assets.lake.table import Table
 
 
 def expiring(table: Table, metadata: TableMetadata, now: dt.datetime, lapsed: Collection[str]) -> set[int]:
     """`lapsed` are the replays that were decided too long ago to keep removed rows for a rollback."""
-    gone = {*refs.thinned(metadata, table.spec.keep_snapshots, now), *_never_published(metadata)}
+    gone = {*history.thinned(metadata, table.spec.keep_snapshots, now), *_never_published(metadata)}
     if kept_from := table.progress().kept_from:
-        weak = (refs.RELEASE, *(f"{refs.SUPERSEDED}{replay}-" for replay in lapsed))
+        weak = (refs.RELEASE, refs.DAY, *(f"{refs.SUPERSEDED}{replay}-" for replay in lapsed))
         named = {ref.snapshot_id for name, ref in metadata.refs.items() if not name.startswith(weak)}
         for snapshot in metadata.snapshots:
             if snapshot.snapshot_id not in named and snapshot.snapshot_id not in gone:
@@ -32,7 +32,7 @@ def _never_published(metadata: TableMetadata) -> set[int]:
     ):
         return set()
     parents = {snapshot.snapshot_id: snapshot.parent_snapshot_id for snapshot in metadata.snapshots}
-    kept = {entry.snapshot_id for entry in metadata.snapshot_log}
+    kept = set(history.published(metadata))
     for ref in metadata.refs.values():
         at: int | None = ref.snapshot_id
         while at in parents:

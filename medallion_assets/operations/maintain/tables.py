@@ -77,17 +77,29 @@ class Maintenance:
         if self.dry_run:
             change.data_files_after -= sum(len(group.files) - 1 for group in groups)
             change.data_files_after -= len(removal.files.files) if removal else 0
-        elif removal or groups or (spec.layer != "gold" and compaction.has_scattered_manifests(table)):
-            self.lake.say(f"compacting {spec.name}")
-            with self.lake.writing(spec) as table:
-                view = removal.applied(table) if removal else table.view
-                order = compaction.row_order(spec, list(source.contract.key) if source else [])
-                old = view.of(file for group in groups for file in group.files)
-                view = view.without(old).plus(compaction.merged(self.lake, table, groups, order))
-                assert view.rows == table.rows - (removal.rows if removal else 0), "maintenance must lose no other row"
-                self._commit(table, view, removal.progress if removal else table.progress())
-            change.data_files_after = len(view.files)
+        else:
+            if removal:
+                self._remove(spec, removal)
+            if groups or (spec.layer != "gold" and compaction.has_scattered_manifests(self.lake.table(spec))):
+                self._compact(spec, groups, list(source.contract.key) if source else [])
+            change.data_files_after = len(self.lake.table(spec).view.files)
         change.rows_removed = removal.rows if removal else 0
+
+    def _remove(self, spec: TableSpec, removal: Removal) -> None:
+        with self.lake.writing(spec) as table:
+            view = removal.applied(table)
+            assert view.rows == table.rows - removal.rows, "maintenance must lose no other row"
+            self._commit(table, view, removal.progress)
+
+    def _compact(self, spec: TableSpec, groups: list[View], key: list[str]) -> None:
+        """In a commit of its own, which incremental readers can pass over."""
+        self.lake.say(f"compacting {spec.name}")
+        with self.lake.writing(spec) as table:
+            old = table.view.of(file for group in groups for file in group.files)
+            merged = compaction.merged(self.lake, table, groups, compaction.row_order(spec, key))
+            view = table.view.without(old).plus(merged)
+            assert view.rows == table.rows, "compaction must lose no row"
+            table.commit(view, table.progress(), same_rows=True)
 
     def _removal(self, table: Table) -> Removal | None:
         workspace, spec, notes = self.workspace, table.spec, self.report.notes

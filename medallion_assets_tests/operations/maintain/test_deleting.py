@@ -52,7 +52,7 @@ def test_the_orphans_of_killed_runs_go_and_all_else_stays(shop):
 
 
 def test_a_reader_of_a_replaced_snapshot_gets_its_grace(shop, monkeypatch):
-    monkeypatch.setattr("medallion_assets.lake.refs.RECENT_SNAPSHOTS", 1)
+    monkeypatch.setattr("medallion_assets.lake.history.RECENT_SNAPSHOTS", 1)
     for path in stored(shop):
         os.utime(path, (1e9, 1e9))
     reader = shop.workspace().table("test_clean.t")
@@ -129,7 +129,7 @@ def test_an_abandoned_replay_gives_its_files_back_and_keeps_its_evidence(shop):
 
 
 def test_a_certified_release_stays_readable(shop, monkeypatch):
-    monkeypatch.setattr("medallion_assets.lake.refs.RECENT_SNAPSHOTS", 1)
+    monkeypatch.setattr("medallion_assets.lake.history.RECENT_SNAPSHOTS", 1)
     workspace = shop.workspace()
     assert certify_complete_days(workspace, workspace.project.products[0])
     certified = releases.latest(workspace.lake)["marts"]
