@@ -76,6 +76,7 @@ class Cluster:
 class Registry:
     def __init__(self):
         self.entries = {}
+        self.asked = []
         self.authorization = None  # the header to demand
         self.status = None  # to answer everything with
         self.before_answer = lambda: None
@@ -83,6 +84,7 @@ class Registry:
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
+                registry.asked.append(self.path)
                 status, body = registry._answer(unquote(urlsplit(self.path).path), self.headers["Authorization"])
                 with contextlib.suppress(ConnectionError):  # the client may have been killed
                     self.send_response(status)

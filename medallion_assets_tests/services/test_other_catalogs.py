@@ -8,6 +8,8 @@ import boto3
 import pyarrow as pa
 import pytest
 from pyiceberg.catalog.rest import RestCatalog
+from pyiceberg.schema import Schema
+from pyiceberg.types import LongType, NestedField
 
 from medallion_assets_tests.services import servers
 from medallion_assets_tests.services.cloud import CloudLakehouse
@@ -92,3 +94,31 @@ def test_glues_settings_reach_its_client(tmp_path, minio, monkeypatch):
     assert request == {"CatalogId": "123456789012", "DatabaseName": "test_mart", "Name": "daily"}
     assert "Credential=GLUEKEY/" in headers["Authorization"]
     assert "/eu-west-3/glue/" in headers["Authorization"]
+
+
+def test_a_columns_comment_fits_glues_limit(tmp_path, minio):
+    """Against a stand-in that keeps what it is sent."""
+    table = {}
+
+    class Glue(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            table.update(request.get("TableInput", {}), DatabaseName="a")
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"Table": table, "Database": {"Name": "a"}}).encode())
+
+    texts = ["Two\nlines.", "Long. " * 100]
+    schema = Schema(*(NestedField(n, f"c{n}", LongType(), doc=text) for n, text in enumerate(texts, 1)))
+    with HTTPServer((servers.HOST, 0), Glue) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        house = open_shop(CloudLakehouse(tmp_path, minio))
+        endpoint = f"http://{servers.HOST}:{server.server_port}"
+        house.configure(catalog={"type": "glue", "glue.endpoint": endpoint, "glue.region": "eu-west-3"})
+        try:
+            created = house.workspace().lake.warehouse.catalog.create_table("a.b", schema, f"s3://{house.bucket}/b")
+        finally:
+            server.shutdown()
+    comments = [column["Comment"] for column in table["StorageDescriptor"]["Columns"]]
+    assert comments == ["Two lines.", texts[1][:254] + "…"]
+    assert [field.doc for field in created.schema().fields] == texts

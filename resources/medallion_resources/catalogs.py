@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -32,6 +33,7 @@ _ANSWERS = (
     exceptions.TableAlreadyExistsError,
     exceptions.NamespaceAlreadyExistsError,
 )
+_GLUE_COMMENT_LENGTH = 255
 _T = TypeVar("_T")
 _opened: dict[tuple[object, ...], Catalog] = {}
 _inside = threading.local()
@@ -97,6 +99,9 @@ class CatalogService:
 
         for name in (*_READS, *_WRITES):
             setattr(catalog, name, partial(guarded, getattr(catalog, name), name in _WRITES))
+        if glue := getattr(catalog, "glue", None):
+            for operation in ("CreateTable", "UpdateTable"):
+                glue.meta.events.register(f"before-parameter-build.glue.{operation}", _fit_glue_comments)
         # Else each table's FileIO would carry the catalog's secrets, and a server could choose another one.
         catalog._load_file_io = lambda *_, **__: io  # type: ignore[method-assign]
         return catalog
@@ -118,6 +123,17 @@ class CatalogService:
 
 # By name, since each kind of catalog has a client of its own.
 _DOWN = ("OperationalError", "ConnectionError", "TimeoutError", "UnavailableError", "TransportException")
+
+
+def _fit_glue_comments(params: dict[str, Any], **_: Any) -> None:
+    """Glue refuses a column's comment unless it is one short line. Iceberg's schema keeps the whole text."""
+    for column in params["TableInput"].get("StorageDescriptor", {}).get("Columns", ()):
+        if comment := column.get("Comment"):
+            line = re.sub(r"[\s\x00-\x1f\ufffe\uffff]+", " ", comment).strip()
+            units = line.encode("utf-16-le")
+            if len(units) > 2 * _GLUE_COMMENT_LENGTH:
+                line = units[: 2 * (_GLUE_COMMENT_LENGTH - 1)].decode("utf-16-le", errors="ignore") + "…"
+            column["Comment"] = line
 
 
 def _expanded(value: Any) -> Any:

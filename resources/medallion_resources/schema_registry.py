@@ -41,10 +41,13 @@ class SchemaRegistry:
         self.url, self._timeout = url, timeout_seconds
         self._options = _credentials()
 
-    def schema(self, schema_id: int) -> RegisteredSchema | None:
-        """None if the registry says that it has no such schema."""
+    def schema(self, schema_id: int, subject: str) -> RegisteredSchema | None:
+        """None if the registry says that it has no such schema. One that has contexts picks among them by subject."""
         with requests.Session() as session:
-            response = self._get(session, f"/schemas/ids/{schema_id}")
+            response = self._get(session, f"/schemas/ids/{schema_id}?subject={quote(subject, safe='')}")
+            if response.status_code == 404:
+                # A producer may name its subjects after the record, not the topic.
+                response = self._get(session, f"/schemas/ids/{schema_id}")
             if response.status_code == 404 and _error_code(response) == _SCHEMA_NOT_FOUND:
                 return None
             entry = self._entry(response, f"schema {schema_id}")

@@ -16,7 +16,7 @@ class WriterSchemas:
 
     def __init__(self, kafka: Kafka, source: Source) -> None:
         self._kafka, self._source = kafka, source
-        self._by_id: dict[int, str | None] = {}
+        self._by_id: dict[tuple[int, str], str | None] = {}
         self._unknown_key_ids = 0
         self._value_ids: set[int] = set()
         self.has_readable_value = False
@@ -38,7 +38,7 @@ class WriterSchemas:
         return messages.with_columns(_schema=schemas, _key_schema=_looked_up(key_ids, keys))
 
     def _for_value(self, schema_id: int) -> str | None:
-        schema = self._fetched(schema_id)
+        schema = self._fetched(schema_id, "value")
         if schema is None or self._source.avro_schema is None or confluent.schema_type(schema) != "AVRO":
             return schema
         from medallion_assets.layers.avro_contract import AvroMismatchError, accepted_schema
@@ -53,23 +53,23 @@ class WriterSchemas:
             ) from None
 
     def _for_key(self, schema_id: int) -> str | None:
-        if schema_id in self._by_id or self._unknown_key_ids >= _MAX_UNKNOWN_KEY_IDS:
-            return self._by_id.get(schema_id)
-        schema = self._fetched(schema_id)
+        if (schema_id, "key") in self._by_id or self._unknown_key_ids >= _MAX_UNKNOWN_KEY_IDS:
+            return self._by_id.get((schema_id, "key"))
+        schema = self._fetched(schema_id, "key")
         self._unknown_key_ids += schema is None
         return schema
 
-    def _fetched(self, schema_id: int) -> str | None:
-        if schema_id not in self._by_id:
-            self._by_id[schema_id] = self._from_registry(schema_id)
-        return self._by_id[schema_id]
+    def _fetched(self, schema_id: int, part: str) -> str | None:
+        if (schema_id, part) not in self._by_id:
+            self._by_id[schema_id, part] = self._from_registry(schema_id, f"{self._source.contract.topic}-{part}")
+        return self._by_id[schema_id, part]
 
-    def _from_registry(self, schema_id: int) -> str | None:
+    def _from_registry(self, schema_id: int, subject: str) -> str | None:
         # Imported here, since a topic of JSON needs none of Avro.
         from medallion_assets.layers import avro_schema
 
         registry = self._kafka.registry() if 0 < schema_id < 2**31 else None
-        if registry is None or (found := registry.schema(schema_id)) is None:
+        if registry is None or (found := registry.schema(schema_id, subject)) is None:
             return None
         if found.kind != "AVRO":
             return confluent.stored_schema(found.kind, found.text)

@@ -382,6 +382,13 @@ def test_the_registry_is_given_the_credentials_of_the_environment(events, cluste
     assert ingest(events).counts == {"records": 1}
 
 
+def test_the_registry_is_told_the_subject_of_each_look_up(events, cluster, registry):
+    serialize = registry.serializer(ROW)
+    cluster.send(serialize({"id": 1, "name": "a"}), key=registry.serializer(record(id="long"))({"id": 1}))
+    ingest(events)
+    assert registry.asked == ["/schemas/ids/1?subject=t-value", "/schemas/ids/2?subject=t-key"]
+
+
 def test_messages_are_held_against_the_contracts_avro_schema(events, cluster, registry):
     events.source({"id": "long", "name": "string"}, format="events", topic="t", avro_schema="row.avsc")
     events.write("row.avsc", json.dumps(record(id="long", name=({"type": "string", "aliases": ["title"]},))))
