@@ -27,8 +27,11 @@ from medallion_assets.cli import (
     trace,
     verify,
 )
+from medallion_assets.cli.interrupts import ending_on_interrupt
 from medallion_assets.cli.memory import keep_freed_memory
 from medallion_resources.errors import MedallionError
+
+_CANNOT_WRITE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_READONLY")
 
 app = typer.Typer(
     name="medallion",
@@ -65,6 +68,11 @@ app.add_typer(contracts.app, name="contracts")
 
 def main() -> None:
     keep_freed_memory()
+    with ending_on_interrupt():
+        _run_command()
+
+
+def _run_command() -> None:
     try:
         app()
     except MedallionError as error:
@@ -77,3 +85,20 @@ def main() -> None:
             f"{error.filename or 'A file'} cannot be used: {error.strerror or error}. Mend that, and try again."
         )
         sys.exit(1)
+    except Exception as error:
+        if (cause := _storage_failure(error)) is None:
+            raise
+        console.complain(
+            f"Dagster's storage, in .dagster/ or $DAGSTER_HOME, cannot be written ({cause}). "
+            "Free some disk space, and repeat the command. Nothing of the lake is lost."
+        )
+        sys.exit(1)
+
+
+def _storage_failure(error: BaseException | None) -> str | None:
+    """Dagster writes to SQLite from many places, and wraps its errors. The lake's catalog explains its own."""
+    while error is not None:
+        if getattr(error, "sqlite_errorname", "").startswith(_CANNOT_WRITE):
+            return str(error)
+        error = error.__cause__ or error.__context__
+    return None

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from medallion_assets.cli import interrupts
 from medallion_assets.cli.console import ProjectOption, complain, open_workspace, say
 from medallion_resources.errors import MedallionError, UsageError
 from medallion_resources.paths import ProjectPaths
@@ -35,6 +36,7 @@ def dev(
         complain(f"These tables stop until this is mended, and the others go on:\n{error}")
     with _alone(workspace.project.paths), contextlib.suppress(KeyboardInterrupt):
         _require_free(port)
+        interrupts.leave_to_command()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, _interrupt_once)

@@ -1,15 +1,18 @@
 """Printing a query's rows. DuckDB spells the values, so that none is rounded on the way."""
 
+import re
 import sys
 from collections.abc import Iterator, Sequence
 
 import duckdb
 
-from medallion_assets.cli.console import counted, print_table, say
+from medallion_assets.cli.console import counted, print_table, printable, say
 from medallion_resources import duck
 
 MAX_TABLE_ROWS = 1000
 _BATCH_ROWS = 10_000
+# JSON allows these as they are, and a terminal obeys them.
+_UNESCAPED_CONTROL = re.compile(r"[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _NUMBERS = ("int", "decimal", "float", "double")
 
 
@@ -50,7 +53,9 @@ def print_as_csv(relation: duckdb.DuckDBPyRelation) -> None:
     )
     for source in (header, relation.select(_joined(cells))):
         for batch in _batches(source):
-            sys.stdout.write("\n".join(batch) + "\n")
+            # A file or a pipe gets the values as they are.
+            lines = map(printable, batch) if sys.stdout.isatty() else batch
+            sys.stdout.write("\n".join(lines) + "\n")
 
 
 def print_as_json(relation: duckdb.DuckDBPyRelation) -> None:
@@ -71,7 +76,8 @@ def print_as_json(relation: duckdb.DuckDBPyRelation) -> None:
     ]
     opening = "["
     for batch in _batches(relation.select(f"'{{' || {_joined(pairs, ', ')} || '}}'")):
-        sys.stdout.write(f"{opening}\n" + ",\n".join(batch))
+        objects = ",\n".join(batch)
+        sys.stdout.write(f"{opening}\n" + _UNESCAPED_CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", objects))
         opening = ","
     sys.stdout.write("[]\n" if opening == "[" else "\n]\n")
 
