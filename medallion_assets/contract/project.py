@@ -15,7 +15,7 @@ from medallion_assets.contract.fields import plain_name
 from medallion_assets.contract.model_tables import ModelTable, Product
 from medallion_assets.contract.product import ProductContract
 from medallion_assets.contract.regions import REGIONS, Regions
-from medallion_assets.contract.restricted import with_restrictions
+from medallion_assets.contract.restricted import with_restrictions, with_split_restrictions
 from medallion_assets.contract.retention import check_retention
 from medallion_assets.contract.settings import Settings, read_settings
 from medallion_assets.contract.source import SourceContract
@@ -234,14 +234,16 @@ def _load_source(root: Path, path: Path, zones: dict[str, str]) -> Source:
         raise ContractError(f"{label}: split must be a Python function. Write it as package.module:function.")
     return _within(
         label,
-        lambda: Source(
-            source,
-            table,
-            contract,
-            path,
-            load_code(root, contract.split) if contract.split else None,
-            {name: read_text(root, file) for name, file in contract.mappings.items()},
-            read_text(root, contract.avro_schema) if contract.avro_schema else None,
+        lambda: with_split_restrictions(
+            Source(
+                source,
+                table,
+                contract,
+                path,
+                load_code(root, contract.split) if contract.split else None,
+                {name: read_text(root, file) for name, file in contract.mappings.items()},
+                read_text(root, contract.avro_schema) if contract.avro_schema else None,
+            )
         ),
     )
 

@@ -1,6 +1,7 @@
 """Keeping restricted columns out of Gold.
 
-A Gold model is never given one. An enriched column is restricted too, unless it is known to be made without one.
+A Gold model is never given one. A column that a split function makes from one is restricted too. So is an enriched
+column, unless it is known to be made without one.
 """
 
 from collections.abc import Mapping
@@ -8,7 +9,10 @@ from dataclasses import replace
 
 from medallion_assets.contract.column_lineage import Origin, check_derived_from, model_lineage, split_origin
 from medallion_assets.contract.model_tables import ModelTable
+from medallion_assets.contract.source_tables import Source
 from medallion_assets.contract.spec import TableSpec
+from medallion_assets.contract.split_lineage import made_from
+from medallion_resources.errors import ContractError
 
 _MEND = (
     "Leave it out of the model and its contract, store it as `pii: token`, "
@@ -52,12 +56,36 @@ def with_restrictions(model: ModelTable, tables: Mapping[str, TableSpec]) -> Mod
     return replace(model, contract=contract.model_copy(update={"columns": columns}))
 
 
+def with_split_restrictions(source: Source) -> Source:
+    """The source, with `pii: restricted` on each column that its split function makes from a restricted field."""
+    contract = source.contract
+    given = [name for name, column in contract.payload_fields.items() if column.pii == "restricted"]
+    if not (source.split and given):
+        return source
+    columns = dict(contract.columns)
+    days = {contract.partition, contract.region, *(column.local_day_of for column in columns.values())}
+    for name in sorted(made_from(source, given)):
+        is_fixed = name in contract.key and contract.format == "debezium"  # the function may not change it
+        if columns[name].pii or columns[name].safe_for_gold or is_fixed:
+            continue
+        # Days show in file paths and in Dagster.
+        if name in days:
+            raise ContractError(
+                f"{contract.split} may make {name} from a restricted column, and a row's partition goes by {name}. "
+                "Make it from other columns, or give it `safe_for_gold: true`."
+            )
+        columns[name] = columns[name].model_copy(update={"pii": "restricted"})
+    return replace(source, contract=contract.model_copy(update={"columns": columns}))
+
+
 def why_withheld(model: ModelTable, name: str, column: str, tables: Mapping[str, TableSpec]) -> str:
     """For a Gold model that wants a restricted column of its input `name`."""
     spec = tables[model.contract.inputs[name].table]
     message = f"{model.code.reference} needs {spec.name}.{column}, which is restricted and may not reach Gold. {_MEND}"
     if spec.layer == "enriched":
         return f"{message}. If it is not made from a restricted column, say what it is made from with `derived_from`"
+    if any(check.name == "repeatable_split" for check in spec.checks):
+        return f"{message}. A column that the split function makes from a restricted one takes `safe_for_gold` too"
     return message
 
 

@@ -1,0 +1,64 @@
+import pytest
+
+from medallion_resources.errors import ContractError
+
+RESTRICTED = {"type": "string", "pii": "restricted"}
+COLUMNS = {"id": "long", "day": "date", "address": RESTRICTED, "kind": "string", "label": "string", "zone": "string"}
+
+
+def restricted_by(house, body, columns=COLUMNS, **options):
+    house.write("rules.py", f"import polars as pl\n\n\ndef split(rows, zones):\n    return {body}\n")
+    house.write("zones.csv", "place,zone\n")
+    house.source(columns, format="events", split="rules:split", mappings={"zones": "zones.csv"}, **options)
+    return {column.name for column in house.workspace().project.tables["test_clean.t"].columns if column.restricted}
+
+
+@pytest.mark.parametrize(
+    ("body", "made"),
+    [
+        ("rows.with_columns(label=pl.format('To: {}', 'address'), zone=pl.col('kind'))", {"label"}),
+        ("rows.with_columns(label=pl.col('kind').str.to_uppercase())", set()),
+        ("rows.with_columns(x=pl.col('address')).with_columns(pl.col('label').fill_null(pl.col('x')))", {"label"}),
+        ("rows.with_columns(label=pl.when(pl.col('address').str.contains('Lane')).then(pl.lit('a')))", {"label"}),
+        ("rows.with_columns(label=pl.concat_str(pl.exclude('_row')))", {"label"}),
+        ("rows.with_columns(label=pl.col('address').map_elements(str.upper, pl.String))", {"label"}),
+        ("rows.with_columns(label=pl.col('phone'))", {"label"}),
+        ("rows.with_columns(label=pl.lit('a'), zone=pl.col('address'))", {"zone"}),
+        ("rows.drop('zone').join(zones, left_on='address', right_on='place', how='left')", {"zone"}),
+        ("rows.drop('zone').join(zones, left_on='kind', right_on='place', how='left')", set()),
+        ("rows.drop('label').with_columns(label='address').rename({'label': 'kind', 'kind': 'label'})", {"kind"}),
+        # With no plan to go by, each column that the code or a mapping table names may be made from the address.
+        ("rows.collect().with_columns(label='address')", {"label", "zone"}),
+        ("rows.collect().with_columns(label='kind')", set()),
+    ],
+)
+def test_a_column_is_restricted_if_the_function_makes_it_from_a_restricted_one(house, body, made):
+    assert restricted_by(house, body, split_fields={"phone": RESTRICTED}) == {"address", *made}
+
+
+def test_a_function_that_takes_a_data_frame_is_traced_too(house):
+    restricted_by(house, "rows")
+    text = "def split(rows: pl.DataFrame, zones):\n    return rows.with_columns(label='address', zone='kind')\n"
+    house.write("rules.py", f"import polars as pl\n\n\n{text}")
+    assert house.workspace().project.tables["test_clean.t"].private_columns == {"address", "label"}
+
+
+def test_such_a_column_is_stored_and_reaches_gold_only_if_it_is_declared_safe(house):
+    body = "rows.with_columns(label=pl.col('address').str.head(2))"
+    restricted_by(house, body)
+    house.land({"id": 1, "address": "12 Quince Lane"})
+    house.run()
+    assert house.rows("test_clean.t", "label") == [("12",)]
+
+    labels = {"sql": "select id, label from t", "inputs": {"t": "test_clean.t"}, "key": ["id"]}
+    house.product({"labels": labels | {"columns": {"id": "long", "label": "string"}}})
+    with pytest.raises(ContractError, match="label, which is restricted"):
+        house.run()
+    restricted_by(house, body, COLUMNS | {"label": {"type": "string", "safe_for_gold": True}})
+    house.run()
+    assert house.gold("select label from test_mart.labels") == [("12",)]
+
+
+def test_a_partition_is_not_made_from_a_restricted_column(house):
+    with pytest.raises(ContractError, match="may make day from a restricted column"):
+        restricted_by(house, "rows.with_columns(day=pl.col('address').str.to_date('%F'))", partition="day")
