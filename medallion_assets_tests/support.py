@@ -62,6 +62,9 @@ class Ran(dict):
     def failing(self, table):
         return {finding.check for finding in self.findings(table)}
 
+    def waits(self, table):
+        return [finding.reason for finding in self.findings(table) if finding.reason]
+
     def changed_days(self, table):
         return {str(day) for each in self[table].tables if each.table.spec.name == table for day in each.changed_days}
 

@@ -8,6 +8,7 @@ from medallion_assets.contract.code import Code, Recipe
 from medallion_assets.contract.days import NO_REGION
 from medallion_assets.contract.source import SourceContract
 from medallion_assets.contract.spec import (
+    NOT_WAITING,
     CheckSpec,
     StoredColumn,
     TableSpec,
@@ -56,8 +57,22 @@ _CHANGE = (
         "_position", "string", "The log position, in a form that sorts. Empty if there is none.", required=True
     ),
     engine_column("_source_ts", "timestamptz", "When the source database made the change."),
-    _UNAVAILABLE,
 )
+# What orders changes where their positions do not.
+_EVIDENCE = (
+    engine_column("_source_table", "string", "The source's table or partition, as db.schema.table; empty if unnamed."),
+    engine_column("_sent_at", "timestamptz", "When the connector sent the change."),
+    engine_column("_gtid", "string", "The GTID of its transaction, in a form that sorts."),
+    engine_column("_snapshot", "string", "Of a read: first, last, incremental and the like, or else true."),
+    engine_column("_stream_position", "string", "Of an incremental read: the position that the stream had reached."),
+)
+EVIDENCE_COLUMNS = [column.name for column in _EVIDENCE]
+PLACE_COLUMNS = [column.name for column in (*_CHANGE, *_EVIDENCE)]
+_BEFORE_HASH = engine_column(
+    "_before_hash", "long", "Of an update in a binlog: a hash of the row before.", bounds=False
+)
+_OLD_KEY = engine_column("_old_key", "string", "The key before, if the change moves its row.", bounds=False)
+_OUTDATED = engine_column(OUTDATED, "string", "If the row's newest change is in quarantine, the reason why.")
 _BRONZE = (
     engine_column("payload", "binary", "The record as it came; of a kept file, the row as JSON.", bounds=False),
     engine_column("key", "binary", "The Kafka key.", bounds=False),
@@ -69,7 +84,7 @@ _BRONZE = (
     engine_column(
         "_encoding",
         "string",
-        "What the payload is: line, message, csv, avro or parquet; or a mark: empty, awaited, delivered.",
+        "What the payload is: line, message, csv, avro, parquet, total; or a mark: empty, awaited, delivered, resent.",
         required=True,
     ),
     engine_column("_schema", "string", "What the payload needs to be read, such as its writer's schema.", bounds=False),
@@ -164,11 +179,12 @@ class Source:
     def current(self) -> TableSpec:
         contract = self.contract
         extra = {"debezium": (_UNAVAILABLE,), "events": (), "extract": (_BATCH_DAY, _UPDATED_AT)}[contract.format]
+        outdated = () if contract.format == "events" else (_OUTDATED,)
         tokens = [name for name, column in contract.columns.items() if column.pii == "token"]
         return TableSpec(
             self.name,
             "silver",
-            (*contract_columns(contract, tokenised=True), *_IDENTITY, *extra, *_PROOF),
+            (*contract_columns(contract, tokenised=True), *_IDENTITY, *extra, *_PROOF, *outdated),
             contract.description
             or f"The current rows of {self.source}/{self.table}, one for each {', '.join(contract.key)}.",
             key=tuple(contract.key),
@@ -188,11 +204,13 @@ class Source:
         is_cdc = self.contract.format == "debezium"
         # A delete has only its key, and a truncate not even that.
         data = [replace(column, required=False) for column in contract_columns(self.contract, tokenised=True)]
-        order: list[StoredColumn] = [replace(c, for_models=True) for c in (*(_CHANGE if is_cdc else ()), *_IDENTITY)]
+        change = (*_CHANGE, _UNAVAILABLE) if is_cdc else ()
+        order: list[StoredColumn] = [replace(column, for_models=True) for column in (*change, *_IDENTITY)]
+        evidence = (*(replace(column, for_models=True) for column in _EVIDENCE), _BEFORE_HASH) if is_cdc else ()
         return TableSpec(
             f"{self.name}_history",
             "silver",
-            (*data, *order, _BATCH_DAY, *_PROOF),
+            (*data, *order, _BATCH_DAY, *_PROOF, *evidence),
             f"Every {'distinct change to' if is_cdc else 'batch of'} {self.source}/{self.table}.",
             partition="_batch_day",
             storage=self.contract.model_copy(update={"retain_rows": None}),
@@ -200,10 +218,12 @@ class Source:
 
     @cached_property
     def quarantine(self) -> TableSpec:
+        # A quarantined version keeps its place among those of its key.
+        place = {"debezium": (_BATCH_DAY, *_CHANGE, *_EVIDENCE, _OLD_KEY), "events": (), "extract": (_BATCH_DAY,)}
         return TableSpec(
             f"{self.contract.domain}_quarantine.{self.table}",
             "quarantine",
-            _QUARANTINE,
+            (*_QUARANTINE, *(replace(c, required=False, for_models=False) for c in place[self.contract.format])),
             f"The records of {self.source}/{self.table} that were set aside, and why.",
             partition="_ingested_at",
             storage=Storage(keep_snapshots=self.contract.keep_snapshots),
@@ -222,6 +242,8 @@ class Source:
             CheckSpec("quarantine_rate", has_limit, "Few of the run's records were quarantined."),
             CheckSpec("known_fields", False, "The payloads hold no field that the contract lacks."),
         ]
+        if self.contract.format != "events":
+            checks += [NOT_WAITING, CheckSpec("rows_up_to_date", False, "No row's newest change is in quarantine.")]
         if self.contract.format == "debezium":
             checks.append(
                 CheckSpec("values_available", False, "Each value that the connector left out was found in history.")

@@ -3,6 +3,8 @@
 Deleting it loses no data: the checks run again.
 """
 
+from typing import Any
+
 from pydantic import BaseModel, ValidationError
 
 from medallion_assets.lake.lake import Lake
@@ -21,6 +23,7 @@ class Finding(BaseModel):
     columns: list[str] = []
     reason: str | None = None  # why the table waits, if that is what failed
     about: str | None = None  # the input that `confirm` would accept
+    evidence: dict[str, Any] = {}  # what another way on needs
 
 
 class AuditLog(BaseModel):

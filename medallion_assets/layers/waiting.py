@@ -3,7 +3,8 @@
 Waiting is the failure of one blocking check, so runs, `status`, Dagster and the metrics all show it.
 """
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from medallion_assets.contract.spec import NOT_WAITING
 from medallion_assets.lake import audit_log, ledger
@@ -20,12 +21,11 @@ class Doubt:
     message: str  # the cause and the remedy, with no row's values
     # Names the very input that `confirm` accepts, so that it accepts no later one. None if `confirm` is no way on.
     about: str | None = None
+    evidence: dict[str, Any] = field(default_factory=dict)  # what another way on needs, such as `reset`
 
 
 def wait(audit: Audit, doubt: Doubt) -> None:
-    audit.add(
-        Finding(check=NOT_WAITING.name, blocking=True, message=doubt.message, reason=doubt.reason, about=doubt.about)
-    )
+    audit.add(Finding(check=NOT_WAITING.name, blocking=True, **asdict(doubt)))
 
 
 def is_confirmed(lake: Lake, table: str, doubt: Doubt) -> bool:
@@ -36,4 +36,4 @@ def is_confirmed(lake: Lake, table: str, doubt: Doubt) -> bool:
 def doubts_of(lake: Lake, table: str) -> list[Doubt]:
     """Why the table waits, as its last run found."""
     findings = audit_log.read(lake, table).findings
-    return [Doubt(finding.reason, finding.message, finding.about) for finding in findings if finding.reason]
+    return [Doubt(each.reason, each.message, each.about, each.evidence) for each in findings if each.reason]

@@ -6,9 +6,15 @@ from collections.abc import Sequence
 import polars as pl
 
 from medallion_assets.layers.silver import order
+from medallion_assets.layers.silver.floor import SOURCE_TABLE, Floor, after_snapshots, with_truncates
+from medallion_assets.layers.silver.left_out import with_values_filled
 from medallion_resources.errors import ContractError
 
 _INSTANT = pl.Datetime("us", "UTC")
+# A model may be given only some of its input's columns.
+_OPTIONAL = {"_sent_at": _INSTANT} | dict.fromkeys(
+    ("_source_table", "_gtid", "_snapshot", "_stream_position", "_reason"), pl.String()
+)
 _VALIDITY = ("valid_from", "valid_to", "is_current")
 
 
@@ -80,52 +86,38 @@ def _check_arguments(
 
 
 def _spans_of_changes(history: pl.DataFrame, key: list[str], tracked: list[str]) -> pl.DataFrame:
-    truncates = history.filter(_op="t").sort(order.LOG_ORDER)
-    changes = order.with_snapshots_placed(order.in_log_order(history.filter(pl.col("_op") != "t"), key), key)
-    changes = order.with_values_filled(changes, key, {name: [name] for name in tracked})
-
-    # A change's era is the number of truncates before it. The next one ends it.
-    changes = changes.with_columns(_era=0)
-    for era in range(1, truncates.height + 1):
-        floor = order.Floor.of(truncates.slice(era - 1, 1).lazy())
-        changes = changes.with_columns(_era=pl.when(floor.survives).then(era).otherwise("_era"))
-    truncated = truncates.select(
-        _era=pl.int_range(pl.len(), dtype=pl.Int32), _truncated_at=pl.coalesce("_source_ts", "_ingested_at")
-    )
-
+    changes = _in_order(history, key)
     # A change with no time is dated by its arrival, but before the key's next change.
     just_before_next = pl.col("_source_ts").backward_fill().over(key) - dt.timedelta(microseconds=1)
-    changes = (
-        changes.sort(*key, "_epoch", "_era", maintain_order=True)
-        .with_columns(_at=pl.coalesce("_source_ts", pl.min_horizontal("_ingested_at", just_before_next)))
-        # The log decides the order, even where the source's clock stepped back.
-        .with_columns(valid_from=pl.col("_at").cum_max().over(key))
-    )
+    changes = changes.with_columns(_at=pl.coalesce("_source_ts", pl.min_horizontal("_ingested_at", just_before_next)))
+    is_truncate = pl.col("_op") == "t"
+    truncated_at = pl.when(is_truncate).then("_at").backward_fill().over(*key, SOURCE_TABLE)
+    changes = changes.with_columns(_truncated_at=truncated_at).filter(~is_truncate)
+    changes = with_values_filled(changes, key, {name: [name] for name in tracked})
+    # The log decides the order, even where the source's clock stepped back.
+    changes = changes.with_columns(valid_from=pl.col("_at").cum_max().over(key))
 
-    # After a reset, the new epoch's snapshot ends the rows that it does not hold.
-    snapshots = changes.filter(order.IS_READ).group_by(_reset_epoch="_epoch").agg(_reset_at=pl.col("_at").min())
-    changes = (
-        changes.with_row_index("_rank")
-        .sort("_epoch")
-        .join_asof(
-            snapshots.sort("_reset_epoch"),
-            left_on="_epoch",
-            right_on="_reset_epoch",
-            strategy="forward",
-            allow_exact_matches=False,
-        )
-        .join(truncated, on="_era", how="left")
-        .sort("_rank")
-    )
+    def of_next(name: str) -> pl.Expr:
+        return pl.when(~order.ends_key(key)).then(pl.col(name).shift(-1))
 
-    def of_next(value: pl.Expr) -> pl.Expr:
-        return pl.when(~order.ends_key(key)).then(value.shift(-1))
+    ends = [of_next("valid_from"), pl.col("_truncated_at")]
+    # After a reset, the new epoch's whole snapshot ends the rows that it does not hold.
+    reads = changes.filter(order.IS_READ, pl.col("_epoch") > 0).group_by("_epoch").agg(pl.min("_at"))
+    for epoch, began_at in reads.rows():
+        floor, _ = after_snapshots(Floor(), changes.lazy().filter(pl.col("_epoch") <= epoch))
+        is_lacking = (pl.col("_epoch") < epoch) & (floor.epoch_of_row == epoch) & of_next("_epoch").ne_missing(epoch)
+        ends.append(pl.when(is_lacking).then(pl.lit(began_at, _INSTANT)))
+    return changes.with_columns(valid_to=pl.min_horizontal(ends)).filter(pl.col("_op") != "d")
 
-    in_snapshot = of_next(pl.col("_epoch")).eq_missing(pl.col("_reset_epoch"))
-    valid_to = pl.min_horizontal(
-        of_next(pl.col("valid_from")), "_truncated_at", pl.when(~in_snapshot).then("_reset_at")
-    )
-    return changes.with_columns(valid_to=valid_to).filter(pl.col("_op") != "d")
+
+def _in_order(history: pl.DataFrame, key: list[str]) -> pl.DataFrame:
+    """As Silver has them, with each truncate as a change to every key that it concerns."""
+    unread = (pl.lit(None, kind).alias(name) for name, kind in _OPTIONAL.items() if name not in history)
+    history = history.with_columns(unread)
+    changes = history.filter(pl.col("_op") != "t")
+    if (truncates := history.filter(_op="t")).height:
+        changes = with_truncates(changes, key, truncates.drop(name for name in history.columns if name[0] != "_"))
+    return order.in_source_order(order.in_log_order(changes, key), key, order.shared_events(history.lazy()))
 
 
 def _spans_of_extracts(history: pl.DataFrame, key: list[str], *, full: bool) -> pl.DataFrame:

@@ -10,10 +10,9 @@ from medallion_assets.contract.source_tables import Source
 from medallion_assets.lake import releases
 from medallion_assets.lake.table import Table
 from medallion_assets.layers import sql
-from medallion_assets.layers.bronze.deliveries import live_batches
-from medallion_assets.layers.silver import order
-from medallion_assets.layers.silver.merge_extracts import latest_versions, present
-from medallion_assets.layers.silver.splitter import Splitter, is_unavailable
+from medallion_assets.layers.silver.deliveries import deliveries_by_day
+from medallion_assets.layers.silver.progress import SilverProgress
+from medallion_assets.layers.silver.stored import StoredSilver, reading_splitter
 from medallion_assets.layers.workspace import Workspace
 from medallion_resources import duck
 from medallion_resources.errors import UsageError
@@ -53,30 +52,35 @@ def add_views_as_of(connection: duckdb.DuckDBPyConnection, workspace: Workspace,
 
 
 def _known(workspace: Workspace, source: Source, table: Table, day: dt.date) -> pl.DataFrame:
+    """Silver is asked, not Bronze, whose old records `retain_rows` may have removed."""
+    bronze = workspace.lake.table(source.bronze)
+    progress = workspace.lake.table(source.current).progress_as(SilverProgress)
     # What lies above the current table's mark has not been audited.
-    mark = workspace.lake.table(source.current).progress().inputs.get(source.bronze.name)
-    by_then = pl.col("_batch") <= (mark.batch if mark else 0)
-    records = workspace.lake.table(source.bronze).view.scan().filter(by_then & (pl.col("_batch_day") <= day))
-    if table.spec.name != source.name or source.history is None:
-        return table.view.scan().join(records.select("_batch").unique(), on="_batch", how="semi").collect()
-
-    history, key = workspace.lake.table(source.history), source.contract.key
-    changes = history.view.between("_batch_day", None, (day - dt.date(1970, 1, 1)).days).scan().filter(by_then)
-    if source.contract.format == "debezium":
-        names = {name: history.names_of(name) for name in source.contract.columns}
-        rows = order.fold(
-            order.in_log_order(changes.filter(pl.col("_op") != "t").collect(), key), key, order.Floor.of(changes), names
-        )
-        rows = rows.filter(~is_unavailable([name for name in names if source.contract.is_required(name)]))
+    mark = progress.inputs.get(source.bronze.name)
+    audited = pl.col("_batch") <= (mark.batch if mark else 0)
+    if source.history is None:
+        by_then = audited & (pl.col("_ingested_at").dt.date() <= day)
     else:
-        rows = latest_versions(changes.collect(), key)
-    if source.contract.mode == "full":
-        is_live = pl.col("_batch").is_in(live_batches(records))
-        refused = (
-            workspace.lake.table(source.quarantine).view.scan().filter(is_live).select("key").drop_nulls().collect()
-        )
-        kept = present(
-            rows.select(key), changes.filter(is_live).select(key).collect(), refused["key"], Splitter(source).key_text
-        )
-        rows = rows.join(kept, on=key, how="semi")
+        # Format 1 kept no batch day in the quarantine, whose rows last only as long as their records.
+        later = bronze.view.scan().filter(pl.col("_batch_day") > day).select(pl.col("_batch").unique()).collect()
+        by_then = audited & (pl.col("_batch_day") <= day).fill_null(~pl.col("_batch").is_in(later["_batch"].implode()))
+    if table.spec.name != source.name or source.history is None:
+        return table.view.scan().filter(by_then).collect()
+
+    history, quarantine = workspace.lake.table(source.history), workspace.lake.table(source.quarantine)
+    splitter = reading_splitter(workspace, source, bronze)
+    stored = StoredSilver(splitter, list(source.contract.key), history, quarantine.view, bronze.view, by_then)
+    versions = history.view.between("_batch_day", None, (day - dt.date(1970, 1, 1)).days).scan().filter(by_then)
+    if source.contract.format == "debezium":
+        fold = stored.change_fold().with_floor_from_history()
+        rows = fold.complete_rows(versions.filter(pl.col("_op") != "t").collect())
+    else:
+        live = _live_on(day, progress, bronze.view.scan().filter(audited)) if source.contract.mode == "full" else []
+        rows = stored.extract_fold(progress.sequence_by, live).complete_rows(versions.collect())
     return rows.select(table.spec.schema.names())
+
+
+def _live_on(day: dt.date, progress: SilverProgress, records: pl.LazyFrame) -> list[int]:
+    by_day = progress.live_by_day or {each: found.live for each, found in deliveries_by_day(records).items()}
+    earlier = [each for each in by_day if each <= day]
+    return by_day[max(earlier)] if earlier else []

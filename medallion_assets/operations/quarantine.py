@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from medallion_assets.contract.source_tables import Source
+from medallion_assets.contract.source_tables import PLACE_COLUMNS, Source
 from medallion_assets.layers.silver.splitter import IDENTITY
 from medallion_assets.layers.workspace import Workspace
 
@@ -17,6 +17,7 @@ class Quarantined:
 
 def quarantined(workspace: Workspace, source: Source, reason: str | None, limit: int) -> Quarantined:
     rows = workspace.lake.table(source.quarantine).view.scan()
+    rows = rows.drop("_batch_day", *PLACE_COLUMNS, "_old_key", strict=False)
     rows = rows if reason is None else rows.filter(reason=reason)
     counts = (
         rows.group_by("reason", "column")

@@ -7,7 +7,8 @@ from medallion_assets.lake import ledger
 from medallion_assets.layers.bronze.files import LandingFiles
 from medallion_assets.layers.bronze.progress import BronzeProgress
 from medallion_assets.layers.bronze.topic import TopicPosition, cluster_of, described
-from medallion_assets.layers.silver.resets import record_reset
+from medallion_assets.layers.silver.resets import BACKWARDS, EpochEnd, record_reset
+from medallion_assets.layers.waiting import doubts_of
 from medallion_assets.layers.workspace import Workspace
 from medallion_resources.errors import UsageError
 
@@ -35,15 +36,24 @@ def reset_source(
 
 
 def _begin_epoch(workspace: Workspace, source: Source, progress: BronzeProgress, actor: str | None) -> list[str]:
-    """All that Bronze has not read yet belongs to the new epoch."""
+    """All that Bronze has not read yet belongs to the new epoch; or, if the table waits for this, the whole new log."""
     if not progress.batch:
         raise UsageError(f"{source.name} has read nothing yet, so there is nothing to reset. Use `medallion run`.")
-    epoch = record_reset(workspace.lake, source, workspace.lake.table(source.bronze).uuid, progress.batch, actor)
+    lake, bronze = workspace.lake, workspace.lake.table(source.bronze).uuid
+    for doubt in doubts_of(lake, source.name):
+        if doubt.reason == BACKWARDS:
+            end = EpochEnd(**doubt.evidence)
+            return [
+                f"{source.name} is now in epoch {record_reset(lake, source, bronze, end, actor)}: what was committed "
+                f"after {end.committed_at:%Y-%m-%d %H:%M:%S} UTC is newer than all before, whatever its position.",
+                "The next run applies it. Rows that the old log had and the new one lacks stay until a whole snapshot.",
+            ]
+    epoch = record_reset(lake, source, bronze, EpochEnd(batch=progress.batch), actor)
     pending, topic = len(LandingFiles(workspace, source, progress).pending()), source.contract.topic
     return [
         f"{source.name} is now in epoch {epoch}: "
         "what arrives from here on is newer than all before, whatever its position.",
-        "Once a snapshot arrives, keys that the new epoch does not hold are gone.",
+        "Once a whole snapshot has arrived, keys that the new epoch does not hold are gone.",
         *([f"The landing files not read yet ({pending}) count as the new epoch's."] if pending else []),
         *([f"Any messages of {topic} not read yet count as the new epoch's."] if topic else []),
     ]

@@ -22,6 +22,7 @@ owner: commerce-data
 format: {format}
 key: [order_id]
 partition: order_date
+{options}
 columns:
   order_id: long
   customer_id: {{type: long, required: true}}
@@ -105,7 +106,9 @@ def write_project(project: Path, source_format: str) -> Path:
     """Returns the landing folder."""
     for path, text in _FILES.items():
         (project / path).parent.mkdir(parents=True)
-        (project / path).write_text(text.format(format=source_format))
+        # The feed's broken updates are never corrected.
+        options = "outdated_rows: warn" if source_format == "debezium" else ""
+        (project / path).write_text(text.format(format=source_format, options=options))
     landing = project / "landing/shop/orders"
     landing.mkdir(parents=True)
     return landing

@@ -34,7 +34,7 @@ def _write_project(project: Path, count: int) -> None:
     record = json.dumps({"before": None, "after": _ORDER, "source": {"lsn": 1}, "op": "c"}) + "\n"
     for number in range(count):
         files = {
-            f"contracts/sources/shop/orders_{number}.yaml": CONTRACT.format(format="debezium"),
+            f"contracts/sources/shop/orders_{number}.yaml": CONTRACT.format(format="debezium", options=""),
             f"landing/shop/orders_{number}/first.jsonl": record,
         }
         for path, text in files.items():

@@ -69,7 +69,7 @@ def _project(more_contract: str = "") -> Iterator[Lakehouse]:
     with tempfile.TemporaryDirectory() as folder:
         house = Lakehouse(folder)
         for path, text in _running._FILES.items():
-            house.write(path, text.format(format="events") + (more_contract if "sources" in path else ""))
+            house.write(path, text.format(format="events", options="") + (more_contract if "sources" in path else ""))
         yield house
 
 

@@ -17,6 +17,11 @@ def assert_answers(house, recorded):
         assert answer(house, *each["query"]) == each["rows"], each["query"]
 
 
+def versions(house):
+    workspace = house.workspace()
+    return {name: workspace.table(name).progress().version for name in workspace.project.tables}
+
+
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_a_stored_lake_opens_whole_and_goes_on(tmp_path, version):
     house, answers = opened(version, tmp_path), json.loads((tmp_path / "answers.json").read_text())
@@ -27,9 +32,14 @@ def test_a_stored_lake_opens_whole_and_goes_on(tmp_path, version):
     assert held
 
     # A digest that had changed would have its table built again. A splitter's shows in the new rows.
-    adopted = house.snapshots()
+    # An older format's tables take their new columns with this run, but no row changes.
+    adopted = versions(house)
     invoke(house, "run")
-    assert house.snapshots() == adopted
+    assert versions(house) == adopted
+    assert_answers(house, answers["before"])
+    upgraded = house.snapshots()
+    house.run()
+    assert house.snapshots() == upgraded
 
     shutil.copytree(tmp_path / "next", house.root, dirs_exist_ok=True)
     house.run()

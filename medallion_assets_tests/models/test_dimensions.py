@@ -57,10 +57,23 @@ def test_a_snapshot_opens_no_needless_version_and_after_a_reset_ends_the_rows_th
     house.run()
     workspace = house.workspace()
     reset_source(workspace, workspace.project.find_source("t"), None)
-    house.land(at(30, "r", 1, "a", lsn=1), at(31, "r", 2, "b", lsn=1))
+    first, last = at(30, "r", 1, "a", lsn=1), at(31, "r", 2, "b", lsn=1)
+    first["source"]["snapshot"], last["source"]["snapshot"] = "first", "last"
+    house.land(first)
+    assert versions(house)[-1] == (3, "straddles", 12, None)
+    house.land(last)
     assert versions(house) == [
         (1, "a", 10, None), (2, "a", 10, 20), (2, "b", 20, None), (3, "a", 10, 12), (3, "straddles", 12, 30),
     ]  # fmt: skip
+
+
+def test_a_truncate_ends_only_the_versions_of_its_own_source_table(house):
+    house.source(COLUMNS)
+    changes = [at(10, "c", 1, "a"), at(11, "c", 2, "a"), at(20, "t")]
+    for each, table in zip(changes, ("old", "new", "old"), strict=True):
+        each["source"]["table"] = table
+    house.land(*changes)
+    assert versions(house) == [(1, "a", 10, 20), (2, "a", 11, None)]
 
 
 def test_a_snapshot_with_no_time_does_not_swallow_the_changes_after_it(house):
@@ -116,7 +129,9 @@ def test_a_row_that_leaves_a_full_extract_and_returns_has_a_gap(house, mode, of_
     land_day(house, 0, (1, "a"), (2, "a"))
     land_day(house, 4, (1, "b"), (2, "a"))
     house.run()
-    land_day(house, 1, (1, "mistyped"), (1, "b"))
+    land_day(house, 1, (1, "mistyped"))
+    house.run()
+    land_day(house, 1, (1, "b"))
     found = versions(house, unit=dt.timedelta(days=1), full_extract=mode == "full")
     assert found == [(1, "a", 0, 1), (1, "b", 1, None), *of_the_leaver]
 

@@ -5,6 +5,7 @@ import pytest
 from medallion_assets.layers.bronze.batches import BatchWriter
 from medallion_assets.layers.bronze.sync import sync_bronze
 from medallion_assets.operations.as_of import add_views_as_of
+from medallion_assets.operations.maintain import maintain
 from medallion_assets.operations.quarantine import quarantined
 from medallion_assets_tests.support import change
 from medallion_resources import duck
@@ -60,6 +61,21 @@ def test_changes_are_folded_up_to_that_day_and_gold_is_its_release(house):
     assert as_of(house, dt.date.max, "test_mart.dim_t") == [(3, "c")]
     with pytest.raises(UsageError, match="had no release"):
         as_of(house, dt.date(2000, 1, 1), "test_mart.dim_t")
+
+
+@pytest.mark.parametrize("options", [{"format": "events"}, {"format": "extract", "mode": "full"}, {}])
+def test_bronzes_retention_changes_no_answer_about_silver(house, options):
+    house.source(COLUMNS, bronze={"retain_rows": "7d"}, **options)
+    for day, keys in {2: (1, 2), 3: (1, 2, 3), 4: (2, 3, 4)}.items():
+        rows = [{"id": key, "v": "a"} for key in keys]
+        land(house, day, *(rows if options else (change("c", row["id"], row) for row in rows)))
+    house.run()
+    tables = [spec.name for spec in house.workspace().project.tables.values() if spec.layer == "silver"]
+    before = [as_of(house, day, table) for day in (1, 2, 3, 4) for table in tables]
+    maintain(house.workspace())
+    assert len(house.rows("raw_app.t")) <= 3
+    assert [as_of(house, day, table) for day in (1, 2, 3, 4) for table in tables] == before
+    assert as_of(house, 2) == [(1, "a"), (2, "a")]
 
 
 def test_events_are_those_that_had_arrived_and_quarantine_shows_raw_records(house):

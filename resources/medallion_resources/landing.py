@@ -15,11 +15,16 @@ from pathlib import Path
 from medallion_resources.s3 import S3, is_s3
 
 _HIDDEN = (".", "_", "~", "#")
+_UPLOADING = r"\.(tmp|temp|part|partial|filepart|crdownload|download|inprogress|_copying_)"
+_CHECKSUM = r"\.(crc|md5|sha\d+|(md5|sha\d+)sum|cksum|checksum|sfv|manifest)|\.\w+\.(sig|asc)"
 _NOT_DATA = re.compile(
-    r"(\.(tmp|temp|part|partial|filepart|crdownload|download|inprogress|swp|bak|lock|crc)|\._copying_|~"
-    r"|\.(keys|headers)\.(json|avro|parquet|bin)(\.gz)?|^thumbs\.db|^desktop\.ini)$",
+    rf"({_UPLOADING}|{_CHECKSUM}|\.(swp|bak|lock)|~"
+    r"|\.(keys|headers)\.(json|avro|parquet|bin)(\.gz|\.zst|\.bz2)?|^thumbs\.db|^desktop\.ini)$",
     re.IGNORECASE,
 )
+# With an ending of its own, or as rsync names it.
+_TEMPORARY = re.compile(rf"[._~]?(?P<name>.+){_UPLOADING}|\.(?P<hidden>.+\.\w{{2,7}})\.[a-z0-9]{{6}}", re.IGNORECASE)
+_SPARKS_DRAFTS = "_temporary"
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,11 @@ class Landing(ABC):
 
     @abstractmethod
     def files(self, source: str, table: str) -> list[LandingFile]:
-        """A table's files in path order, without hidden and temporary ones."""
+        """A table's files in natural order, without hidden and temporary ones."""
+
+    @abstractmethod
+    def uploads(self, source: str, table: str) -> list[LandingFile]:
+        """The files that still have a temporary name, each under the name that it is to have."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +84,11 @@ class LocalLanding(Landing):
     def files(self, source: str, table: str) -> list[LandingFile]:
         top = self.folder / source / table
         return list(_walk(top, "", frozenset())) if top.exists() else []
+
+    def uploads(self, source: str, table: str) -> list[LandingFile]:
+        top = self.folder / source / table
+        names = (Path(folder, name).relative_to(top) for folder, _, files in os.walk(top) for name in files)
+        return [_describe(top / name, final) for name in names if (final := final_name(_as_text(name.as_posix())))]
 
 
 def landing_at(place: str, s3: S3) -> Landing:
@@ -103,19 +117,43 @@ def is_data(name: str, *, is_folder: bool) -> bool:
     return (is_partition_folder or not name.startswith(_HIDDEN)) and not _NOT_DATA.search(name)
 
 
+def final_name(name: str) -> str | None:
+    """Of a file that is being uploaded. None for any other."""
+    *folders, last = name.split("/")
+    if _SPARKS_DRAFTS in folders and is_data(last, is_folder=False):
+        folders = folders[: folders.index(_SPARKS_DRAFTS)]
+    elif found := _TEMPORARY.fullmatch(last):
+        last = found["name"] or found["hidden"]
+    else:
+        return None
+    will_be_data = is_data(last, is_folder=False) and all(is_data(folder, is_folder=True) for folder in folders)
+    return "/".join([*folders, last]) if will_be_data else None
+
+
+def natural_order(name: str) -> tuple[list[tuple[str, int]], str]:
+    """For sorting, so that page-2 comes before page-12."""
+    # A number counts as a digit among the characters, and then by its value.
+    pieces = re.findall(r"([^0-9]*)([0-9]{0,100})", name)
+    return [(text + "0" * bool(digits), int(digits or 0)) for text, digits in pieces], name
+
+
+def _as_text(name: str) -> str:
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
 def _walk(folder: Path, prefix: str, parents: frozenset[Path]) -> Iterator[LandingFile]:
     real = folder.resolve()
     if real in parents:
         return
     try:
-        entries = sorted(folder.iterdir())
+        entries = sorted(folder.iterdir(), key=lambda path: natural_order(path.name))
     except OSError as error:
         yield LandingFile(prefix, folder, 0, 0, "", f"cannot be listed ({error.strerror})")
         return
     for path in entries:
         if not is_data(path.name, is_folder=(is_folder := path.is_dir())):
             continue
-        name = prefix + os.fsencode(path.name).decode(errors="backslashreplace")
+        name = prefix + _as_text(path.name)
         if is_folder:
             yield from _walk(path, f"{name}/", parents | {real})
         else:

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from medallion_resources.landing import Landing, LandingFile, is_data
+from medallion_resources.landing import Landing, LandingFile, final_name, is_data, natural_order
 from medallion_resources.s3 import S3, S3Object
 from medallion_resources.s3_store import downloaded
 
@@ -62,12 +62,17 @@ class S3Landing(Landing):
         listing = frozenset(found.url for found in objects)
         files: list[LandingFile] = []
         # S3 has a.csv before a/b.csv, and a folder has it after.
-        for found in sorted(objects, key=lambda found: found.url.split("/")):
+        for found in sorted(objects, key=lambda found: list(map(natural_order, found.url.split("/")))):
             name = found.url.removeprefix(top)
             *folders, last = name.split("/")
             if is_data(last, is_folder=False) and all(is_data(folder, is_folder=True) for folder in folders):
                 files.append(_described(self.s3, found, name, listing))
         return files
+
+    def uploads(self, source: str, table: str) -> list[LandingFile]:
+        top = f"{self.address(source, table)}/"
+        named = ((found, final_name(found.url.removeprefix(top))) for found in self.s3.list(top))
+        return [_described(self.s3, found, name) for found, name in named if name]
 
 
 def objects_matching(s3: S3, pattern: str) -> list[LandingFile]:

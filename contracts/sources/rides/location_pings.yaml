@@ -8,7 +8,6 @@ partition: business_date
 sort_by: [city_id, h3_cell]
 retain_rows: 7d
 bronze: {event_time: event_time, retain_rows: 7d}
-dedupe_window: 1d
 split: medallion_assets.domains.mobility.location_pings:with_cell
 versions:
   "1": {event_time: {path: ts_ms, unit: ms}, latitude: {path: lat}, longitude: {path: lon}}

@@ -3,21 +3,27 @@
 import contextlib
 import datetime as dt
 import json
+import re
 from dataclasses import replace
+from functools import cached_property
 
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.layers.bronze.batch_day import day_in_path, seems_dated
 from medallion_assets.layers.bronze.batches import BatchWriter
-from medallion_assets.layers.bronze.deliveries import note_awaited
+from medallion_assets.layers.bronze.deliveries import note_awaited, note_resent
 from medallion_assets.layers.bronze.file_names import stored_name
 from medallion_assets.layers.bronze.file_reader import FileReader, has_settled
 from medallion_assets.layers.bronze.ingest import ingest
+from medallion_assets.layers.bronze.manifests import is_manifest
 from medallion_assets.layers.bronze.progress import BronzeProgress, FileMark
 from medallion_assets.layers.outcome import Outcome
 from medallion_assets.layers.suppression.screen import screen_for
 from medallion_assets.layers.workspace import Workspace
 from medallion_resources.errors import RefusedFileError
 from medallion_resources.landing import LandingFile
+
+# An empty file that says that a delivery is done is no part of it.
+_TRIGGER = re.compile(r"(^|[._-])(done|ok|ready|complete|success|finished|trigger|trg|flag)(\.txt)?$", re.IGNORECASE)
 
 
 class LandingFiles:
@@ -33,7 +39,7 @@ class LandingFiles:
         marker = source.contract.marker
         self._listed, self.real_names = [], {}
         for file in workspace.landing.files(source.source, source.table):
-            if file.path.name != marker:
+            if file.path.name != marker and (file.size or not _TRIGGER.search(file.path.name)):
                 # One that was read before the source had subjects must not look new.
                 name = file.name if file.name in self.marks else stored_name(file.name, source.contract)
                 self._listed.append(file if name == file.name else replace(file, name=name))
@@ -41,48 +47,103 @@ class LandingFiles:
         self._files = [file for file in self._listed if file.size or file.problem]
         # A file that was touched but not changed is worth no commit, so its new stamp is noted beside the table.
         self._stamps_file = f"state/{source.bronze.name}.stamps.json"
+        stamps = {file.name: file.stamp for file in self._files}
         with contextlib.suppress(ValueError):
             for name, noted in json.loads(self._lake.store.read(self._stamps_file) or "{}").items():
                 mark, committed = FileMark.model_validate(noted), self.marks.get(name)
-                if mark.has_read_as_much_as(committed):
+                if (
+                    committed
+                    and mark.has_read_as_much_as(committed)
+                    and mark.stamp == stamps.get(name) != committed.stamp
+                ):
                     self.marks[name] = mark
 
     def pending(self) -> list[LandingFile]:
         """The files that may hold something new. No file is opened to tell."""
-        return [file for file in self._files if self._has_marker(file) and self._may_be_new(file)]
+        resent = {file.name for file in self._resent(dt.datetime.now(dt.UTC).date())}
+        return [
+            file for file in self._files if self._has_marker(file) and (self._may_be_new(file) or file.name in resent)
+        ]
 
     def no_longer_awaited(self) -> list[str]:
         """The files that held up a full extract's deletions, and were removed. That is work for a sync, too."""
-        return sorted(self.awaited.keys() - {file.name for file in self._missing()})
+        return sorted(self.awaited.keys() - {file.name for file in self._missing()}) if self.awaited else []
 
     def note_missing(self, writer: BatchWriter) -> list[str]:
         """Call once the pending files were tried. Returns what the operator should know."""
         if self.source.contract.mode != "full":
             return []
+        today = writer.ingested_at.date()
+        if resent := [file for file in self._resent(today) if not self._may_be_new(file)]:
+            note_resent(writer, [file.name for file in resent])
+            for file in resent:
+                self._take_as_part(file, today)
         missing, files = {}, self._missing()
         for file in files:
-            # A blank file raises no alarm, so an old one must not hold up all later days.
-            undated = (
-                dt.datetime.fromtimestamp(file.modified_at, dt.UTC) if self._is_blank(file) else writer.ingested_at
-            )
+            # Neither a blank file nor an upload raises an alarm, so an old one must not hold up all later days.
+            is_quiet = self._is_blank(file) or file in self._uploads
+            undated = dt.datetime.fromtimestamp(file.modified_at, dt.UTC).date() if is_quiet else today
             with contextlib.suppress(RefusedFileError):
-                missing[file.name] = day_in_path(file.name, self.source.contract) or undated.date()
+                missing[file.name] = day_in_path(file.name, self.source.contract) or undated
         self.awaited = note_awaited(writer, self.awaited, self._read, missing)
         return [
-            f"{self.label(file)} is {'blank' if self._is_blank(file) else 'not read'}, so the extract of "
+            f"{self.label(file)} is {self._state_of(file)}, so the extract of "
             f"{self.awaited[file.name]} deletes no key until that file is read or removed."
             for file in files
             if file.name in self.awaited
         ]
 
+    def _state_of(self, file: LandingFile) -> str:
+        if file in self._uploads:
+            return "still under a temporary name"
+        return "blank" if self._is_blank(file) else "not read"
+
     def _missing(self) -> list[LandingFile]:
         # A marker says that the writer is done, and then a blank file is a part with no rows.
         blank_is_whole = self.source.contract.marker is not None
-        return [
+        unread = [
             file
             for file in self._listed
             if not self._has_marker(file) or (not blank_is_whole if self._is_blank(file) else self._may_be_new(file))
         ]
+        return [*unread, *self._uploads]
+
+    @cached_property
+    def _uploads(self) -> list[LandingFile]:
+        """Without those that a later upload has overtaken."""
+        contract = self.source.contract
+        if contract.mode != "full" or contract.marker:
+            return []
+        finished, uploads = {file.name: file.modified_at for file in self._listed}, []
+        for file in self._workspace.landing.uploads(self.source.source, self.source.table):
+            name = stored_name(file.name, contract)
+            self.real_names.setdefault(name, file.name)
+            if finished.get(name, 0) <= file.modified_at:
+                uploads.append(replace(file, name=name))
+        return uploads
+
+    def _resent(self, today: dt.date) -> list[LandingFile]:
+        """The parts of an earlier day's extract that have come again beside today's, with no day in their path."""
+        if not any(mark.day == today for mark in self.marks.values()):
+            return []
+        found = []
+        for file in self._files:
+            mark = self.marks.get(file.name)
+            if mark is None or mark.blank or mark.day == today or file.problem:
+                continue
+            with contextlib.suppress(RefusedFileError, OSError):
+                since = mark.arrived_at or dt.datetime.combine(today, dt.time(), dt.UTC)
+                if day_in_path(file.name, self.source.contract) is None and file.arrived_at() > since:
+                    found.append(file)
+        return found
+
+    def _take_as_part(self, file: LandingFile, day: dt.date) -> None:
+        self._read[file.name] = day
+        if self.source.contract.mode == "full":
+            mark = self.marks[file.name]
+            part = {"day": day, "day_before": mark.day_before if mark.day == day else mark.day}
+            with contextlib.suppress(OSError):
+                self.marks[file.name] = mark.model_copy(update=part | {"arrived_at": file.arrived_at()})
 
     def _is_blank(self, file: LandingFile) -> bool:
         mark = self.marks.get(file.name)
@@ -98,28 +159,57 @@ class LandingFiles:
         ]  # fmt: skip
 
     def label(self, file: LandingFile) -> str:
-        return f"landing/{self.source.source}/{self.source.table}/{self.real_names[file.name]}"
+        return self._label_of(file.name)
+
+    def _label_of(self, name: str) -> str:
+        return f"landing/{self.source.source}/{self.source.table}/{self.real_names[name]}"
 
     def ingest(self, writer: BatchWriter, outcome: Outcome) -> None:
         """Read the pending files."""
-        if not (pending := self.pending()):
+        pending = []
+        for file in self.pending():
+            if is_manifest(file, self.source.contract):
+                self.marks[file.name] = FileMark(stamp=file.stamp, checksum="manifest", size=0)
+            else:
+                pending.append(file)
+        self._read_files(pending, self.marks, writer, outcome)
+        self._read_files(self._returned(writer.ingested_at.date()), {}, writer, outcome)
+        undated = [name for name in self._read if seems_dated(name)]
+        if undated and self.source.contract.format == "extract":
+            outcome.notes.append(
+                f"{self._label_of(undated[0])} counts as today's extract, as does any other file in such a folder. "
+                "To give it its own day, name the folder batch_date=YYYY-MM-DD."
+            )
+
+    def _returned(self, today: dt.date) -> list[LandingFile]:
+        """Parts that the last extract lacked, and that are back as they were. Their rows are gone, so they are new."""
+        days = {day for mark in self.marks.values() for day in (mark.day, mark.day_before) if day and day < today}
+        last_day = max(days, default=today)
+        returned = []
+        for file in self._resent(today):
+            mark = self.marks[file.name]
+            if mark.day and mark.day < last_day and mark.arrived_at and file.modified_at > mark.arrived_at.timestamp():
+                returned.append(file)
+        return returned
+
+    def _read_files(
+        self, pending: list[LandingFile], marks: dict[str, FileMark], writer: BatchWriter, outcome: Outcome
+    ) -> None:
+        if not pending:
             return
         lake = self._lake
         reader = FileReader(lake, self.source, screen_for(self._workspace, self.source), lake.cluster is not None)
-        for file, tried in zip(pending, ingest(lake, reader, writer, pending, self.marks), strict=True):
+        for file, tried in zip(pending, ingest(lake, reader, writer, pending, marks), strict=True):
             if tried.mark:
-                self.marks[file.name] = tried.mark
-                self._read |= {file.name: tried.day} if tried.day else {}
+                old = self.marks.get(file.name)
+                part = old.model_dump(include={"day", "day_before", "arrived_at"}) if old else {}
+                self.marks[file.name] = tried.mark.model_copy(update=part)
+                if tried.day:
+                    self._take_as_part(file, tried.day)
             elif tried.refusal:
                 outcome.refused.append(f"{self.label(file)} {tried.refusal}.")
             else:
                 outcome.notes.append(f"{self.label(file)} is still being written, and is left for later.")
-        undated = [file for file in pending if file.name in self._read and seems_dated(file.name)]
-        if undated and self.source.contract.format == "extract":
-            outcome.notes.append(
-                f"{self.label(undated[0])} counts as today's extract, as does any other file in such a folder. "
-                "To give it its own day, name the folder batch_date=YYYY-MM-DD."
-            )
 
     @property
     def has_moved(self) -> bool:
@@ -128,7 +218,9 @@ class LandingFiles:
 
     def note_stamps(self) -> None:
         """Call when there is nothing to commit."""
-        touched = {name: mark.model_dump() for name, mark in self.marks.items() if mark != self._committed.get(name)}
+        touched = {
+            name: mark.model_dump(mode="json") for name, mark in self.marks.items() if mark != self._committed.get(name)
+        }
         if touched:
             self._lake.store.write(self._stamps_file, json.dumps(touched))
 

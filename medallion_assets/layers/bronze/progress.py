@@ -16,6 +16,10 @@ class FileMark(BaseModel):
     cut_line_sha256: str | None = None  # set once that line has been given up on and ingested
     waiting: bool = False
     blank: bool = False
+    # Of a full extract's file: the batch day of the last extract that it was a part of, and when it came for that.
+    day: dt.date | None = None
+    arrived_at: dt.datetime | None = None
+    day_before: dt.date | None = None  # of the one before that
 
     def has_read_as_much_as(self, other: "FileMark | None") -> bool:
         return other is not None and (self.checksum, self.cut_line_sha256) == (other.checksum, other.cut_line_sha256)

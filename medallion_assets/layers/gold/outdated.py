@@ -27,9 +27,11 @@ def outdated_inputs(workspace: Workspace, inputs: list[Table]) -> list[Doubt]:
 
 def _silver_behind(workspace: Workspace, inputs: list[Table]) -> Iterator[Table]:
     for table in inputs:
-        model = workspace.project.models.get(table.spec.name)
+        model, source = workspace.project.models.get(table.spec.name), workspace.project.source_of.get(table.spec.name)
         if OUTDATED in table.spec.by_name:
             yield table
+        elif source and source.history and table.spec.name == source.history.name:
+            yield workspace.table(source.name)
         elif model and model.is_enriched:
             # An enriched table that lags still has the rows of the Silver that it read.
             marks, read = table.progress().inputs, []

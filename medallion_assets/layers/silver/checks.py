@@ -6,7 +6,7 @@ from functools import partial
 import polars as pl
 
 from medallion_assets.contract.pandera_schema import breaches, stored_schema
-from medallion_assets.contract.source_tables import Source
+from medallion_assets.contract.source_tables import OUTDATED, Source
 from medallion_assets.lake.table import FILE_ROWS
 from medallion_assets.lake.view import View
 from medallion_assets.layers import tasks
@@ -46,30 +46,33 @@ def without_incomplete(audit: Audit, source: Source, rows: pl.DataFrame, digest:
     return rows.remove(pl.int_range(pl.len()).is_in(judged[broken["row"]].implode())) if broken.height else rows
 
 
-def check_unique_key(audit: Audit, source: Source, written: View, current: View) -> None:
+def check_unique_key(audit: Audit, source: Source, written: View, current: View, mark: int) -> None:
     """The files that a run wrote, as they read back: against each other, and the rest of the candidate table."""
     passes = -(-written.rows // _HASHES_AT_ONCE)
-    tasks.all_of(audit.lake, partial(_check_share, audit, source, written, current, passes), range(passes), threads=1)
+    check = partial(_check_share, audit, source, written, current, mark, passes)
+    tasks.all_of(audit.lake, check, range(passes), threads=1)
 
 
-def _check_share(audit: Audit, source: Source, written: View, current: View, passes: int, share: int) -> None:
+def _check_share(
+    audit: Audit, source: Source, written: View, current: View, mark: int, passes: int, share: int
+) -> None:
     spec = source.current
-    dated = list(dict.fromkeys([*spec.key, *spec.partition_columns]))
-    # Far enough apart in time, two events may share a key.
-    grain = [
-        name for name in dated if name in spec.key or (name == spec.partition and source.contract.format == "events")
-    ]
-    older, hashed = current.without(written), pl.struct(grain).hash().alias("_hash")
+    key, dated = list(spec.key), list(dict.fromkeys([*spec.key, *spec.partition_columns]))
+    older, hashed = current.without(written), pl.struct(key).hash().alias("_hash")
 
     def hashes(part: View) -> pl.Series:
-        keys = part.read(grain)
-        keys = pl.concat([keys, older.matching(keys).select(grain).collect()]) if older.files else keys
+        keys = part.read(key)
+        keys = pl.concat([keys, older.matching(keys).select(key).collect()]) if older.files else keys
         return keys.select(hashed).filter(pl.col("_hash") % passes == share).to_series()
 
     found = pl.concat(map_ordered(hashes, written.in_parts(FILE_ROWS))).sort()
     if len(twice := found.filter(found == found.shift())):
-        suspects = current.scan().select(dated).filter(hashed.is_in(twice.implode())).collect()
-        audit.offend("unique_key", "rows share a key", suspects.filter(pl.len().over(grain) > 1))
+        suspects = current.scan().select(*dated, "_batch").filter(hashed.is_in(twice.implode())).collect()
+        is_shared = pl.len().over(key) > 1
+        if source.contract.format == "events":
+            # Format 1 kept events that were far apart under one key. They stay until a replay.
+            is_shared &= pl.col("_batch").max().over(key) > mark
+        audit.offend("unique_key", "rows share a key", suspects.filter(is_shared))
 
 
 def check_accounting(
@@ -99,6 +102,16 @@ def check_quarantine_rate(audit: Audit, limit: float | None, records: int, quara
         mend = "" if limit is None else "; mend the contract, or raise `max_quarantine_rate` for one run"
         audit.fail(
             "quarantine_rate", f"{share} went to quarantine, which is above {allowed * 100:g}%{mend}", quarantined
+        )
+
+
+def check_rows_up_to_date(audit: Audit, current: View) -> None:
+    audit.ran("rows_up_to_date")
+    if rows := current.count_values(OUTDATED):
+        audit.fail(
+            "rows_up_to_date",
+            f"a row's newest change is in quarantine, so the table has an older version, with the reason in {OUTDATED}",
+            rows,
         )
 
 

@@ -33,7 +33,8 @@ def read_changes(
     after = Fields(columns, f"{root}/after", hint.at("after"))
     before = Fields(key_columns, f"{root}/before", hint.at("before"))
     text = messages["_text"]
-    others = [f"{root}/op", *positions.likely_pointers(text, root)]
+    holders = {name: _holders(after, name) for name in columns}
+    others = [*positions.likely_pointers(text, root), *(pointer for each in holders.values() for pointer in each)]
     found = fields.extract(text, [after, before], others, inspected=[after])
     places = positions.read_places(text, found, root)
 
@@ -50,7 +51,10 @@ def read_changes(
     typed, missing = {}, {}
     for name, column in columns.items():
         raw = after.raw(found, name)
-        if (unavailable := _is_placeholder(raw, contract.unavailable_value, column.parsed_type.kind)).any():
+        unavailable = _is_placeholder(raw, contract.unavailable_value, column.parsed_type.kind)
+        for pointer in holders[name]:
+            unavailable |= _is_placeholder(found[pointer], contract.unavailable_value, "struct")
+        if unavailable.any():
             missing[name] = unavailable & has_row
             raw = raw.set(unavailable, "null")
         typed[name] = _only(after.typed(raw, name), has_row)
@@ -64,6 +68,11 @@ def read_changes(
     )
     rows = fields.with_columns(rows, columns, typed).with_columns(_unavailable=listed, _implied=False)
     return _with_implied_deletes(rows, old_key, contract), unknown
+
+
+def _holders(fields: Fields, name: str) -> list[str]:
+    """The payload's columns that a path leads into. The connector leaves out a whole map or array at once."""
+    return [fields.members[path[0]] for path in fields.places[name] if len(path) > 1]
 
 
 def _only(typed: Typed, where: pl.Series) -> Typed:

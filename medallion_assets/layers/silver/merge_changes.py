@@ -1,7 +1,6 @@
 """Merging Debezium's changes: history takes each distinct one, and a key's current row is the fold of its history."""
 
 from collections import Counter
-from functools import cached_property
 from typing import Any
 
 import polars as pl
@@ -9,167 +8,218 @@ import polars as pl
 from medallion_assets.lake.collector import Collected
 from medallion_assets.lake.view import View
 from medallion_assets.layers import tasks
-from medallion_assets.layers.silver import order
+from medallion_assets.layers.silver import change_doubts, order
 from medallion_assets.layers.silver.draft import Merged
-from medallion_assets.layers.silver.intake import Intake
+from medallion_assets.layers.silver.floor import last_truncates
+from medallion_assets.layers.silver.fold import ChangeFold
+from medallion_assets.layers.silver.left_out import IS_MOVED_IN, Moves, move_points, moves_at
 from medallion_assets.layers.silver.merge import Merger
-from medallion_assets.layers.silver.order import CHANGE_POINT, IS_MOVED_IN, IS_READ, Floor
-from medallion_assets.layers.silver.splitter import IDENTITY, is_unavailable
+from medallion_assets.layers.silver.order import BINLOG_EVENT, IS_IN_BINLOG
+from medallion_assets.layers.silver.repeats import find_repeats, identity_of
+from medallion_assets.layers.silver.splitter import IDENTITY, Split, is_unavailable
+from medallion_assets.layers.silver.tombstones import with_places_from
 
 _IS_NEW = pl.col("_implied").is_not_null()  # history does not store this column
 
 
 class ChangeMerger(Merger):
+    """A key whose row depends on other keys' changes is left to the second round, when history has them all."""
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
+        self._columns = list(self.source.contract.columns)
         self._truncates = Collected[pl.DataFrame]()
         self._read_epochs = Collected[int]()
+        self._unknown_connectors = Collected[str]()
+        self._backwards = Collected[pl.DataFrame]()
         self._has_moved = Collected[bool]()
         self._move_points = Collected[pl.DataFrame]()
+        self._moves: Moves | None = None
+        self._events = Collected[str]()  # of the binlog, in which the order is in question
         self._repeated_before = pl.DataFrame(
             self.progress.repeated_deletes, schema=dict.fromkeys(IDENTITY, pl.Int64), orient="row"
         )
         self._repeated_ended = Collected[pl.DataFrame]()
         self._repeated_begun = Collected[pl.DataFrame]()
+        self._floor_before = self.progress.floor
 
-    def take(self, rows: pl.DataFrame) -> None:
+    def take(self, split: Split) -> None:
+        rows = split.rows
         is_truncate = rows["_op"] == "t"
         if is_truncate.any():
             self._truncates.append(rows.filter(is_truncate))
             rows = rows.filter(~is_truncate)
-        read_epoch, has_moved = rows.select(pl.col("_epoch").filter(IS_READ).max(), IS_MOVED_IN.any()).row(0)
-        self._read_epochs.append(read_epoch or 0)
-        self._has_moved.append(bool(has_moved))
+        for given in (rows, split.quarantine):
+            self._read_epochs.append(given.select(pl.col("_epoch").filter(pl.col("_op") == "r").max()).item() or 0)
+        self._has_moved.append(bool(rows.select(IS_MOVED_IN.any()).item()))
+        for connector in split.unknown_connectors:
+            self._unknown_connectors.append(connector)
         self.staging.add(rows)
 
     def _withdrawn(self, history: pl.DataFrame) -> None:
         super()._withdrawn(history.filter(pl.col("_op") != "t"))
         if self.progress.has_moved_values:
-            self._move_points.append(_points(history))
+            self._move_points.append(move_points(history))
 
-    def prepare(self, intake: Intake) -> Merged | None:
+    def prepare(self) -> Merged | None:
+        if self.may_wait:
+            self.doubts += self.unconfirmed(map(change_doubts.unknown_connector, sorted(set(self._unknown_connectors))))
         self.progress.has_moved_values |= any(self._has_moved)
-        standing = self.progress.floor
-        if self._redoing and standing != Floor():
-            standing = tasks.one(self.lake, _floor_of, self.history.base)
-        floor, merged = Floor(truncate=standing.truncate, epoch=max([standing.epoch, *self._read_epochs])), None
-        if self._truncates:
-            truncates, merged = tasks.one(self.lake, self._record_truncates, list(self._truncates))
-            floor.truncate = Floor.of(truncates.lazy()).truncate
-        if floor != self.progress.floor:
-            self.progress.floor = floor
-            # Only a redo can lower the floor, and so bring rows back.
+        if not (self._truncates or self._redoing or self.is_upgrading):
+            return None
+        truncates, merged = tasks.one(self.lake, self._record_truncates, list(self._truncates))
+        floor = self.progress.floor.model_copy(update={"truncates": last_truncates(truncates)})
+        if self._truncates and self.may_wait:
+            doubt = tasks.one(self.lake, change_doubts.truncate_of_unknown_rows, self, floor.truncates)
+            self.doubts += self.unconfirmed([doubt])
+        if floor != self.progress.floor and (self._truncates or self._redoing):
+            # Only a redo can take a truncate away, and so bring rows back.
             self.touch(self.history.base if self._redoing else self.current.base)
+        self.progress.floor = floor
         return merged
 
     def _record_truncates(self, new: list[pl.DataFrame]) -> tuple[pl.DataFrame, Merged]:
-        known = self.history.base.scan().filter(_op="t").collect()
-        return self._record(pl.concat([known, *new], how="diagonal").sort(order.LOG_ORDER))
+        known = self.history.base.between("_op", "t", "t").scan().filter(_op="t").collect()
+        known = known.with_columns(_implied=pl.lit(None, pl.Boolean), _reason=pl.lit(None, pl.String))
+        table = ["_source_table"]
+        return self._record(order.in_log_order(pl.concat([known, *new], how="diagonal"), table), table)
 
     def merge(self, rows: pl.DataFrame | None, touched: pl.DataFrame | None) -> Merged:
-        keys = self.keys_of(rows, touched)
+        keys, fold = self.keys_of(rows, touched), self.fold_over(self.history.base)
         changes = self.history.base.matching(keys).collect().with_columns(_implied=pl.lit(None, pl.Boolean))
         if rows is not None:
             changes = pl.concat([changes, rows], how="diagonal")
             if self.source.contract.tombstones == "delete":
                 changes = self._with_tombstones_placed(changes)
-        changes, merged = self._record(order.in_log_order(changes, self.key))
-        if self.progress.has_moved_values:
-            # A value may lie under another key, in another range, so such keys wait for `merge_across`.
-            self._move_points.append(_points(changes))
-            waiting = changes.filter(IS_MOVED_IN).select(self.key)
-            changes, keys = (
-                frame.join(waiting, on=self.key, how="anti", maintain_order="left") for frame in (changes, keys)
-            )
-        return self._folded(changes, keys, merged)
+        changes = order.in_log_order(fold.with_quarantined(changes, keys), self.key)
+        changes, merged = self._record(changes, self.key)
+        deferred = self._keys_to_defer(changes)
+        if deferred.height:
+            self.deferred.touch(deferred)
+            changes = changes.join(deferred, on=self.key, how="anti", maintain_order="left")
+            keys = keys.join(deferred, on=self.key, how="anti")
+        return self._folded(fold, changes, keys, merged)
 
-    def finish(self) -> pl.DataFrame | None:
+    def _keys_to_defer(self, changes: pl.DataFrame) -> pl.DataFrame:
+        disputed = order.disputed_events(changes, self.key)
+        events = disputed["_event"]
+        if undecided := self.progress.undecided_events:
+            reached = changes.filter(IS_IN_BINLOG).select(BINLOG_EVENT).to_series()
+            events = pl.concat([events, reached.filter(reached.is_in(undecided))])
+        for event in events.unique():
+            self._events.append(event)
+        if not self.progress.has_moved_values:
+            return disputed.select(self.key).unique()
+        self._move_points.append(move_points(changes))
+        return self.keys_of(disputed, changes.filter(IS_MOVED_IN)).unique()
+
+    def prepare_second_round(self) -> None:
         repeated = self._repeated_before
         if self._repeated_ended and not self._redoing:
-            repeated = pl.concat(
-                [repeated.join(pl.concat(self._repeated_ended), on=IDENTITY, how="anti"), *self._repeated_begun]
-            )
+            going_on = repeated.join(pl.concat(self._repeated_ended), on=IDENTITY, how="anti")
+            repeated = pl.concat([going_on, *self._repeated_begun])
         self.progress.repeated_deletes = sorted(repeated.rows())
-        points = pl.concat(self._move_points).unique() if self._move_points else None
-        return points if points is not None and points.height else None
+        if self._events:
+            self.progress.undecided_events = tasks.one(self.lake, self._settle_events, sorted(set(self._events)))
+        if self._move_points and (points := pl.concat(self._move_points).unique()).height:
+            self._moves = tasks.one(self.lake, self._follow_moves, points)
+        self._raise_floor()
 
-    def merge_across(self, points: pl.DataFrame) -> Merged:
-        history = self.history.view
-        changes, seen = history.spec.empty(), points.clear()
-        while points.height:
-            seen = pl.concat([seen, points])
-            changes = history.matching(self.keys_of(changes, self._moved_keys(history, points)).unique()).collect()
-            points = _points(changes).join(seen, on=seen.columns, how="anti")
-        return self._folded(order.in_log_order(changes, self.key), self.keys_of(changes), Merged(changes))
+    def _settle_events(self, events: list[str]) -> list[str]:
+        """Returns those that stay undecided. Where one is now known to be shared, its keys are folded again."""
+        history, undecided = self.history.view, set(self.progress.undecided_events)
+        shared = set(self.fold_over(history).shared_among(events))
+        if settled := sorted(shared & undecided):
+            rows = history.scan().filter(IS_IN_BINLOG, BINLOG_EVENT.is_in(settled))
+            self.deferred.touch(rows.select(self.key).drop_nulls().unique().collect())
+        return sorted((undecided | set(events)) - shared)
 
-    def _moved_keys(self, history: View, points: pl.DataFrame) -> pl.DataFrame:
-        """The old and new keys of the key changes at these points that left out a value."""
-        nearby = history.between("_position", points["_point"].min(), f"{points['_point'].max()!s}~")
-        at_points = nearby.scan().filter(IS_MOVED_IN | (pl.col("_op") == "d")).with_columns(CHANGE_POINT)
-        at_points = at_points.join(points.lazy(), on=points.columns, how="semi")
-        return at_points.filter(IS_MOVED_IN.any().over(points.columns)).select(self.key).collect()
+    def _follow_moves(self, points: pl.DataFrame) -> Moves | None:
+        """A value may have been carried on to other keys, so those are folded again too."""
+        moved = moves_at(self.history.view, self.key, points)
+        if moved.is_empty():
+            return None
+        moves = Moves.of(self.history.view, self.key)
+        self.deferred.touch(moves.linked_to(moved))
+        return moves
 
-    def _record(self, changes: pl.DataFrame) -> tuple[pl.DataFrame, Merged]:
+    def _raise_floor(self) -> None:
+        standing = self.progress.floor
+        if self._redoing:
+            start = standing.model_copy(update={"epoch": 0, "epochs": {}})
+        elif max(self._read_epochs, default=0) > standing.epoch or self.progress.has_open_snapshot or standing.epochs:
+            start = standing
+        else:
+            return
+        if not self.splitter.resets:
+            return
+        floor, is_open = tasks.one(self.lake, self.fold_over(self.history.view).after_snapshots, start)
+        self.progress.floor, self.progress.has_open_snapshot = floor, is_open
+        if floor != standing:
+            self.touch(self.history.view if self._redoing else self.current.view, into=self.deferred)
+            if self.progress.has_moved_values:
+                self._moves = tasks.one(self.lake, Moves.of, self.history.view, self.key)
+
+    def merge_again(self, keys: pl.DataFrame) -> Merged:
+        fold = self.fold_over(self.history.view)
+        needed = self._moves.linked_to(keys) if self._moves else keys
+        changes = fold.with_quarantined(self.history.view.matching(needed).collect(), needed)
+        merged = self._folded(fold, order.in_log_order(changes, self.key), keys, Merged(changes))
+        merged.current = merged.current.join(keys, on=self.key, how="semi", maintain_order="left")
+        if merged.incomplete is not None:
+            merged.incomplete = merged.incomplete.join(keys, on=self.key, how="semi")
+        return merged
+
+    def conclude(self, deleted: int) -> None:
+        if self.progress.has_open_snapshot:
+            self.notes.append(
+                f"{self.source.name} has part of a snapshot since its reset. The keys that it lacks stay until all "
+                "of it has arrived, from its first record to its last."
+            )
+        if self._backwards:
+            self.doubts.append(change_doubts.log_went_backwards(self, pl.concat(self._backwards)))
+        if self.may_wait and deleted and self.progress.floor.last_epoch > self._floor_before.last_epoch:
+            self.doubts += self.unconfirmed([tasks.one(self.lake, change_doubts.snapshot_with_unread_keys, self)])
+
+    def fold_over(self, history: View) -> ChangeFold:
+        contract = self.source.contract
+        names = {name: self.history.table.names_of(name) for name in contract.columns}
+        required = [name for name in contract.columns if contract.is_required(name)]
+        return ChangeFold(self.key, names, required, self.progress.floor, history, self.quarantined, self.removed)
+
+    def _record(self, changes: pl.DataFrame, key: list[str]) -> tuple[pl.DataFrame, Merged]:
         """Drop the repeats from changes in log order, and write the new ones to history."""
-        repeats = self._repeats(changes) & changes["_implied"].is_not_null()
+        repeats = find_repeats(changes, key, self._columns) & changes["_implied"].is_not_null()
         duplicates = int((repeats & ~changes["_implied"]).sum())
         changes = changes.filter(~repeats) if repeats.any() else changes
         new = changes.filter(_IS_NEW) if changes["_implied"].has_nulls() else changes
         counts = Counter(duplicates=duplicates, implied_deletes=int(new["_implied"].sum()))
         return changes, Merged(self.source.current.empty(), history=self.history.table.write(new), counts=counts)
 
-    @cached_property
-    def _identity(self) -> pl.Expr:
-        # With no position, only the source's time tells a value that comes back from one that is sent again.
-        time_if_unplaced = pl.when(pl.col("_position") == "").then("_source_ts")
-        return pl.struct(*self.source.contract.columns, "_op", "_epoch", "_position", "_unavailable", time_if_unplaced)
-
-    def _repeats(self, changes: pl.DataFrame) -> pl.Series:
-        starts = order.starts_key([*self.key, "_epoch", "_position"])
-        tied = changes.select(~(starts & starts.shift(-1, fill_value=True))).to_series().arg_true()
-        repeats = pl.repeat(False, changes.height, eager=True)
-        return (
-            repeats.scatter(tied, changes[tied].select(~self._identity.is_first_distinct()).to_series())
-            if len(tied)
-            else repeats
-        )
-
     def _with_tombstones_placed(self, changes: pl.DataFrame) -> pl.DataFrame:
-        """A tombstone has no position, so it takes that of its key's previous record, be that a redelivery."""
-        repeated_last = self._repeated_before.with_columns(_repeated_last=True)
+        """A tombstone takes the place of its key's previous record, be that a redelivery."""
+        repeated_last = self._repeated_before.with_columns(_repeated_last=True, _reason=pl.lit(None, pl.String))
         arrival = IDENTITY if self._redoing else [_IS_NEW, "_repeated_last", *IDENTITY]
         changes = changes.join(repeated_last, on=IDENTITY, how="left").sort(*self.key, *arrival)
         source_row = pl.when(~pl.col("_tombstone").fill_null(False) | order.starts_key([*self.key, "_epoch"]))
-        previous = source_row.then(pl.int_range(pl.len())).forward_fill()
-        changes = changes.with_columns(pl.col("_position", "_source_ts").gather(previous))
+        changes = with_places_from(changes, source_row.then(pl.int_range(pl.len())).forward_fill())
         # If a run ends between a redelivered delete and its tombstone, the next must know.
-        has_new = _IS_NEW.any().over(self.key)
+        has_new, identity = _IS_NEW.any().over(self.key), identity_of(self._columns)
         self._repeated_ended.append(changes.filter(has_new & pl.col("_repeated_last")).select(IDENTITY))
         deletes = changes.with_columns(_last=order.ends_key(self.key) & _IS_NEW & ~pl.col("_tombstone")).filter(_op="d")
-        first_of_repeated = (
-            self._identity.is_first_distinct() & ~pl.col("_last") & pl.col("_last").any().over(self._identity)
-        )
+        first_of_repeated = identity.is_first_distinct() & ~pl.col("_last") & pl.col("_last").any().over(identity)
         self._repeated_begun.append(deletes.filter(first_of_repeated).select(IDENTITY))
         return changes.drop("_repeated_last")
 
-    def _folded(self, changes: pl.DataFrame, keys: pl.DataFrame, merged: Merged) -> Merged:
-        contract = self.source.contract
-        names = {name: self.history.table.names_of(name) for name in contract.columns}
-        rows = order.fold(changes, self.key, self.progress.floor, names)
+    def _folded(self, fold: ChangeFold, changes: pl.DataFrame, keys: pl.DataFrame, merged: Merged) -> Merged:
+        ordered = fold.in_order(changes)
+        backwards = order.gone_backwards(ordered, self.key).filter(pl.col("_batch") > self.accepted_batch)
+        if backwards.height:
+            self._backwards.append(backwards.sort("_source_ts").head(1).drop(self.key))
+        rows = fold.rows(ordered)
         merged.current, merged.replaces = rows, keys
         if rows["_unavailable"].null_count() < rows.height:
             # A row that lacks a required value is held back until history has it.
             merged.incomplete = rows.filter(pl.col("_unavailable").is_not_null())
-            merged.current = rows.filter(
-                ~is_unavailable([name for name in contract.columns if contract.is_required(name)])
-            )
+            merged.current = rows.filter(~is_unavailable(fold.required))
         return merged
-
-
-def _floor_of(history: View) -> Floor:
-    return Floor.of(history.scan())
-
-
-def _points(changes: pl.DataFrame) -> pl.DataFrame:
-    may_be_a_move = IS_MOVED_IN | ((pl.col("_op") == "d") & (pl.col("_position") != ""))
-    return changes.filter(may_be_a_move).select("_epoch", CHANGE_POINT).unique()

@@ -1,156 +1,34 @@
-"""The order of a key's changes, and the row that they fold to."""
+"""The order of a key's changes. Positions give it, and other evidence where they fail or are missing."""
 
 import datetime as dt
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 import polars as pl
-from pydantic import BaseModel
 
-from medallion_assets.layers.silver.positions import SERIAL_MARK
-from medallion_assets.layers.silver.splitter import is_unavailable
+from medallion_assets.layers.silver.positions import (
+    BINLOG_EVENT_LENGTH,
+    BINLOG_POSITION_LENGTH,
+    GTID_NUMBER_LENGTH,
+    INCREMENTAL,
+    SERIAL_MARK,
+)
 
 LOG_ORDER = ["_epoch", "_position", "_batch", "_ordinal"]
-IS_READ = pl.col("_op") == "r"
+# How far the clocks of a database's servers may differ, or one of them step back.
+CLOCK_SKEW = dt.timedelta(minutes=1)
+
+IS_PLACED = pl.col("_position") != ""
+# A read of an incremental snapshot, or the tombstone that follows one. The stream goes on around it.
+IS_INCREMENTAL = pl.col("_snapshot").eq_missing(INCREMENTAL) | ((pl.col("_op") == "r") & ~IS_PLACED)
+IS_READ = (pl.col("_op") == "r") | pl.col("_snapshot").eq_missing(INCREMENTAL)
+ARRIVAL = pl.col("_batch").cast(pl.Int128) * 2**40 + pl.col("_ordinal")
 # A key change is a delete and a create with this in common.
 CHANGE_POINT = pl.col("_position").str.split_exact(SERIAL_MARK, 1).struct[0].alias("_point")
-IS_MOVED_IN = (pl.col("_op") == "c") & pl.col("_unavailable").is_not_null() & (pl.col("_position") != "")
+IS_IN_BINLOG = (pl.col("_position").str.len_bytes() == BINLOG_POSITION_LENGTH) & ~IS_READ
+BINLOG_EVENT = pl.concat_str("_epoch", pl.col("_position").str.head(BINLOG_EVENT_LENGTH), separator="/")
 
-Side = Callable[[str], pl.Expr]
-
-
-class Truncate(BaseModel):
-    epoch: int
-    position: str
-    source_ts: dt.datetime | None = None
-    batch: int
-    ordinal: int
-
-    def column(self, name: str) -> pl.Expr:
-        return pl.lit(getattr(self, name.removeprefix("_")), pl.Datetime("us", "UTC") if name == "_source_ts" else None)
-
-
-class Floor(BaseModel):
-    """What is gone for every key: all before the last truncate, and all before the last epoch that has a snapshot."""
-
-    truncate: Truncate | None = None
-    epoch: int = 0
-
-    @classmethod
-    def of(cls, history: pl.LazyFrame) -> "Floor":
-        truncates = history.filter(_op="t").select(*LOG_ORDER, "_source_ts").sort(LOG_ORDER).tail(1).collect()
-        last = [
-            Truncate(**{name.removeprefix("_"): value for name, value in row.items()}) for row in truncates.to_dicts()
-        ]
-        epoch = history.filter(IS_READ).select(pl.col("_epoch").max()).collect().item()
-        return cls(truncate=last[0] if last else None, epoch=epoch or 0)
-
-    @property
-    def survives(self) -> pl.Expr:
-        current_epoch = pl.col("_epoch") >= self.epoch
-        if self.truncate is None:
-            return current_epoch
-        truncate = self.truncate.column
-        placed = (
-            (pl.col("_position") != "") & (truncate("_position") != "") & (pl.col("_position") != truncate("_position"))
-        )
-        later = (
-            pl.when(pl.col("_epoch") != truncate("_epoch"))
-            .then(pl.col("_epoch") > truncate("_epoch"))
-            .when(IS_READ)
-            .then(~_beats_snapshot(truncate, pl.col))
-            .when(placed)
-            .then(pl.col("_position") > truncate("_position"))
-            .otherwise(_arrived_later(pl.col, truncate))
-        )
-        return current_epoch & later
-
-
-def in_log_order(changes: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
-    return changes.sort(*key, *LOG_ORDER)
-
-
-def with_snapshots_placed(changes: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
-    """From log order to the order that counts: a snapshot read follows the last change that does not beat it."""
-    if not changes.select((IS_READ & ~(starts_key(key) & ends_key(key))).any()).item():
-        return changes
-    life = [*key, "_epoch"]
-    ranked = changes.with_row_index("_rank")
-    facts = ranked.select(*life, "_rank", "_op", "_position", "_source_ts", "_batch", "_ordinal")
-    slots = (
-        facts.filter(IS_READ)
-        .join(facts.filter(~IS_READ), on=life, suffix="_streamed")
-        .filter(~_beats_snapshot(lambda name: pl.col(f"{name}_streamed"), pl.col))
-        .group_by("_rank")
-        .agg(_slot=pl.col("_rank_streamed").max().cast(pl.Int64))
-    )
-    # The reads of an incremental snapshot have no position, so among such reads the time decides.
-    all_placed = (~IS_READ | (pl.col("_position") != "")).all().over(life)
-    slot = pl.when(IS_READ).then(pl.col("_slot").fill_null(-1)).otherwise("_rank")
-    return (
-        ranked.join(slots, on="_rank", how="left")
-        .sort(*life, slot, IS_READ, pl.when(all_placed).then("_position"), "_source_ts", "_batch", "_ordinal")
-        .drop("_rank", "_slot")
-    )
-
-
-def with_values_filled(changes: pl.DataFrame, key: Sequence[str], names: Mapping[str, Collection[str]]) -> pl.DataFrame:
-    """Give each unavailable value that of the row's previous version, also across a key change.
-
-    `names` has each column's names, past and present. What cannot be found stays listed in `_unavailable`.
-    """
-    if changes["_unavailable"].null_count() == changes.height:
-        return changes
-    row = pl.int_range(pl.len(), dtype=pl.Int64)
-    numbered = changes.select(
-        "_epoch",
-        "_op",
-        CHANGE_POINT,
-        _row=row,
-        _moved_in=IS_MOVED_IN,
-        _previous=pl.when(~starts_key(key)).then(row - 1),
-    )
-    moves = (
-        numbered.filter(_op="d")
-        .filter(pl.len().over("_epoch", "_point") == 1)
-        .select("_epoch", "_point", _moved_from="_previous")
-    )
-    previous = (
-        numbered.join(moves, on=["_epoch", "_point"], how="left", maintain_order="left")
-        .select(
-            pl.when("_moved_in")
-            .then("_moved_from")
-            .when(pl.col("_op") != "c")
-            .then("_previous")
-            .fill_null(pl.col("_row"))
-        )
-        .to_series()
-    )
-    still_missing = []
-    for name, spellings in names.items():
-        missing = changes.select(is_unavailable(list(spellings))).to_series()
-        if not missing.any():
-            continue
-        origin = pl.select(pl.when(missing).then(previous).otherwise(numbered["_row"])).to_series()
-        # Each pass doubles how far back a row looks.
-        for _ in range(changes.height.bit_length()):
-            origin, before = origin[origin], origin
-            if origin.equals(before):
-                break
-        changes = changes.with_columns(changes[name][origin])
-        # What the connector left out is never null, so a null is a version that history lacks.
-        still_missing.append(pl.when(missing & changes[name].is_null()).then(pl.lit(name)))
-    listed = pl.concat_str([pl.lit(None, pl.String), *still_missing], separator=",", ignore_nulls=True).replace(
-        "", None
-    )
-    return changes.with_columns(_unavailable=listed)
-
-
-def fold(changes: pl.DataFrame, key: Sequence[str], floor: Floor, names: Mapping[str, Collection[str]]) -> pl.DataFrame:
-    """The live row of each key, from all of its changes in log order."""
-    ordered = with_values_filled(with_snapshots_placed(changes, key), key, names)
-    if floor != Floor():
-        ordered = ordered.filter(floor.survives)
-    return ordered.filter(ends_key(key) & (pl.col("_op") != "d"))
+_GTID_SERIES = pl.col("_gtid").str.head(-GTID_NUMBER_LENGTH)
+_Side = Callable[[str], pl.Expr]
 
 
 def starts_key(key: Sequence[str]) -> pl.Expr:
@@ -161,21 +39,137 @@ def ends_key(key: Sequence[str]) -> pl.Expr:
     return pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift(-1)) for name in key)
 
 
-def _beats_snapshot(change: Side, read: Side) -> pl.Expr:
-    """A transaction that straddles the snapshot has a lower position, and a later commit time."""
-    by_position = pl.when((change("_position") != "") & (read("_position") != "")).then(
-        change("_position") >= read("_position")
+def in_log_order(changes: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
+    return changes.sort(*key, *LOG_ORDER)
+
+
+def in_source_order(changes: pl.DataFrame, key: Sequence[str], shared: Sequence[str] = ()) -> pl.DataFrame:
+    """From log order to the order in which the database made them.
+
+    `shared` are the binlog events that are known to hold several statements.
+    """
+    life = [*key, "_epoch"]
+    if shared:
+        is_shared = IS_IN_BINLOG & BINLOG_EVENT.is_in(list(shared))
+        position = pl.when(is_shared).then(pl.col("_position").str.head(BINLOG_EVENT_LENGTH)).otherwise("_position")
+        changes = changes.sort(*life, position, "_batch", "_ordinal")
+    changes = _by_gtid(changes, life)
+    changes = _with_unplaced_by_arrival(changes, life)
+    return _with_reads_placed(changes, life)
+
+
+def disputed_events(changes: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
+    """From log order: the keys with two changes in one binlog event whose rows and arrival disagree, and the event."""
+    rows = _places_where(changes, key, IS_IN_BINLOG).with_columns(_event=BINLOG_EVENT)
+    return rows.filter(~starts_key([*key, "_event"]), ARRIVAL.shift(1) > ARRIVAL).select(*key, "_event")
+
+
+def shared_events(changes: pl.LazyFrame) -> list[str]:
+    """The binlog events in which a row number recurs with another change, of any key. No change may be there twice."""
+    recurring = changes.filter(IS_IN_BINLOG).filter(ARRIVAL.n_unique().over("_epoch", "_position") > 1)
+    return recurring.select(BINLOG_EVENT.unique()).collect().to_series().to_list()
+
+
+def gone_backwards(ordered: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
+    """The streamed changes that came after a higher position of their key, though they were committed well after it.
+
+    A late change was committed earlier, and a long statement with an early time still arrives in the log's order.
+    `_overtaken_ts` is when the change at the higher position was committed.
+    """
+    rows = _places_where(ordered, key, IS_PLACED & ~IS_READ).with_columns(_overtaken_ts=pl.col("_source_ts").shift(-1))
+    is_later = pl.col("_source_ts") > pl.col("_overtaken_ts") + CLOCK_SKEW
+    suspects = rows.select(~ends_key([*key, "_epoch"]) & is_later).to_series()
+    if not suspects.any():
+        return rows.clear()
+    return rows.filter(suspects, ARRIVAL.shift(-1) < ARRIVAL)
+
+
+def _places_where(changes: pl.DataFrame, key: Sequence[str], where: pl.Expr) -> pl.DataFrame:
+    return changes.lazy().filter(where).select(*key, *LOG_ORDER, "_source_ts").collect()
+
+
+def _by_gtid(changes: pl.DataFrame, life: list[str]) -> pl.DataFrame:
+    """After a failover the binlog starts anew. GTIDs then order each series, and commit times the series."""
+    if changes["_gtid"].null_count() == changes.height:
+        return changes
+    is_logged = IS_PLACED & ~IS_READ
+    logged = changes.lazy().filter(is_logged).select(*life, "_gtid").collect()
+    contradicts = _GTID_SERIES.ne_missing(_GTID_SERIES.shift(1)) | (pl.col("_gtid") < pl.col("_gtid").shift(1))
+    moved = logged.filter(~starts_key(life), contradicts).select(life).unique()
+    if moved.is_empty():
+        return changes
+    ranked = changes.with_row_index("_rank")
+    rows = ranked.filter(is_logged).join(moved, on=life, how="semi", nulls_equal=True)
+    rows = rows.select(*life, "_rank", "_gtid", "_source_ts", _series=_GTID_SERIES, _arrival=ARRIVAL.rank("ordinal"))
+    # Between two servers' clocks, a small difference proves nothing, and arrival decides.
+    latest_so_far = pl.col("_source_ts").cum_max().over(life, order_by="_arrival")
+    is_near = latest_so_far - pl.col("_source_ts") <= CLOCK_SKEW
+    rows = rows.with_columns(_time=pl.when(is_near).then(latest_so_far).otherwise("_source_ts"))
+    rows = rows.sort(*life, "_series", "_gtid", "_rank").with_row_index("_in_series")
+    rows = rows.with_columns(pl.col("_time", "_arrival").cum_max().forward_fill().over(*life, "_series"))
+    wanted = rows.sort(*life, "_time", "_arrival", "_in_series")["_rank"]
+    # They take each other's places, and all other changes stay where they are.
+    return changes[ranked["_rank"].clone().scatter(wanted.sort(), wanted)]
+
+
+def _with_unplaced_by_arrival(changes: pl.DataFrame, life: list[str]) -> pl.DataFrame:
+    """A streamed change with no position follows all of its key that arrived before it."""
+    is_unplaced = changes.select(~IS_PLACED & ~IS_READ).to_series()
+    if not is_unplaced.any() or not changes.select(IS_PLACED.any()).item():
+        return changes
+    ranked = changes.with_columns(_rank=pl.int_range(pl.len(), dtype=pl.Int64), _arrival=ARRIVAL.rank("ordinal"))
+    placed_rank = pl.when(IS_PLACED & ~IS_READ).then("_rank").otherwise(-1)
+    slot = pl.when(is_unplaced).then(placed_rank.cum_max().over(life, order_by="_arrival")).otherwise("_rank")
+    return ranked.sort(*life, slot, "_arrival").drop("_rank", "_arrival")
+
+
+def _with_reads_placed(changes: pl.DataFrame, life: list[str]) -> pl.DataFrame:
+    """A snapshot read follows the last streamed change that does not beat it."""
+    if not changes.select((IS_READ & ~(starts_key(life) & ends_key(life))).any()).item():
+        return changes
+    ranked = changes.with_row_index("_rank")
+    facts = ranked.select(
+        *life,
+        "_rank",
+        "_source_ts",
+        "_sent_at",
+        _position=pl.coalesce("_stream_position", pl.when(IS_PLACED).then("_position")),
+        _arrival=ARRIVAL,
+        _is_read=IS_READ,
+        _is_incremental=IS_INCREMENTAL,
     )
-    # MySQL logs whole seconds, and times an incremental snapshot's reads, which have no position, in milliseconds.
-    same_second = (read("_position") == "") & (change("_source_ts") == read("_source_ts").dt.truncate("1s"))
-    by_time = (change("_source_ts") >= read("_source_ts")) | same_second
+    slots = (
+        facts.filter("_is_read")
+        .join(facts.filter(~pl.col("_is_read")), on=life, suffix="_streamed", nulls_equal=True)
+        .filter(~_beats_read(lambda name: pl.col(f"{name}_streamed"), pl.col))
+        .group_by("_rank")
+        .agg(_slot=pl.col("_rank_streamed").max().cast(pl.Int64))
+    )
+    # The reads of an incremental snapshot have no position, so among such reads the time decides.
+    all_placed = (~IS_READ | IS_PLACED).all().over(life)
+    slot = pl.when(IS_READ).then(pl.col("_slot").fill_null(-1)).otherwise("_rank")
     return (
-        pl.when(by_position.is_null() & by_time.is_null())
-        .then(_arrived_later(change, read))
-        .otherwise(by_position.fill_null(False) | by_time.fill_null(False))
+        ranked.join(slots, on="_rank", how="left")
+        .sort(*life, slot, IS_READ, pl.when(all_placed).then("_position"), "_source_ts", "_batch", "_ordinal")
+        .drop("_rank", "_slot")
     )
 
 
-def _arrived_later(one: Side, other: Side) -> pl.Expr:
-    same_batch = one("_batch") == other("_batch")
-    return (one("_batch") > other("_batch")) | (same_batch & (one("_ordinal") > other("_ordinal")))
+def _beats_read(change: _Side, read: _Side) -> pl.Expr:
+    """Each comparison is null where one side lacks the fact."""
+    by_position = change("_position") >= read("_position")
+    # A transaction that straddles a snapshot has a lower position, and a later commit time.
+    by_commit = change("_source_ts") >= read("_source_ts")
+    by_arrival = change("_arrival") > read("_arrival")
+    is_proven = by_position.fill_null(False) | by_commit.fill_null(False)
+    of_snapshot = is_proven | (by_position.is_null() & by_commit.is_null() & by_arrival)
+
+    # An incremental read has the connector's time of sending. While the connector lags, changes that were committed
+    # before that still follow it, so what counts is the order in which they were sent.
+    same_second = change("_source_ts") == read("_source_ts").dt.truncate("1s")  # MySQL logs whole seconds
+    sent_after = (change("_sent_at") > read("_sent_at")).fill_null(False)
+    sent_before = (change("_sent_at") < read("_sent_at")).fill_null(False)
+    may_straddle = (change("_sent_at") >= read("_source_ts")).fill_null(False)
+    is_earlier = sent_before | (~by_position.fill_null(True) & ~may_straddle)
+    of_incremental = is_proven | same_second.fill_null(False) | sent_after | (by_arrival & ~is_earlier)
+    return pl.when(read("_is_incremental")).then(of_incremental).otherwise(of_snapshot)

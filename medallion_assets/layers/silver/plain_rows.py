@@ -27,17 +27,30 @@ def read_rows(messages: pl.DataFrame, contract: SourceContract, root: str, hint:
         shapeless = (
             pl.when(pl.col("_encoding") == "csv").then(pl.lit("wrong_field_count")).otherwise(pl.lit("not_an_object"))
         )
-        parts.append(
-            _typed(rows.with_columns(refuse(~pl.col("_has_fields") & ~pl.col("_control"), shapeless)), found, row)
-        )
+        rows = rows.with_columns(refuse(~pl.col("_has_fields") & ~pl.col("_control"), shapeless))
+        if contract.format == "extract":
+            rows = rows.with_columns(_absent=_absent_columns(rows["_encoding"][0], found, row))
+        parts.append(_typed(rows, found, row))
         if not rows["_unversioned"][0]:
             unknown |= extra
     return pl.concat(parts).drop("_unversioned"), unknown
 
 
+def _absent_columns(encoding: str, found: pl.DataFrame, row: Fields) -> pl.Series:
+    """The columns that a row's file has no place for, joined by commas. JSON has no header, and may leave out nulls."""
+    absent = [pl.repeat(None, found.height, dtype=pl.String)]
+    for name, paths in row.places.items() if encoding in ("csv", "parquet", "avro") else ():
+        pointers = {row.members[path[0]] for path in paths} | {row.root + json_text.pointer(*path) for path in paths}
+        if row.columns[name].default is None and all(found[pointer].has_nulls() for pointer in pointers):
+            absent.append(
+                pl.when(pl.all_horizontal(found[pointer].is_null() for pointer in pointers)).then(pl.lit(name))
+            )
+    return pl.select(pl.concat_str(absent, separator=",", ignore_nulls=True).replace("", None)).to_series()
+
+
 def read_columns(records: pl.DataFrame, contract: SourceContract, names: Collection[str]) -> pl.DataFrame:
     """Just these columns of each Bronze record, in order, as the splitter reads them. Null where it cannot."""
-    needed = records.select("payload", "key", "_encoding", "_schema", "_key_schema").with_row_index("_row")
+    needed = records.select("payload", "key", "_encoding", "_schema", "_key_schema", "_file").with_row_index("_row")
     messages = open_messages(needed, contract, keys="none").with_columns(
         _control=False, _column=pl.lit(None, pl.String)
     )

@@ -31,6 +31,7 @@ class Placed:
     leaving: dict[str, Slice] = field(default_factory=dict)  # the keys whose rows a file loses
     returning: dict[str, Slice] = field(default_factory=dict)  # new versions of those, where their day is the same
     arriving: dict[Day, Slice] = field(default_factory=dict)  # rows that are new to a day
+    deleted: int = 0  # keys that had a row, and have none now
 
 
 @dataclass
@@ -48,6 +49,7 @@ def place(
     """For these rows to take the place of those keys. Unless that `is_all`, rows that fill a file are written now."""
     spec, key, placed = table.spec, list(table.spec.key), Placed()
     rows, gone = _differences(view, rows.select(spec.schema.names()), replaces)
+    placed.deleted = gone.join(rows, on=key, how="anti").height if gone.height else 0
     leaving = {str(path): keys for path, keys in _by_path(gone).items()}
     hit = view.at_paths(leaving).by_day()
     pieces: list[tuple[str | Day, pl.DataFrame]] = []
@@ -115,7 +117,7 @@ def rewrite(table: Table, view: View, task: list[Rewrite]) -> list[DataFile]:
 def _differences(view: View, rows: pl.DataFrame, replaces: pl.DataFrame | None) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The rows that are not stored as they are; and the key and `_path` of each stored row that must go."""
     key = list(view.spec.key)
-    if replaces is None or not (found := _files_with(view, replaces)).files:
+    if replaces is None or not (found := files_with(view, replaces)).files:
         return rows, rows.clear().select(*key, _path=pl.lit(None, pl.String)).clear()
     whole_row = fingerprint(rows.columns)
     old = found.matching(replaces, with_path=True).select(*key, "_path", whole_row).collect()
@@ -126,7 +128,7 @@ def _differences(view: View, rows: pl.DataFrame, replaces: pl.DataFrame | None) 
     return new.drop("_fingerprint"), gone.drop("_fingerprint")
 
 
-def _files_with(view: View, keys: pl.DataFrame) -> View:
+def files_with(view: View, keys: pl.DataFrame) -> View:
     candidates = view.holding(keys)
     if not candidates.files:
         return candidates

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -18,9 +19,7 @@ class SplitStore:
         self._lock = threading.Lock()
 
     def add(self, records: pl.DataFrame, split: Split) -> None:
-        without_rows = Split(
-            split.rows.clear(), split.quarantine, split.control, split.unknown_fields, split.repeatable
-        )
+        without_rows = replace(split, rows=split.rows.clear())
         with self._lock:
             path = self._folder / f"{len(self._parts)}.arrow"
             self._parts.append((records.select(IDENTITY).rechunk(), without_rows))
@@ -33,4 +32,4 @@ class SplitStore:
             rows = pl.read_ipc((self._folder / f"{number}.arrow").read_bytes())
             rows, quarantine = (each.join(mine, on=IDENTITY, how="semi") for each in (rows, split.quarantine))
             control = mine.height - rows.n_unique(IDENTITY) - quarantine.height
-            yield mine.height, Split(rows, quarantine, control, split.unknown_fields, split.repeatable)
+            yield mine.height, replace(split, rows=rows, quarantine=quarantine, control=control)

@@ -1,5 +1,6 @@
 """The splitter: a pure function from Bronze records to typed rows and quarantine rows."""
 
+import datetime as dt
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ import polars_hash as plh
 
 from medallion_assets.contract.pandera_schema import breaches, breaks_a_rule, row_schema
 from medallion_assets.contract.regions import local_days
-from medallion_assets.contract.source_tables import Source
+from medallion_assets.contract.source_tables import PLACE_COLUMNS, Source
 from medallion_assets.contract.types import ColumnType
 from medallion_assets.lake.changes import same_rows
 from medallion_assets.layers import json_text, user_code
@@ -20,6 +21,8 @@ from medallion_assets.layers.silver.fields import refuse
 from medallion_assets.layers.silver.hints import hint_for
 from medallion_assets.layers.silver.messages import groups, open_messages
 from medallion_assets.layers.silver.plain_rows import read_rows
+from medallion_assets.layers.silver.positions import INCREMENTAL
+from medallion_assets.layers.silver.resets import EpochEnd
 from medallion_assets.layers.silver.tokens import canonical_text, token
 from medallion_resources.errors import ContractError, MedallionError
 from medallion_resources.token_key import TokenKey
@@ -27,9 +30,9 @@ from medallion_resources.token_key import TokenKey
 IDENTITY = ["_batch", "_ordinal"]
 _ORIGIN = ["_file", "_line", "_topic", "_partition", "_offset"]
 _CARRIED = {
-    "debezium": ["_batch_day", "_op", "_epoch", "_position", "_source_ts", "_unavailable", "_implied", "_tombstone"],
+    "debezium": ["_batch_day", *PLACE_COLUMNS, "_unavailable", "_before_hash", "_implied", "_tombstone"],
     "events": _ORIGIN,  # a conflict is found only later, and then needs its origin
-    "extract": ["_batch_day"],
+    "extract": ["_batch_day", "_absent"],
 }
 _SAMPLE_ROWS = 1000
 
@@ -41,27 +44,32 @@ class Split:
     control: int
     unknown_fields: set[str]
     repeatable: bool = True
+    unknown_connectors: set[str] = field(default_factory=set)  # whose positions are not understood
+    source_time: dt.datetime | None = None  # the latest that a change or a heartbeat shows
 
 
 @dataclass(frozen=True)
 class Splitter:
     source: Source
     token_key: TokenKey | None = None
-    resets: Sequence[int] = field(default_factory=list)  # the last Bronze batch of each past epoch
+    resets: Sequence[EpochEnd] = field(default_factory=list)
 
     @cached_property
     def digest(self) -> str:
         return self.source.splitter(self.token_key.id if self.token_key else None).digest
 
     def split(self, records: pl.DataFrame) -> Split:
+        contract = self.source.contract
         rows, unknown = self._typed(records)
+        connectors, source_time = set[str](), None
+        if contract.format == "debezium":
+            connectors, source_time = set(rows["_unknown_connector"].drop_nulls().unique()), _latest_time(rows)
         control = rows.select((pl.col("_control") & pl.col("_reason").is_null()).sum()).item()
         if control:
             rows = rows.filter(~pl.col("_control") | pl.col("_reason").is_not_null())
         repeatable = True
         if self.source.split:
             rows, repeatable = self._through_user_code(rows)
-        contract = self.source.contract
         rows = self._with_rules_applied(rows.with_columns(local_days(contract)))
         rows = self._tokenised(rows).with_columns(_splitter=pl.lit(self.digest))
 
@@ -69,14 +77,40 @@ class Splitter:
         if contract.format == "debezium":
             # A record is applied whole or not at all, so an implied delete shares its update's fate.
             refused = refused.sort("_implied").unique(IDENTITY, keep="first")
-            if rows["_implied"].any():
+            old_keys = rows.lazy().filter("_implied").select(*IDENTITY, _old_key=self.key_text).collect()
+            refused = refused.join(old_keys, on=IDENTITY, how="left")
+            if old_keys.height:
                 rows = rows.join(refused, on=IDENTITY, how="anti")
-            rows = rows.with_columns(
-                _epoch=pl.sum_horizontal(0, *(pl.col("_batch") > last for last in self.resets)).cast(pl.Int32)
-            )
-        kept = [*contract.columns, *IDENTITY, "_ingested_at", *_CARRIED[contract.format], "_raw_sha256", "_splitter"]
-        good = rows.lazy().filter(pl.col("_reason").is_null()).select(kept).collect()
-        return Split(good, self.to_quarantine(refused), control, unknown, repeatable)
+        good = rows.lazy().filter(pl.col("_reason").is_null()).select(self._kept).collect()
+        return Split(good, self.to_quarantine(refused), control, unknown, repeatable, connectors, source_time)
+
+    def salvage(self, records: pl.DataFrame) -> pl.DataFrame:
+        """A row for each record, be it one for the quarantine, with null for each value that may not be stored."""
+        contract = self.source.contract
+        rows = self._typed(records)[0].filter(~pl.col("_control")).with_columns(_splitter=pl.lit(self.digest))
+        # With a field twice, or cells that have shifted, any value may be wrong.
+        is_sound = ~pl.col("_reason").is_in(["repeated_field", "wrong_field_count"]).fill_null(False)
+        values = [name for name in contract.payload_fields if name not in contract.key]
+        rows = rows.with_columns(pl.when(is_sound).then(pl.col(values)), _reason=pl.lit(None, pl.String))
+        if self.source.split:
+            try:
+                rows = self._through_user_code(rows)[0]
+            except MedallionError:
+                rows = rows.with_columns(pl.when(False).then(pl.col(values)))
+        rows = rows.with_columns(local_days(contract))
+        broken = breaches(row_schema(contract), rows.select(list(contract.columns)))
+        for (name,), found in broken.drop_nulls("row").partition_by("column", as_dict=True).items():
+            if name not in contract.key:
+                rows = rows.with_columns(pl.when(~pl.int_range(pl.len()).is_in(found["row"].to_list())).then(name))
+        if self.token_key is None:
+            personal = [name for name, column in contract.columns.items() if column.pii == "token"]
+            rows = rows.with_columns(pl.lit(None, pl.String).alias(name) for name in personal)
+        return self._tokenised(rows).select(self._kept)
+
+    @property
+    def _kept(self) -> list[str]:
+        contract = self.source.contract
+        return [*contract.columns, *IDENTITY, "_ingested_at", *_CARRIED[contract.format], "_raw_sha256", "_splitter"]
 
     def to_quarantine(self, rows: pl.DataFrame) -> pl.DataFrame:
         named = {
@@ -107,7 +141,12 @@ class Splitter:
             rows, extra = read(group, contract, root, hint_for(encoding, schema))
             parts.append(rows.drop("_text", "_key", "_schema", "_key_schema"))
             unknown |= extra
-        return pl.concat(parts), unknown
+        rows = pl.concat(parts)
+        if contract.format == "debezium":
+            rows = rows.with_columns(
+                _epoch=pl.sum_horizontal(0, *(end.is_passed for end in self.resets)).cast(pl.Int32)
+            )
+        return rows, unknown
 
     @property
     def _has_values(self) -> pl.Expr:
@@ -228,6 +267,16 @@ class Splitter:
         return typed
 
 
+def _latest_time(changes: pl.DataFrame) -> dt.datetime | None:
+    """An incremental read is timed by the connector, and says nothing of how far the stream has come."""
+    of_heartbeat = pl.when("_control").then("_sent_at")
+    shown = pl.when(pl.col("_snapshot").ne_missing(INCREMENTAL)).then(pl.coalesce("_source_ts", of_heartbeat))
+    latest: dt.datetime | None = changes.select(
+        pl.when(shown.is_not_null()).then(pl.min_horizontal(shown, "_ingested_at")).max()
+    ).item()
+    return latest
+
+
 def _tokens(values: pl.Series, kind: ColumnType, key: TokenKey) -> pl.Series:
     """The same person is often in many rows, and looking a token up costs less than making it."""
     texts = values.to_frame("text").select(canonical_text(pl.col("text"), kind))
@@ -252,5 +301,9 @@ def _stand_in(kind: ColumnType, text: str) -> pl.Expr | None:
 
 def is_unavailable(names: Sequence[str]) -> pl.Expr:
     """Whether `_unavailable` lists a column by one of its names."""
-    listed = "," + pl.col("_unavailable") + ","
+    return is_listed("_unavailable", names)
+
+
+def is_listed(column: str, names: Sequence[str]) -> pl.Expr:
+    listed = "," + pl.col(column) + ","
     return listed.str.contains_any([f",{name}," for name in names]).fill_null(False)

@@ -27,13 +27,17 @@ class KeyRange:
     changes: list[Slice]  # at least the rows of the range
     touched: list[Slice]
 
-    def read(self, slices: Sequence[Slice]) -> pl.DataFrame | None:
+    @property
+    def holds(self) -> pl.Expr:
         value, within = pl.col(self.column), pl.lit(True)
         if self.low is not None:
             within &= value >= self.low
         if self.high is not None:
             within &= value < self.high
-        return pl.concat(each.scan() for each in slices).filter(within).collect() if slices else None
+        return within
+
+    def read(self, slices: Sequence[Slice]) -> pl.DataFrame | None:
+        return pl.concat(each.scan() for each in slices).filter(self.holds).collect() if slices else None
 
 
 @dataclass(frozen=True)

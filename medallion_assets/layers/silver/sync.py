@@ -1,7 +1,7 @@
 """Bringing a source's Silver tables up to date with Bronze: split, merge, audit, and only then commit."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -10,6 +10,7 @@ import polars as pl
 
 from medallion_assets.contract.days import Day
 from medallion_assets.contract.source_tables import Source
+from medallion_assets.contract.spec import NOT_WAITING
 from medallion_assets.lake.progress import Mark
 from medallion_assets.lake.table import Table
 from medallion_assets.layers import tasks
@@ -22,7 +23,7 @@ from medallion_assets.layers.silver import checks, resets, tokens
 from medallion_assets.layers.silver.draft import CurrentRows, Log
 from medallion_assets.layers.silver.horizon import allow_for_removed, refuse_removed_days, removed_from
 from medallion_assets.layers.silver.intake import CHUNK_ROWS, Intake
-from medallion_assets.layers.silver.merge import Merger
+from medallion_assets.layers.silver.merge import Draft, Merger
 from medallion_assets.layers.silver.merge_changes import ChangeMerger
 from medallion_assets.layers.silver.merge_events import EventMerger
 from medallion_assets.layers.silver.merge_extracts import ExtractMerger
@@ -31,7 +32,7 @@ from medallion_assets.layers.silver.rewrite import Placed
 from medallion_assets.layers.silver.spill import Scratch, Shelf, Slice
 from medallion_assets.layers.silver.split_store import SplitStore
 from medallion_assets.layers.silver.splitter import IDENTITY, Splitter
-from medallion_assets.layers.silver.staging import Staging, shelf_in
+from medallion_assets.layers.silver.staging import KeyRange, Staging, shelf_in
 from medallion_assets.layers.silver.work import (
     Quarantined,
     Settled,
@@ -40,8 +41,10 @@ from medallion_assets.layers.silver.work import (
     split_chunk,
     take_split,
 )
+from medallion_assets.layers.waiting import wait
 from medallion_assets.layers.workspace import Workspace
 from medallion_resources.errors import MedallionError
+from medallion_resources.lake_format import FORMAT_VERSION
 
 _MERGERS: dict[str, type[Merger]] = {"debezium": ChangeMerger, "events": EventMerger, "extract": ExtractMerger}
 _RANGES_AT_ONCE = 3
@@ -102,14 +105,23 @@ class _Run:
         self.audit = Audit(workspace.lake, source.current)
         self.outcome = Outcome([])
         self.counts: Counter[str] = Counter()
+        self.has_work = self.waits = False
 
     def complete(self, scratch: Scratch, already_split: SplitStore | None) -> Outcome:
-        if self.intake.has_records or self.rebuild_days:
+        self.has_work = self.intake.has_records or self._is_behind_its_contract()
+        if self.has_work or self.rebuild_days:
             self._build(scratch, already_split)
         self.progress = self.progress.after_changing(self.current.changed_days)
-        self._audit_tables()
+        if not self.waits:
+            self._audit_tables()
         self._commit()
         return self.outcome
+
+    def _is_behind_its_contract(self) -> bool:
+        """Whether the current rows were chosen by an older format's rules, or by another `sequence_by`."""
+        progress = self.progress
+        is_same = progress.format == FORMAT_VERSION and progress.sequence_by == self.source.contract.sequence_by
+        return self.intake.mark > 0 and not is_same
 
     def _checked_mark(self, others: list[Table]) -> int:
         name, mark = self.source.name, self.progress.inputs.get(self.source.bronze.name)
@@ -131,46 +143,83 @@ class _Run:
 
     def _build(self, scratch: Scratch, already_split: SplitStore | None) -> None:
         workspace, source = self.workspace, self.source
-        staging = Staging(scratch, source.contract.key)
         key = tokens.key_for_writing(workspace) if source.uses_tokens else None
-        self.splitter = Splitter(source, key, resets.epoch_ends(workspace.lake, source, self.bronze.uuid))
+        splitter = Splitter(source, key, resets.epoch_ends(workspace.lake, source, self.bronze.uuid))
         workspace.lake.keep_recipe(source.splitter(key.id if key else None))
-        merger = _MERGERS[source.contract.format](
-            workspace.lake, self.splitter, staging, self.progress, self.current, self.logs
-        )
+        removed = self.bronze.progress_as(BronzeProgress).removed_through
+        draft = Draft(self.current, self.logs, self.progress, self.intake, self._accepted_batch(), removed)
+        merger = _MERGERS[source.contract.format](workspace.lake, splitter, scratch, draft)
+        self._take_in(merger, scratch, already_split)
+        if prepared := merger.prepare():
+            self.counts.update(prepared.counts)
+            merger.history.add(prepared.history)
+        if not merger.doubts:
+            self._merge(merger, scratch)
+        self.audit.ran(NOT_WAITING.name)
+        for doubt in merger.doubts:
+            wait(self.audit, doubt)
+            self.waits = True
+        if not self.waits:
+            self.outcome.notes += merger.notes
+            self._audit_merge()
+        self.progress.format = FORMAT_VERSION
+        for counter in ("removed", "duplicates", "control", "implied_deletes"):
+            setattr(self.progress, counter, getattr(self.progress, counter) + self.counts[counter])
+
+    def _accepted_batch(self) -> int:
+        """A replay builds again what the published table has long taken in, and nobody could confirm it there."""
+        if self.workspace.lake.overlay is None:
+            return self.intake.mark
+        published = replace(self.workspace.lake, overlay=None).table(self.source.current)
+        mark = published.progress().inputs.get(self.source.bronze.name)
+        return max(self.intake.mark, mark.batch if mark else 0)
+
+    def _take_in(self, merger: Merger, scratch: Scratch, already_split: SplitStore | None) -> None:
         withdrawn = None if self.intake.redo is None else merger.withdraw(self.intake.redo)
+        quarantine = self.logs["quarantine"]
         self._split(merger, shelf_in(scratch), already_split)
         # The splitter takes an erased record's stub for a control message.
-        erased = tasks.one(workspace.lake, self.intake.erased) if self.counts["control"] else 0
+        erased = tasks.one(self.workspace.lake, self.intake.erased) if self.counts["control"] else 0
         self.counts.update(control=-erased, erased=erased)
         if withdrawn is None:
             self.progress.erased += erased
         else:
             self._uncount_rowless(self.counts["records"] - withdrawn - erased)
+        if self.source.history:
+            # Format 1 did not mark the rows that are out of date.
+            merger.touch_quarantined(
+                quarantine.view if merger.is_upgrading else quarantine.view.without(quarantine.base)
+            )
         if self.rebuild_days:
             merger.touch_days(self.rebuild_days)
-        if prepared := merger.prepare(self.intake):
-            self.counts.update(prepared.counts)
-            merger.history.add(prepared.history)
-        self._merge(merger, scratch)
-        checks.check_unique_key(self.audit, source, self.current.view.without(self.current.base), self.current.view)
-        self.audit.same_days = self.rebuild_days - self.current.changed_days
-        self.audit.ran("unique_key", "required_columns", days=self.current.changed_days | self.rebuild_days)
-        if source.contract.format == "debezium":
-            self.audit.ran("values_available", days=self.current.changed_days | self.rebuild_days)
-        for counter in ("removed", "duplicates", "control", "implied_deletes"):
-            setattr(self.progress, counter, getattr(self.progress, counter) + self.counts[counter])
 
     def _merge(self, merger: Merger, scratch: Scratch) -> None:
-        lake, ranges, placed = self.workspace.lake, list(merger.staging.ranges()), []
+        self._merge_round(merger, scratch, merger.staging, Settler.merge)
+        merger.prepare_second_round()
+        self._merge_round(merger, scratch, merger.deferred, Settler.merge_again)
+        merger.conclude(self.counts["deleted"])
+
+    def _merge_round(
+        self, merger: Merger, scratch: Scratch, staging: Staging, merge: Callable[[Settler, KeyRange], Settled]
+    ) -> None:
+        lake, ranges, placed = self.workspace.lake, list(staging.ranges()), []
+        if not ranges:
+            return
         settler = Settler(merger, self.audit, shelf_in(scratch), self.current.view, is_all=len(ranges) == 1)
-        for settled in tasks.each(lake, settler.merge, ranges, min(WORKERS, _RANGES_AT_ONCE)):
+        for settled in tasks.each(lake, partial(merge, settler), ranges, min(WORKERS, _RANGES_AT_ONCE)):
             placed.append(self._absorb(settled))
             lake.say(f"merging part {len(placed)} of {len(ranges)}")
         self.current.apply(placed)
-        if (points := merger.finish()) is not None:
-            settler = replace(settler, view=self.current.view, is_all=True)
-            self.current.apply([self._absorb(tasks.one(lake, settler.merge_across, points))])
+
+    def _audit_merge(self) -> None:
+        current, days = self.current, self.current.changed_days | self.rebuild_days
+        checks.check_unique_key(
+            self.audit, self.source, current.view.without(current.base), current.view, self.intake.mark
+        )
+        self.audit.same_days = self.rebuild_days - current.changed_days
+        self.audit.ran("unique_key", "required_columns", days=days)
+        if self.source.contract.format == "debezium":
+            self.audit.ran("values_available", days=days)
 
     def _uncount_rowless(self, records: int) -> None:
         """Records that were split again and had left no row were counted, as control messages or as duplicates."""
@@ -192,6 +241,7 @@ class _Run:
             self.counts.update(records=taken.records, control=taken.control)
             lake.say(f"read {self.counts['records']:,} of {total:,} records")
             unknown |= taken.unknown_fields
+            self.progress.source_time = max(filter(None, [self.progress.source_time, taken.source_time]), default=None)
             refused[-1] += taken.refused
             if sum(each.rows for each in refused[-1]) > CHUNK_ROWS:
                 refused.append([])
@@ -204,7 +254,8 @@ class _Run:
             self._quarantine(written)
         if self.counts["records"]:
             checks.check_known_fields(self.audit, unknown)
-            self.audit.ran(*["repeatable_split"] * bool(self.source.split))
+            if self.source.split:
+                self.audit.ran("repeatable_split")
 
     def _quarantine(self, written: Quarantined) -> None:
         self.logs["quarantine"].add(written.files)
@@ -212,7 +263,7 @@ class _Run:
         self.outcome.quarantined.update(written.reasons)
 
     def _absorb(self, settled: Settled) -> Placed:
-        self.counts.update(settled.counts)
+        self.counts.update(settled.counts, deleted=settled.placed.deleted)
         if settled.history:
             self.logs["history"].add(settled.history)
         self._quarantine(settled.quarantined)
@@ -241,6 +292,10 @@ class _Run:
                 "applied": counts["records"] - sum(set_aside.values()),
                 **set_aside,
             }
+        if counts["deleted"]:
+            self.outcome.counts["deleted"] = counts["deleted"]
+        if self.source.history:
+            checks.check_rows_up_to_date(self.audit, self.current.view)
         states = {
             name: State(self.workspace.table(name)) for name in self.workspace.project.tables_read_by_checks(contract)
         }
@@ -255,7 +310,7 @@ class _Run:
         """Quarantine, history, then the current table. A blocked run still shows what it would have quarantined."""
         blocked = self.audit.blocked
         inputs = {self.source.bronze.name: Mark(uuid=self.bronze.uuid, batch=self.intake.last_batch)}
-        for name in sorted(self.logs, reverse=True):
+        for name in ("quarantine", "history") if self.source.history else ("quarantine",):
             log = self.logs[name]
             held = blocked and (name == "history" or self.intake.redo is not None)
             table, days = log.table, set() if held else log.changed_days
@@ -265,7 +320,7 @@ class _Run:
                 )
             self.outcome.tables.append(TableOutcome(table, days))
         table, days = self.current.table, set() if blocked else self.current.changed_days
-        if not blocked and self.bronze.exists and (self.intake.has_records or days or table.pending_evolution):
+        if not blocked and self.bronze.exists and (self.has_work or days or table.pending_evolution):
             self.progress.inputs = inputs
             self.progress.companions = {log.table.spec.name: log.table.uuid for log in self.logs.values()}
             table = table.commit(self.current.view, self.progress)

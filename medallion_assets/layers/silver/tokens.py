@@ -31,6 +31,21 @@ def canonical_text(values: pl.Expr, kind: ColumnType) -> pl.Expr:
     return values.cast(pl.String)
 
 
+def from_canonical_text(texts: pl.Expr, kind: ColumnType) -> pl.Expr:
+    match kind.kind:
+        case "binary":
+            return texts.str.decode("hex", strict=False)
+        case "boolean":
+            return texts == "true"
+        case "date":
+            return texts.str.to_date("%Y-%m-%d", strict=False)
+        case "timestamp" | "timestamptz":
+            return texts.str.to_datetime("%Y-%m-%dT%H:%M:%S%.6f", time_unit="us", strict=False).cast(kind.polars)
+        case "time":
+            return texts.str.to_time("%H:%M:%S%.6f", strict=False)
+    return texts.cast(kind.polars, strict=False)
+
+
 def token(values: pl.Expr, kind: ColumnType, key: TokenKey) -> pl.Expr:
     return plh.CryptographicHashingNameSpace(canonical_text(values, kind)).hmac_sha256(key=key.secret)
 

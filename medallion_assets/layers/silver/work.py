@@ -1,6 +1,7 @@
 """The tasks of a Silver run: splitting a chunk, merging a range of keys, writing what was refused."""
 
 import copy
+import datetime as dt
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -30,6 +31,7 @@ class Taken:
     unknown_fields: set[str] = field(default_factory=set)
     repeatable: bool = True
     refused: list[Slice] = field(default_factory=list)
+    source_time: dt.datetime | None = None
 
 
 @dataclass
@@ -57,9 +59,9 @@ def split_chunk(merger: Merger, shelf: Shelf, intake: Intake, files: tuple[DataF
 def take_split(merger: Merger, shelf: Shelf, part: tuple[int, Split]) -> Taken:
     records, split = part
     if records:
-        merger.take(split.rows)
+        merger.take(split)
     refused = shelf.put_all([split.quarantine] if split.quarantine.height else [])
-    return Taken(records, split.control, split.unknown_fields, split.repeatable, refused)
+    return Taken(records, split.control, split.unknown_fields, split.repeatable, refused, split.source_time)
 
 
 def quarantine_shelved(table: Table, slices: list[Slice]) -> Quarantined:
@@ -85,8 +87,8 @@ class Settler:
     def merge(self, keys: KeyRange) -> Settled:
         return self._settle(self.merger.merge(keys.read(keys.changes), keys.read(keys.touched)))
 
-    def merge_across(self, points: pl.DataFrame) -> Settled:
-        return self._settle(self.merger.merge_across(points))
+    def merge_again(self, keys: KeyRange) -> Settled:
+        return self._settle(self.merger.merge_again(self.merger.keys_of(keys.read(keys.touched))))
 
     def _settle(self, merged: Merged) -> Settled:
         # Ranges run side by side, and their findings are to be added in order.

@@ -7,9 +7,12 @@ import polars as pl
 
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.lake.table import Table
-from medallion_assets.layers.silver import order
-from medallion_assets.layers.silver.order import CHANGE_POINT, IS_MOVED_IN
-from medallion_assets.layers.silver.splitter import IDENTITY, is_unavailable
+from medallion_assets.layers.silver import order, resets
+from medallion_assets.layers.silver.fold import ChangeFold
+from medallion_assets.layers.silver.left_out import IS_MOVED_IN, Moves, with_values_filled
+from medallion_assets.layers.silver.quarantined import IS_QUARANTINED, with_columns_of
+from medallion_assets.layers.silver.splitter import IDENTITY, Splitter, is_unavailable
+from medallion_assets.layers.silver.stored import StoredSilver
 from medallion_assets.operations.read_only_lake import ReadOnlyLake
 from medallion_assets.operations.trace.lookup import rows_with
 from medallion_assets.operations.trace.tree import Change, Record, Row
@@ -23,7 +26,7 @@ class Records:
     """One source's."""
 
     def __init__(self, lake: ReadOnlyLake, source: Source) -> None:
-        self._source = source
+        self._lake, self._source = lake, source
         self._bronze = lake.as_stored(source.bronze)
         self._history = lake.last_written(source.history) if source.history else None
         self._origins: dict[tuple[int, int], _Values] = {}
@@ -57,15 +60,28 @@ class Records:
         wanted = {now: [row[then]] for now, then in zip(key, table.spec.key, strict=True)}
         changes = rows_with(history.view, wanted).filter(known).collect()
         made_it = (pl.col("_batch") == row["_batch"]) & (pl.col("_ordinal") == row["_ordinal"])
-        if "_op" in changes:
-            changes, made_it = _in_order(changes, key), made_it & (pl.col("_op") != "d")
-        else:
-            changes = changes.sort("_batch_day", *IDENTITY)
+        if "_op" not in changes:
+            sequence = [name for name in changes.columns if name == self._source.contract.sequence_by]
+            self._list_history(node, changes.sort(*sequence, "_batch_day", *IDENTITY), made_it)
+            return
+        fold, made_it = self._fold(history, key, known), made_it & (pl.col("_op") != "d")
+        self._list_history(node, _in_order(fold, changes).filter(~IS_QUARANTINED), made_it)
+        if changes.filter(made_it, pl.col("_unavailable").is_not_null()).height:
+            if changes.filter(IS_MOVED_IN).height:
+                # The value may have been left behind under a key that the row had before.
+                keys = Moves.of(history.view, key).linked_to(changes.select(key))
+                changes = history.view.matching(keys).filter(known).collect()
+            node.filled_from = self._filled(_in_order(fold, changes), key, made_it, history)
+
+    def _list_history(self, node: Row, changes: pl.DataFrame, made_it: pl.Expr) -> None:
         node.history_count, node.history = changes.height, self._changes(*changes.tail(SHOWN_HISTORY).to_dicts())
         for change in changes.filter(made_it).to_dicts():
             node.change = self._changes(change)[0]
-            if change.get("_unavailable"):
-                node.filled_from = self._filled(_with_old_keys(changes, history, key, known), key, made_it, history)
+
+    def _fold(self, history: Table, key: list[str], known: pl.Expr) -> ChangeFold:
+        splitter = Splitter(self._source, None, resets.epoch_ends(self._lake, self._source, self._bronze.uuid))
+        quarantine = self._lake.as_stored(self._source.quarantine).view
+        return StoredSilver(splitter, key, history, quarantine, self._bronze.view, known).change_fold()
 
     def _filled(self, changes: pl.DataFrame, key: list[str], made_it: pl.Expr, history: Table) -> dict[str, Change]:
         """Fills row numbers as Silver fills values, which gives the row that each value came from."""
@@ -79,7 +95,7 @@ class Records:
             pl.when(~is_unavailable(list(spellings))).then(pl.int_range(pl.len())).alias(name)
             for name, spellings in names.items()
         )
-        origins = order.with_values_filled(numbered, key, names).filter(made_it).row(0, named=True)
+        origins = with_values_filled(numbered, key, names).filter(made_it).row(0, named=True)
         return {
             name: self._changes(changes.row(origins[name], named=True))[0]
             for name in names
@@ -99,16 +115,6 @@ class Records:
         return Record(self._source.bronze.name, row["_batch"], row["_ordinal"], row["_raw_sha256"], **known)
 
 
-def _in_order(changes: pl.DataFrame, key: list[str]) -> pl.DataFrame:
-    return order.with_snapshots_placed(order.in_log_order(changes, key), key)
-
-
-def _with_old_keys(changes: pl.DataFrame, history: Table, key: list[str], known: pl.Expr) -> pl.DataFrame:
-    """Also the changes of the keys that the row had before, where it left a value behind."""
-    followed: set[str] = set()
-    while points := set(changes.filter(IS_MOVED_IN).select(CHANGE_POINT).to_series()) - followed:
-        followed |= points
-        nearby = history.view.between("_position", min(points), f"{max(points)}~").scan()
-        old_keys = nearby.filter(known, CHANGE_POINT.is_in(list(points)), _op="d").select(key).collect()
-        changes = history.view.matching(pl.concat([changes.select(key), old_keys]).unique()).filter(known).collect()
-    return _in_order(changes, key)
+def _in_order(fold: ChangeFold, changes: pl.DataFrame) -> pl.DataFrame:
+    changes = with_columns_of(changes.lazy(), fold.quarantined.history).collect()
+    return fold.in_order(order.in_log_order(fold.with_quarantined(changes, changes.select(fold.key)), fold.key))

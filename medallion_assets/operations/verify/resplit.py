@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from medallion_assets.contract.source_tables import EVIDENCE_COLUMNS, PLACE_COLUMNS
 from medallion_assets.lake.view import View
 from medallion_assets.layers.silver.splitter import IDENTITY
 from medallion_assets.operations.verify.splitters import RecordedSplitter
@@ -12,7 +13,7 @@ from medallion_resources.errors import MedallionError
 
 _MARKS = {"_stored": pl.Boolean(), "_try": pl.Int32()}
 _FOR_CHANGES = {"_tombstone": pl.Boolean(), "_stored_position": pl.String(), "_stored_ts": pl.Datetime("us", "UTC")}
-_FOR_EVENTS = {"_refused": pl.Boolean(), "_window": pl.Duration("us")}
+_FOR_EVENTS = {"_refused": pl.Boolean()}
 _PROOF = [*IDENTITY, "_splitter", "_raw_sha256"]
 
 
@@ -33,12 +34,12 @@ class Resplitter:
 
     def __call__(self, records: pl.DataFrame) -> Resplit:
         span = [pl.col(name).is_between(*records.select(pl.min(name), high=pl.max(name)).row(0)) for name in IDENTITY]
-        noted = ["_op", "_position", "_source_ts"] if self._is_cdc else []
+        noted = ["_op", "_position", "_source_ts", "^_source_table$"] if self._is_cdc else []
         applied, refused = (
             view.holding(records.select("_batch").unique()).scan().filter(span).select(*_PROOF, *more).collect()
-            for view, more in ((self.applied, noted), (self.quarantine, []))
+            for view, more in ((self.applied, noted), (self.quarantine, ["^_batch_day$"]))
         )
-        claims = pl.concat([applied.select(_PROOF), refused]).unique(IDENTITY)
+        claims = pl.concat([applied.select(_PROOF), refused.select(_PROOF)]).unique(IDENTITY)
         ids = records.select(IDENTITY).join(claims, on=IDENTITY, how="left", maintain_order="left")
         rowless = ids.filter(pl.col("_splitter").is_null()).select(IDENTITY)
 
@@ -52,9 +53,8 @@ class Resplitter:
                 if (ids["_splitter"] == digest).any():
                     self.failed[digest] = str(error)
                 continue
-            window = recorded.splitter.source.contract.dedupe_window
-            rows.append(self._shaped(split.rows.with_columns(_try=rank, _window=window)))
-            quarantine.append(split.quarantine)
+            rows.append(self._shaped(split.rows.with_columns(_try=rank)))
+            quarantine.append(self._as_it_was_kept(split.quarantine, refused))
             given = pl.concat(frame.select(IDENTITY) for frame in (split.rows, split.quarantine))
             control.append(rowless.join(given, on=IDENTITY, how="anti"))
 
@@ -79,6 +79,15 @@ class Resplitter:
     def _is_cdc(self) -> bool:
         return "_op" in self.applied.spec.by_name
 
+    def _as_it_was_kept(self, quarantine: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
+        """Format 1 kept nothing of a quarantined version's place."""
+        rows = quarantine.select(self.quarantine.spec.schema.names())
+        if "_batch_day" not in rows:
+            return rows
+        older = stored.filter(pl.col("_batch_day").is_null()).select(IDENTITY).to_struct()
+        place = pl.col([name for name in ("_batch_day", *PLACE_COLUMNS, "_old_key") if name in rows])
+        return rows.with_columns(pl.when(~pl.struct(IDENTITY).is_in(older.implode())).then(place))
+
     def _shaped(self, rows: pl.DataFrame) -> pl.DataFrame:
         schema = dict(self.applied.spec.schema) | _MARKS
         if self._is_cdc:
@@ -95,11 +104,18 @@ class Resplitter:
 
     def _marked(self, rows: pl.DataFrame, applied: pl.DataFrame, refused: pl.DataFrame) -> pl.DataFrame:
         on = [*IDENTITY, "_op"] if self._is_cdc else IDENTITY
-        noted = {"_stored_position": "_position", "_stored_ts": "_source_ts"} if self._is_cdc else {}
+        noted: dict[str, pl.Expr] = {}
+        if self._is_cdc:
+            noted = {"_stored_position": pl.col("_position"), "_stored_ts": pl.col("_source_ts")}
+            noted["_is_of_format_1"] = pl.col("_source_table").is_null() if "_source_table" in applied else pl.lit(True)
         found = rows.select(on).join(
             applied.select(*on, **noted, _stored=True).unique(on), on=on, how="left", maintain_order="left"
         )
         rows = rows.with_columns(found.drop(on)).with_columns(pl.col("_stored").fill_null(False))
+        if self._is_cdc:
+            newer = pl.col([name for name in (*EVIDENCE_COLUMNS, "_before_hash") if name in rows])
+            rows = rows.with_columns(pl.col("_is_of_format_1").fill_null(False))
+            return rows.with_columns(pl.when(~pl.col("_is_of_format_1")).then(newer))
         if "_refused" in rows:
             is_refused = pl.struct(IDENTITY).is_in(refused.select(IDENTITY).to_struct().implode())
             return rows.with_columns(_refused=is_refused)

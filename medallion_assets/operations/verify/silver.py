@@ -8,15 +8,16 @@ import polars as pl
 
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.lake.view import View
-from medallion_assets.layers.bronze.deliveries import live_batches
 from medallion_assets.layers.bronze.progress import BronzeProgress
 from medallion_assets.layers.parallel import map_ordered
 from medallion_assets.layers.silver import tokens
 from medallion_assets.layers.silver.horizon import is_kept, removed_from
 from medallion_assets.layers.silver.intake import Intake
 from medallion_assets.layers.silver.progress import SilverProgress
+from medallion_assets.layers.silver.quarantined import Removed
 from medallion_assets.layers.silver.splitter import IDENTITY, Splitter
 from medallion_assets.layers.silver.staging import Staging
+from medallion_assets.layers.silver.stored import StoredSilver, reading_splitter
 from medallion_assets.operations.verify.comparison import Comparison, parts_of
 from medallion_assets.operations.verify.folds import Changes, Events, Extracts
 from medallion_assets.operations.verify.inspection import Inspected, Inspection
@@ -116,16 +117,20 @@ class _SourceCheck:
         return [self.source.splitter(key.id if key else None).digest]
 
     def _fold(self) -> Changes | Events | Extracts:
-        contract, spec = self.source.contract, self.current.view.spec
-        columns = [name for name in spec.by_name if not name.startswith("_")]
-        if contract.format == "events":
-            return Events(self.key, columns, spec.partition)
-        if contract.format == "debezium":
-            names = {name: self.applied.table.names_of(name) for name in columns}
-            return Changes(self.key, names, [name for name in contract.columns if contract.is_required(name)])
-        records = self.bronze.view.scan().filter(pl.col("_batch") <= self.last_batch)
-        live = live_batches(records) if contract.mode == "full" else None
-        return Extracts(self.key, live, self._key_texts)
+        if "history" not in self.tables:
+            return Events(self.key, [name for name in self.current.view.spec.by_name if not name.startswith("_")])
+        stored = StoredSilver(
+            reading_splitter(self.inspection.workspace, self.source, self.bronze.table),
+            self.key,
+            self.applied.table,
+            self.tables["quarantine"].view,
+            self.bronze.view,
+            counted=pl.col("_batch") <= self.last_batch,
+            removed=Removed(self.removed_through, self.current.view) if self.removed_through else None,
+        )
+        if self.source.contract.format == "debezium":
+            return Changes(self.key, stored.change_fold().with_floor_from_history())
+        return Extracts(stored.extract_fold(self.progress.sequence_by, self.progress.delivery.live))
 
     def _key_texts(self, rows: pl.DataFrame) -> pl.Series:
         keys = rows.select(
@@ -144,12 +149,10 @@ class _SourceCheck:
             if done.altered.height:
                 in_span = bronze.view.matching(done.altered).filter(self.inspection.span.rows("_ingested_at"))
                 altered.report("differs", in_span.select(IDENTITY).collect(), ["payload"])
-            if isinstance(fold, Extracts) and fold.live:
-                fold.refused.append(done.quarantine.filter(pl.col("_batch").is_in(fold.live))["key"].drop_nulls())
         unproven = 0
         for rows in without_records(self.applied.view, self.removed_through):
             unproven += rows.height
-            rows = self.resplitter.as_stored(rows.with_columns(_window=self.source.contract.dedupe_window))
+            rows = self.resplitter.as_stored(rows)
             staging.add(fold.take(rows) if isinstance(fold, Changes) else rows)
         if unproven:
             self.applied.verdict.notes.append(

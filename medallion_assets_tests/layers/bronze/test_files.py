@@ -121,7 +121,7 @@ def test_an_extract_is_kept_unchanged_under_its_batch_day_and_read_again_when_ov
     assert (house.root / "lake" / kept).read_bytes() == first
 
 
-def test_only_a_file_that_says_there_are_no_rows_empties_a_full_extract(house):
+def test_only_a_file_that_says_there_are_no_rows_counts_as_an_empty_extract(house):
     house.source(COLUMNS, format="extract", mode="full")
     land(house, "day=2026-03-01/rows.csv", "id,v\n1,a\n")
     land(house, "day=2026-03-02/blank.csv", "\ufeff\r\n")
@@ -134,8 +134,9 @@ def test_only_a_file_that_says_there_are_no_rows_empties_a_full_extract(house):
     assert "cut.csv is still being written" in outcome.notes[0]
     settle(house.root / "landing/app/t/day=2026-03-02/cut.csv")
     land(house, "day=2026-03-03/rows.csv", "id,v\n")
-    assert "cut.csv ends in the middle of line 3" in house.run()["raw_app.t"].refused[0]
-    assert house.rows("test_clean.t", "id") == []
+    ran = house.run(may_block=True)
+    assert "cut.csv ends in the middle of line 3" in ran["raw_app.t"].refused[0]
+    assert ran.waits("test_clean.t") == ["empty_extract"]
 
 
 def test_a_refused_file_is_read_once_the_contract_settles_it(house):

@@ -4,6 +4,7 @@ import itertools
 from typing import NamedTuple
 
 UNAVAILABLE = "__debezium_unavailable_value"
+ROWS_PER_EVENT = 12
 DAYS = [None, 20_000, 20_001, 20_002]
 
 
@@ -28,7 +29,11 @@ class Change(NamedTuple):
         if connector == "postgres":
             return {"lsn": at * 37}
         if connector == "mysql":
-            return {"file": f"mysql-bin.{999_998 + at // 60:06}", "pos": at % 60 // 12 * 40, "row": at % 12}
+            return {
+                "file": f"mysql-bin.{999_998 + at // 60:06}",
+                "pos": at % 60 // ROWS_PER_EVENT * 40,
+                "row": at % ROWS_PER_EVENT,
+            }
         place = {"commit_lsn": f"0000002a:{at:08x}:0003", "change_lsn": None, "event_serial_no": None}
         within = {"change_lsn": f"0000002a:{at:08x}:0001", "event_serial_no": self.serial}
         return place if self.op == "r" else place | within
@@ -57,12 +62,12 @@ class Database:
         self.log += [Change("r", position, time, key, values) for key, values in self.rows.items()]
         committed = next(self._times)
         for earlier in begun:
-            self.log += self._write(earlier, committed)
+            self.log += self._write(earlier, committed, may_move=False)
 
     def _values(self, note):
         return (self.random.randrange(4), self.random.choice(DAYS), note)
 
-    def _write(self, position, time):
+    def _write(self, position, time, may_move=True):
         key, draw = self.random.randrange(40), self.random.random()
         fresh = self._values(f"note {next(self._notes)}")
         if key not in self.rows:
@@ -75,12 +80,15 @@ class Database:
             self.rows[key] = fresh
             return [Change("u", position, time, key, fresh)]
         kept, sent = (*fresh[:2], self.rows[key][2]), (*fresh[:2], UNAVAILABLE)
-        if draw < 0.65:
+        if draw < 0.65 or not may_move:
             self.rows[key] = kept
             return [Change("u", position, time, key, sent)]
         moved = self.random.choice(sorted(set(range(60)) - self.rows.keys()))
         del self.rows[key]
         self.rows[moved] = kept
+        # Its two changes have one row number, which in a binlog leaves the order of that event's rows to arrival.
+        position += ROWS_PER_EVENT
+        self._positions = itertools.count(position + ROWS_PER_EVENT)
         return [Change("d", position, time, key), Change("c", position, time, moved, sent, serial=2)]
 
 

@@ -17,6 +17,7 @@ from medallion_assets_tests.layers.silver.database import DAYS, Database, fold
 
 SEEDS = range(int(os.environ.get("LAW_SEEDS", "1")))
 COLUMNS = {"id": "long", "amount": {"type": "long", "min": 0}, "day": "date", "note": "string"}
+ANY_DELETION = {"max_deleted": "100%", "marker": "_DONE"}
 EPOCH = dt.date(1970, 1, 1)
 
 
@@ -140,7 +141,7 @@ def faulty_stream(random, database, connector):
 def test_changes_in_any_order_and_batches_give_the_databases_table(house, connector, crash_at, seed):
     random = Random(f"{connector} {seed}")
     database = Database(random, steps=110)
-    house.source(COLUMNS, partition="day")
+    house.source(COLUMNS, partition="day", outdated_rows="warn")
     add_gold(house)
     seen = []
     for number, batch in enumerate(cut(random, faulty_stream(random, database, connector), 4)):
@@ -172,12 +173,11 @@ def random_events(random):
 def first_arrivals(events):
     kept, reasons = [], []
     for event in events:
-        days = [other["day"] for other in kept if other["id"] == event["id"]]
         if event["amount"] < 0:
             reasons.append("below_min")
         elif event in kept:
             continue
-        elif any(None in (day, event["day"]) or abs(day - event["day"]) <= 7 for day in days):
+        elif any(other["id"] == event["id"] for other in kept):
             reasons.append("conflicting_duplicate")
         else:
             kept.append(event)
@@ -204,17 +204,18 @@ def test_events_in_any_batches_keep_the_first_of_each_key(house, seed):
 
 
 def random_extracts(random):
-    """Files in order of arrival, each with its batch day. Some days are late, and some have two files."""
-    days = [1, 2, 2, 3, 4, 4]
-    random.shuffle(days)
-    return [
-        (day, [(key, random.randrange(-1, 6), random.choice(DAYS), "n") for key in random.choices(range(50), k=25)])
-        for day in days
-    ]
+    """Files in order of arrival, each with its batch day. Some days are late, and some have two parts."""
+    keys = {day: random.sample(range(50), 40) for day in (1, 2, 3, 4)}
+    parts = [(day, keys[day]) for day in (1, 3)] + [(day, keys[day][half::2]) for day in (2, 4) for half in (0, 1)]
+    random.shuffle(parts)
+    return [(day, [(key, random.randrange(-1, 6), random.choice(DAYS), "n") for key in part]) for day, part in parts]
 
 
 def land_extract(house, number, day, rows):
-    house.land(*(dict(zip(COLUMNS, row, strict=True)) for row in rows), name=f"{number}/day=2026-01-0{day}/a.jsonl")
+    house.land(
+        *(dict(zip(COLUMNS, row, strict=True)) for row in rows), name=f"{number}/batch_date=2026-01-0{day}/a.jsonl"
+    )
+    house.land(name=f"{number}/batch_date=2026-01-0{day}/_DONE")
 
 
 def latest_rows(files, mode):
@@ -228,7 +229,7 @@ def latest_rows(files, mode):
 @pytest.mark.parametrize("mode", ["changes", "full"])
 def test_extracts_in_any_order_give_each_keys_latest_version(house, mode, seed):
     files = random_extracts(Random(f"{mode} {seed}"))
-    house.source(COLUMNS, format="extract", mode=mode, partition="day")
+    house.source(COLUMNS, format="extract", mode=mode, partition="day", **(ANY_DELETION if mode == "full" else {}))
     for number, (day, rows) in enumerate(files):
         land_extract(house, number, day, rows)
         if number == 2:
@@ -244,7 +245,7 @@ def test_extracts_in_any_order_give_each_keys_latest_version(house, mode, seed):
 @pytest.mark.parametrize("kind", ["debezium", "events", "extract"])
 def test_records_split_again_under_a_mended_contract_equal_a_fresh_load(house, kind, seed):
     random = Random(f"{kind} {seed}")
-    options = {"format": kind, "partition": "day"} | ({"mode": "full"} if kind == "extract" else {})
+    options = {"format": kind, "partition": "day"} | ({"mode": "full", **ANY_DELETION} if kind == "extract" else {})
     house.source(COLUMNS | {"amount": {"type": "long", "max": 1}}, **options)
     if kind == "debezium":
         house.land(*(line for line, _ in faulty_stream(random, Database(random, steps=60), "postgres")))
@@ -264,10 +265,11 @@ def test_records_split_again_under_a_mended_contract_equal_a_fresh_load(house, k
 def test_a_run_can_stop_at_a_batch_and_redo_only_some_records(house):
     house.source(COLUMNS | {"amount": {"type": "long", "max": 1}}, format="extract")
     for key in range(3):
-        house.land({"id": key, "amount": 1}, {"id": key, "amount": 2})
-    run_silver(house, through_batch=2)
+        house.land({"id": key, "amount": 1})
+        house.land({"id": key, "amount": 2})
+    run_silver(house, through_batch=4)
     house.source(COLUMNS, format="extract")
-    run_silver(house, redo=pl.DataFrame({"_batch": [2], "_ordinal": [1]}))
+    run_silver(house, redo=pl.DataFrame({"_batch": [4], "_ordinal": [0]}))
     assert house.rows("test_clean.t", "id", "amount") == [(0, 1), (1, 2)]
     run_silver(house)
     assert house.rows("test_clean.t", "id", "amount") == [(0, 1), (1, 2), (2, 2)]

@@ -7,7 +7,8 @@ import duckdb
 import polars as pl
 import pytest
 
-from medallion_assets.layers.silver import merge_changes, resets, rewrite, staging
+from medallion_assets.layers.silver import rewrite, staging
+from medallion_assets.layers.silver.fold import ChangeFold
 from medallion_assets_tests.support import change, invoke
 from medallion_resources.errors import ContractError, MedallionError
 
@@ -143,21 +144,6 @@ def test_a_row_waits_for_a_required_value_that_history_lacks(house):
     assert state(house) == {1: "late"}
 
 
-def test_after_a_reset_lower_positions_win_and_a_snapshot_drops_absent_keys(house):
-    house.source(COLUMNS)
-    house.land(*(put("c", 100 + key, key, "old") for key in (1, 2, 3)))
-    house.run()
-    workspace = house.workspace()
-    source = workspace.project.sources[0]
-    assert resets.record_reset(workspace.lake, source, workspace.lake.table(source.bronze).uuid, 1, "tests") == 1
-    house.land(put("u", 5, 1, "restored"))
-    house.run()
-    assert state(house) == {1: "restored", 2: "old", 3: "old"}
-    house.land(put("r", 2, 1, "read"), put("r", 2, 2, "read"))
-    house.run()
-    assert state(house) == {1: "restored", 2: "read"}
-
-
 def test_few_but_wide_rows_are_gathered_a_file_at_a_time_and_not_folded_again(house, monkeypatch):
     monkeypatch.setattr(staging, "BUCKET_BYTES", 30_000)
     monkeypatch.setattr(staging, "_SAMPLE_EVERY", 1)
@@ -195,7 +181,7 @@ def test_a_small_change_rewrites_only_its_own_day(house):
 
 
 def test_an_extracts_row_keeps_when_it_first_and_last_arrived(house):
-    house.source(COLUMNS, format="extract", mode="full")
+    house.source(COLUMNS, format="extract", mode="full", max_deleted="100%")
     house.write("landing/app/t/day=2026-01-01/a.csv", "id,v\n1,a\n2,a\n")
     house.run()
     house.write("landing/app/t/day=2026-01-02/a.csv", "id,v\n1,b\n3,b\n")
@@ -275,9 +261,9 @@ def emptied(rows):
 def test_a_fault_in_the_merge_is_caught_before_it_is_published(house, monkeypatch, check, fault):
     house.source(COLUMNS | {"v": {"type": "string", "required": True}})
     house.land(put("c", 1, 1, "a"))
-    fold = merge_changes.order.fold
+    fold = ChangeFold.rows
     with monkeypatch.context() as patch:
-        patch.setattr(merge_changes.order, "fold", lambda *arguments: fault(fold(*arguments)))
+        patch.setattr(ChangeFold, "rows", lambda *arguments: fault(fold(*arguments)))
         findings = house.run(may_block=True).findings(SILVER)
     assert [(finding.check, finding.blocking, finding.keys) for finding in findings] == [(check, True, ["id=1"])]
     assert house.rows(SILVER) == house.rows(f"{SILVER}_history") == []
@@ -288,9 +274,9 @@ def test_a_fault_in_the_merge_is_caught_before_it_is_published(house, monkeypatc
 def test_a_day_that_is_asked_for_is_folded_again_from_history(house, monkeypatch):
     house.source(COLUMNS | {"day": "date"}, partition="day")
     house.land(*(change("c", key, {"id": key, "day": key}) for key in (1, 2, 3)))
-    fold = merge_changes.order.fold
+    fold = ChangeFold.rows
     with monkeypatch.context() as patch:
-        patch.setattr(merge_changes.order, "fold", lambda *arguments: fold(*arguments).head(1))
+        patch.setattr(ChangeFold, "rows", lambda *arguments: fold(*arguments).head(1))
         house.run()
     assert house.run({SILVER: [dt.date(1970, 1, 3)]}).changed_days(SILVER) == {"1970-01-03"}
     assert list(state(house)) == [1, 2]
@@ -366,7 +352,7 @@ def test_mysqls_whole_seconds_do_not_lose_to_an_incremental_snapshots_millisecon
     read = {"file": "", "pos": 0, "row": 0, "snapshot": "incremental", "ts_ms": second + 500}
     logged = {"file": "binlog.000001", "row": 0, "ts_ms": second - 1000 * seconds_before}
     house.source(COLUMNS)
-    house.land(put("r", None, 1, "read", **read), put("r", None, 2, "read", **read))
     house.land(put("u", None, 1, "streamed", pos=4, **logged), change("d", None, before={"id": 2}, pos=5, **logged))
+    house.land(put("r", None, 1, "read", **read), put("r", None, 2, "read", **read))
     house.run()
     assert state(house) == expected

@@ -55,7 +55,7 @@ def read_back(path):
 
 
 def test_kept_files_lose_the_person_and_keep_everyone_else_in_their_own_format(house):
-    house.source(CUSTOMERS, format="extract", mode="full")
+    house.source(CUSTOMERS, format="extract")
     files = {
         "a.csv": (as_csv(PEOPLE) + "42;Ann Quillfeather;one;too many\r\n").encode(),
         "b.csv.gz": gzip.compress(as_csv(PEOPLE).encode("utf-16")),

@@ -143,7 +143,8 @@ def test_current_rows_of_old_days_go_and_no_change_brings_them_back(house, forma
     assert house.rows("test_clean.t", "id") == [(2,), (3,)]
     assert not list((house.root / "lake/silver/test_clean/t").rglob(f"day={ago(10)}/*"))
 
-    feed(house, *first, version(4, row(1, 10, 6)), version(5, row(3, 10)), version(6, row(4, 9)))
+    feed(house, *first)
+    feed(house, version(4, row(1, 10, 6)), version(5, row(3, 10)), version(6, row(4, 9)))
     with pytest.raises(MedallionError, match=str(ago(7))):
         house.run({"test_clean.t": [ago(10)]})
     approve_replay(house.workspace(), start_replay(house.workspace(), "t", Bounds()).replay.id, "tests")

@@ -26,7 +26,9 @@ class Connector:
         self._deliveries = 0
         self._due: defaultdict[int, list[tuple[str, str]]] = defaultdict(list)
 
-    def send(self, table: str, op: str, row: Row, at: dt.datetime, *, cut_short: bool = False) -> None:
+    def send(
+        self, table: str, op: str, row: Row, at: dt.datetime, *, cut_short: bool = False, on_time: bool = False
+    ) -> None:
         if op != "r":
             self._lsn += 8 * self._chance.randint(10, 60)
         milliseconds = int(at.timestamp() * 1000)
@@ -43,7 +45,7 @@ class Connector:
             return json.dumps({"topic": f"shop.public.{table}", "key": key, "value": value}, ensure_ascii=False)
 
         # Only updates come late, so that no row waits for its parent.
-        delay = self._chance.randint(1, 3) if op == "u" and self._chance.random() < _LATE else 0
+        delay = self._chance.randint(1, 3) if op == "u" and not on_time and self._chance.random() < _LATE else 0
         self._queue(table, line(0)[:120] if cut_short else line(0), delay)
         if op == "d":
             self._queue(table, json.dumps({"topic": f"shop.public.{table}", "key": key, "value": None}), delay)

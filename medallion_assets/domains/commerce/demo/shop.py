@@ -177,6 +177,8 @@ class Shop:
             self._place_order()
         order, fault = self._chance.choice(list(self._open_orders.values())), next(self._faults)
         self.connector.send("orders", "u", order | fault, self._now, cut_short=not fault)
+        # Until its correction comes, the order is out of date, and Gold waits.
+        self.connector.send("orders", "u", order, self._now, on_time=True)
 
 
 def _zoned(moment: dt.datetime) -> str:

@@ -1,0 +1,97 @@
+"""When a table of Debezium's changes waits, and what it says."""
+
+import datetime as dt
+import re
+from collections.abc import Sequence
+from functools import partial
+
+import polars as pl
+
+from medallion_assets.layers import tasks
+from medallion_assets.layers.silver.floor import Truncate
+from medallion_assets.layers.silver.intake import Intake
+from medallion_assets.layers.silver.merge import Merger
+from medallion_assets.layers.silver.order import CLOCK_SKEW, IS_INCREMENTAL, IS_READ
+from medallion_assets.layers.silver.resets import BACKWARDS, EpochEnd
+from medallion_assets.layers.silver.splitter import IDENTITY
+from medallion_assets.layers.silver.staging import KeyRange
+from medallion_assets.layers.waiting import Doubt
+
+
+def unknown_connector(connector: str) -> Doubt:
+    name = re.sub(r"[^\w-]", "", connector)[:40]
+    return Doubt(
+        "unknown_connector",
+        f"its changes come from the connector {name}, whose position fields are not understood, so only arrival could "
+        "order them. Those of PostgreSQL, MySQL, MariaDB and SQL Server are. If each key's changes always arrive in "
+        "order, say so with `medallion confirm`",
+        about=name,
+    )
+
+
+def log_went_backwards(merger: Merger, backwards: pl.DataFrame) -> Doubt:
+    """With the place at which `reset` is to start the new log."""
+    first = backwards.sort("_source_ts", *IDENTITY).row(0, named=True)
+    of_ranges = tasks.all_of(merger.lake, partial(_last_commit_before, first), list(merger.staging.ranges()))
+    old_log_end = max([first["_overtaken_ts"], *filter(None, of_ranges)])
+    end = EpochEnd(
+        batch=merger.accepted_batch, committed_at=old_log_end, first_record=(first["_batch"], first["_ordinal"])
+    )
+    return Doubt(
+        BACKWARDS,
+        f"the source's log went backwards: a change of {first['_source_ts']:%Y-%m-%d %H:%M:%S} UTC has a lower "
+        f"position than its key's change of {first['_overtaken_ts']:%Y-%m-%d %H:%M:%S} UTC, as after a restore or a "
+        f"failover. To follow the new log, use `medallion reset {merger.source.name}`",
+        evidence=end.model_dump(mode="json"),
+    )
+
+
+def _last_commit_before(first: dict[str, object], keys: KeyRange) -> dt.datetime | None:
+    """The new log was still below this change's position, so what is above it and older belongs to the old one."""
+    rows = keys.read(keys.changes)
+    if rows is None:
+        return None
+    is_old = (pl.col("_position") > first["_position"]) & (pl.col("_source_ts") + CLOCK_SKEW < first["_source_ts"])
+    latest: dt.datetime | None = (
+        rows.filter(~IS_READ, is_old, _epoch=first["_epoch"]).select(pl.max("_source_ts")).item()
+    )
+    return latest
+
+
+def snapshot_with_unread_keys(merger: Merger) -> Doubt | None:
+    """A record with no readable key could be the row of any key that the snapshot seems to lack."""
+    epoch, name = merger.progress.floor.last_epoch, merger.source.name
+    reads = merger.history.view.between("_epoch", epoch, epoch).scan().filter(~IS_INCREMENTAL, _op="r", _epoch=epoch)
+    first, last = reads.select(first=pl.min("_batch"), last=pl.max("_batch")).collect().row(0)
+    may_be_read = (pl.col("_op") == "r") | (pl.col("_op").is_null() & pl.col("_batch").is_between(first, last))
+    unread = merger.quarantined.scan().filter(pl.col("key").is_null(), may_be_read, _epoch=epoch)
+    count = unread.select(pl.len()).collect().item()
+    if not count:
+        return None
+    return Doubt(
+        "unreadable_key",
+        f"the snapshot since its reset would delete keys, but {count:,} of its records are in quarantine with no "
+        f"readable key, and may be those. `medallion quarantine {name}` shows them. Fix the contract, or reset and "
+        "take the snapshot again; or, if the keys are gone, use `medallion confirm`",
+        about=f"epoch {epoch}",
+    )
+
+
+def truncate_of_unknown_rows(merger: Merger, truncates: Sequence[Truncate]) -> Doubt | None:
+    """Format 1 did not keep which source table a change came from, so Bronze is asked whether there were others."""
+    new = {each.source_table for each in truncates if each.batch > merger.accepted_batch}
+    if not new or "" in new:
+        return None
+    history = merger.history.base
+    unknown = history.where(lambda file: history.of([file]).count_values("_source_table") < file.record_count)
+    live = unknown.scan().filter(pl.col("_source_table").is_null()).select(IDENTITY)
+    records = live.join(merger.current.base.scan().select(IDENTITY), on=IDENTITY, how="semi").collect()
+    intake = Intake(merger.intake.bronze, 0, 0, records)
+    for chunk in filter(len, map(intake.read, intake.chunks())):
+        if set(merger.splitter.salvage(chunk)["_source_table"].unique()) - {"", *new}:
+            return Doubt(
+                "partial_truncate",
+                "a truncate names one of several source tables, and the older rows do not say which they came from, so "
+                f"all of them would go. `medallion replay start {merger.source.name}` reads that from Bronze",
+            )
+    return None

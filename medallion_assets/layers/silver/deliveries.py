@@ -1,0 +1,71 @@
+"""Which batches of a full extract say what keys exist."""
+
+import datetime as dt
+import itertools
+from dataclasses import dataclass
+
+import polars as pl
+from pydantic import BaseModel
+
+from medallion_assets.layers.bronze.deliveries import AWAITED, DELIVERED, RESENT
+
+Files = dict[str, int]  # the batch of each
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """What one sync of Bronze brought for one batch day."""
+
+    day: dt.date
+    read: Files
+    awaited: list[str]
+    resent: list[str]
+
+
+def arrivals_in(records: pl.LazyFrame) -> list[Arrival]:
+    note = pl.when(pl.col("_encoding").is_in([AWAITED, DELIVERED, RESENT])).then("_encoding")
+    batches = records.select("_ingested_at", "_batch_day", "_batch", "_file", note).unique()
+    batches = batches.sort("_batch", "_file").with_columns(pl.col("_ingested_at").rle_id())
+    in_order = batches.sort("_ingested_at", "_batch_day", maintain_order=True).collect().rows()
+    arrivals = []
+    for (_, day), group in itertools.groupby(in_order, key=lambda row: row[:2]):
+        arrival = Arrival(day, {}, [], [])
+        for *_, batch, file, kind in group:
+            if kind is None:
+                arrival.read[file] = batch
+            elif kind == AWAITED:
+                arrival.awaited.append(file)
+            elif kind == RESENT:
+                arrival.resent.append(file)
+        arrivals.append(arrival)
+    return arrivals
+
+
+class Delivery(BaseModel):
+    """The files of the latest batch day. One that was overwritten counts as it is now."""
+
+    day: dt.date = dt.date.min
+    files: Files = {}
+    awaited: list[str] = []
+    whole: Files = {}  # of the last extract that was known to be whole
+    live: list[int] = []  # the batches whose keys exist: those of that extract, and all since
+
+    def files_with(self, arrival: Arrival) -> Files:
+        # A file with no day in its path may be fixed on a later day, and still belongs with those that it came with.
+        goes_on = arrival.day == self.day or not arrival.read.keys().isdisjoint(self.awaited)
+        return (self.files if goes_on else {}) | arrival.read
+
+    def after(self, arrival: Arrival, files: Files, *, is_whole: bool) -> "Delivery":
+        if is_whole:
+            return Delivery(day=arrival.day, files=files, whole=files, live=sorted(files.values()))
+        live = sorted({*files.values(), *self.live})
+        return Delivery(day=arrival.day, files=files, awaited=arrival.awaited, whole=self.whole, live=live)
+
+
+def deliveries_by_day(records: pl.LazyFrame) -> dict[dt.date, Delivery]:
+    """The state at the end of each batch day, by Bronze's notes alone."""
+    found, delivery = {}, Delivery()
+    for arrival in sorted(arrivals_in(records), key=lambda arrival: arrival.day):
+        delivery = delivery.after(arrival, delivery.files_with(arrival), is_whole=not arrival.awaited)
+        found[arrival.day] = delivery
+    return found

@@ -1,0 +1,61 @@
+"""What the names of an extract's files tell: which part each is, and which of two is the later."""
+
+import re
+
+_DATE = r"(?:19|20)\d\d[-_./]?[01]\d[-_./]?[0-3]\d"
+_TIME = r"[Tt_ -]?[0-2]\d[-_:.h]?[0-5]\d(?:[-_:.]?[0-5]\d)?"
+_STAMP = re.compile(rf"(?<!\d)(?:{_DATE}(?:{_TIME})?|1\d{{9}}(?:\d{{3}})?)(?!\d)")
+_RANDOM = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|(?<=tid-)\d+", re.IGNORECASE)
+_NUMBER = re.compile(r"\d+")
+_PART_WORD = re.compile(r"(part|page|chunk|shard|slice|segment|split|piece|of|(?<![a-z])pt?)[-_ .=]*$", re.IGNORECASE)
+_ONE_OF = re.compile(r"(?<!\d)(\d{1,6})[-_ ]?of[-_ ]?(\d{1,6})(?!\d)", re.IGNORECASE)
+
+
+def stamp_of(name: str) -> tuple[str, ...]:
+    """The dates and times in a name, in a form that sorts."""
+    return tuple(re.sub(r"\D", "", found) for found in _STAMP.findall(_RANDOM.sub("*", name)))
+
+
+def part_of(name: str) -> str:
+    """What stays of a part's name from one extract to the next."""
+    return _STAMP.sub("*", _RANDOM.sub("*", name)).casefold()
+
+
+def later_by_stamp(one: str, other: str) -> str | None:
+    """The later of two names that differ in their date or time, and otherwise at most in numbers."""
+    if stamp_of(one) == stamp_of(other) or _without_numbers(one) != _without_numbers(other):
+        return None
+    return max(one, other, key=stamp_of)
+
+
+def later_by_number(one: str, other: str) -> str | None:
+    """The later of two names that differ in one number, unless that counts parts."""
+    if _NUMBER.sub("0", one) != _NUMBER.sub("0", other):
+        return None
+    pairs = zip(_NUMBER.finditer(one), _NUMBER.finditer(other), strict=True)
+    differing = [(mine, theirs) for mine, theirs in pairs if int(mine[0]) != int(theirs[0])]
+    if len(differing) != 1:
+        return None
+    ((mine, theirs),) = differing
+    if _PART_WORD.search(one[: mine.start()]):
+        return None
+    return one if int(mine[0]) > int(theirs[0]) else other
+
+
+def lacks_a_numbered_part(names: list[str]) -> bool:
+    """Whether the names count their parts, as in 2-of-3, and there are fewer."""
+    counted = [found for name in names if (found := _ONE_OF.search(name))]
+    return any(len({int(each[1]) for each in counted}) < int(found[2]) for found in counted)
+
+
+def has_gaps(names: list[str]) -> bool:
+    """Whether the names are alike but for one number, which skips a value."""
+    numbers = [list(map(int, _NUMBER.findall(part_of(name)))) for name in names]
+    if len({_without_numbers(name) for name in names}) != 1:
+        return False
+    varying = [set(values) for values in zip(*numbers, strict=True) if len(set(values)) > 1]
+    return len(varying) == 1 and len(varying[0]) <= max(varying[0]) - min(varying[0])
+
+
+def _without_numbers(name: str) -> str:
+    return _NUMBER.sub("0", part_of(name))

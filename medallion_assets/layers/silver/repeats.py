@@ -1,0 +1,37 @@
+"""Telling a change that was delivered again from one that only looks the same."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from medallion_assets.layers.silver.order import IS_PLACED, IS_READ, starts_key
+
+
+def identity_of(columns: Sequence[str]) -> pl.Expr:
+    """What a redelivery has in common with its original."""
+    time_if_unplaced = pl.when(~IS_PLACED).then("_source_ts")
+    return pl.struct(*columns, "_op", "_epoch", "_position", "_unavailable", "_reason", time_if_unplaced)
+
+
+def find_repeats(changes: pl.DataFrame, key: Sequence[str], columns: Sequence[str]) -> pl.Series:
+    """Of changes in log order, in which those at one position are in order of arrival."""
+    starts = starts_key([*key, "_epoch", "_position"])
+    tied = changes.select(~(starts & starts.shift(-1, fill_value=True))).to_series().arg_true()
+    repeats = pl.repeat(False, changes.height, eager=True)
+    if tied.is_empty():
+        return repeats
+    rows = changes[tied].with_columns(_identity=identity_of(columns))
+    seen = ~pl.col("_identity").is_first_distinct()
+    if rows["_before_hash"].null_count() < rows.height:
+        same_before = ~pl.struct("_identity", "_before_hash").is_first_distinct()
+        seen &= same_before | pl.col("_before_hash").has_nulls().over("_identity")
+    rows = rows.with_row_index("_row").with_columns(_seen=seen)
+    return repeats.scatter(tied, rows["_seen"].scatter(_values_that_come_back(rows, key), False))
+
+
+def _values_that_come_back(rows: pl.DataFrame, key: Sequence[str]) -> pl.Series:
+    """With no position, arrival is the order. So equal values are a repeat only in a row, or after a later time."""
+    unplaced = rows.filter(~IS_PLACED & ~IS_READ & pl.col("_reason").is_null())
+    is_stale = pl.col("_source_ts") < pl.col("_source_ts").cum_max().over(*key, "_epoch")
+    unplaced = unplaced.filter(~(pl.col("_seen") & is_stale.fill_null(False)))
+    return unplaced.filter("_seen", pl.col("_identity").ne_missing(pl.col("_identity").shift(1)))["_row"]
