@@ -17,9 +17,12 @@ def run_project(project: Path | None, *, certify: bool = False) -> int:
     preflight(workspace)
 
     from medallion_assets.cli.summary import RunWatcher
+    from medallion_assets.operations.changed_code import changes_not_applied
     from medallion_assets.orchestration.calendars import calendars_in_use
     from medallion_assets.orchestration.launch import catch_up
 
     watcher, groups = RunWatcher(), calendars_in_use(workspace)
     bugs = catch_up(workspace.project, groups, watcher, certify=certify)
+    if not (bugs or watcher.has_errors):
+        watcher.notes += changes_not_applied(workspace)
     return watcher.summarise([step for calendar in groups for step in calendar.steps], bugs)

@@ -22,7 +22,12 @@ _NOUNS = {"duplicates": "duplicate", "control": "control message"}
 class RunWatcher:
     def __init__(self) -> None:
         self.results: dict[str, Outcome | MedallionError] = {}
+        self.notes: list[str] = []  # beside the steps' own
         self._said_at = 0.0
+
+    @property
+    def has_errors(self) -> bool:
+        return any(isinstance(result, MedallionError) for result in self.results.values())
 
     def progressed(self, step: "Step", text: str) -> None:
         self._said_at = self._said_at or time.monotonic()
@@ -53,7 +58,7 @@ class RunWatcher:
             if not outcome.blocked and (table.changed_days or (outcome.counts and table is outcome.tables[0]))
         ]
         refused = [sentence for outcome in outcomes for sentence in outcome.refused]
-        notes = [note for outcome in outcomes for note in outcome.notes]
+        notes = [note for outcome in outcomes for note in outcome.notes] + self.notes
         failed = bool(errors or bugs or refused) or any(outcome.blocked for outcome in outcomes)
         if changes:
             print_table(["table", "rows", "change"], changes, right=[1])

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from medallion_assets.contract.model_tables import ModelTable
+from medallion_assets.contract.plan.sql_tables import full_names
 from medallion_assets.contract.spec import TableSpec
 
 if TYPE_CHECKING:
@@ -32,7 +33,9 @@ def model_lineage(model: ModelTable, tables: Mapping[str, TableSpec]) -> dict[st
     if model.code.is_sql:
         from medallion_assets.contract.column_lineage_sql import sql_lineage
 
-        derived = sql_lineage(model.code.text, input_columns(model, tables))
+        derived = sql_lineage(
+            model.code.text, input_columns(model, tables), full_names(model.code.text, model.short_names)
+        )
     return {
         name: derived.get(name.lower(), set()) | set(map(split_origin, column.derived_from or []))
         for name, column in model.contract.columns.items()

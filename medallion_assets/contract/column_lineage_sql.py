@@ -21,23 +21,46 @@ class _UnknownError(Exception):
     pass
 
 
-def sql_lineage(text: str, inputs: Mapping[str, Sequence[str]]) -> dict[str, Origins]:
+def sql_lineage(
+    text: str, inputs: Mapping[str, Sequence[str]], full_names: Mapping[str, str] | None = None
+) -> dict[str, Origins]:
     """The inputs' columns behind each output column, by its lower-case name. Filters and joins do not count."""
-    schema: dict[str, object] = {name: dict.fromkeys(columns, "unknown") for name, columns in inputs.items()}
+    # A full name stays one name, which no CTE has.
+    names = {name: name for name in inputs} | dict(full_names or {})
+    schema: dict[str, object] = {
+        _as_one_name(name): dict.fromkeys(inputs[short], "unknown") for name, short in names.items()
+    }
     try:
         query = next(each for each in sqlglot.parse(text, dialect="duckdb") if each)
+        _join_names(query, names)
         root = build_scope(qualify(query, dialect="duckdb", schema=schema, validate_qualify_columns=False))
     except Exception:  # sqlglot does not know all of DuckDB's SQL, and fails in many ways
         return {}
     if root is None or _hides_columns(root.expression):
         return {}
-    tracer, found = _Tracer(root, inputs), {}
+    tracer, found = _Tracer(root, inputs, names), {}
     for name in _names(root):
         try:
             found[name] = tracer.output(root, name)
         except (_UnknownError, RecursionError):
             continue
     return found
+
+
+def _as_one_name(name: str) -> str:
+    return name.replace(".", "___")
+
+
+def _join_names(query: exp.Expr, names: Mapping[str, str]) -> None:
+    for table in query.find_all(exp.Table):
+        if (name := f"{table.db}.{table.name}".lower()) in names:
+            if not table.alias:
+                table.set("alias", exp.TableAlias(this=table.this))
+            table.set("db", None)
+            table.set("this", exp.to_identifier(_as_one_name(name)))
+    for column in query.find_all(exp.Column):
+        if f"{column.db}.{column.table}".lower() in names:
+            column.set("db", None)
 
 
 def _hides_columns(query: exp.Expr) -> bool:
@@ -62,8 +85,12 @@ def _names(scope: Scope) -> list[str]:
 
 
 class _Tracer:
-    def __init__(self, root: Scope, inputs: Mapping[str, Sequence[str]]) -> None:
-        self.spelled = {(name.lower(), c.lower()): (name, c) for name, columns in inputs.items() for c in columns}
+    def __init__(self, root: Scope, inputs: Mapping[str, Sequence[str]], names: Mapping[str, str]) -> None:
+        self.spelled = {
+            (_as_one_name(name).lower(), column.lower()): (short, column)
+            for name, short in names.items()
+            for column in inputs[short]
+        }
         self.scopes = {id(scope.expression): scope for scope in root.traverse()}
         self.known: dict[tuple[int, str], Origins] = {}
 

@@ -61,14 +61,21 @@ class Comparison:
     changes: list[Change] = field(default_factory=list)
 
     @property
+    def goes_down(self) -> bool:
+        """A breaking change could then be released under a number that readers know."""
+        return bool(self.old_version and self.new_version and _numbers(self.new_version) < _numbers(self.old_version))
+
+    @property
     def refused(self) -> bool:
         bumped = self.old_version and self.new_version and is_major_bump(self.old_version, self.new_version)
-        return not bumped and any(change.breaking for change in self.changes)
+        return self.goes_down or (not bumped and any(change.breaking for change in self.changes))
 
     @property
     def mend(self) -> str:
         if self.old_version is None or self.new_version is None:
             return "A removed contract has no version to raise. Restore it, unless nothing reads its tables any more."
+        if self.goes_down:
+            return f"A version cannot go down. Set `version: {self.old_version}`, or a higher one."
         return f"Undo the change, or tell the readers and set `version: {_major(self.old_version) + 1}.0.0`."
 
 
@@ -137,4 +144,8 @@ def _changed_options(old: Mapping[str, Any] | None, new: Mapping[str, Any] | Non
 
 
 def _major(version: str) -> int:
-    return int(version.partition(".")[0])
+    return _numbers(version)[0]
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in version.split(".")]

@@ -57,8 +57,6 @@ class EnrichedContract(Owned, ModelContract):
 
     @model_validator(mode="after")
     def _sources_fit_the_table(self) -> Self:
-        if not self.inputs:
-            raise ValueError("an enriched table needs an input; name a Silver table under `inputs`")
         for name, source in self.sources.items():
             if name.lower() in map(str.lower, self.inputs):
                 raise ValueError(f"{name!r} is both an input and a source; rename one")

@@ -9,7 +9,9 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from medallion_assets.contract.model_tables import ModelTable, Product
+from medallion_assets.contract.plan.sql_tables import named_tables
 from medallion_assets.contract.product import Input
+from medallion_assets.contract.regions import REGIONS
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.contract.spec import TableSpec
 from medallion_assets.contract.table import TableContract
@@ -65,6 +67,23 @@ def _leading_to(name: str, others: Iterable[str], model: ModelTable, tables: Tab
     inputs = model.contract.inputs
     wanted = set(inputs[name].join_columns)
     return [other for other in others if other != name and wanted <= set(tables[inputs[other].table].model_columns)]
+
+
+def with_named_inputs(model: ModelTable, tables: Tables) -> ModelTable:
+    """Each table that a select names in full is an input, under the last part of its name if that is free."""
+    if not model.code.is_sql:
+        return model
+    inputs, spelled = dict(model.contract.inputs), {name.lower(): name for name in tables}
+    declared = {read.table.lower() for read in inputs.values()}
+    for named in named_tables(model.code.text):
+        if named not in declared:
+            table = spelled.get(named, named)
+            taken = {name.lower() for name in (*inputs, *model.sources, REGIONS)}
+            short = table.partition(".")[2]
+            inputs[table.replace(".", "__") if short.lower() in taken else short] = Input(table=table)
+    if inputs == model.contract.inputs:
+        return model
+    return replace(model, contract=model.contract.model_copy(update={"inputs": inputs}))
 
 
 def with_reads_settled(model: ModelTable, tables: Tables) -> ModelTable:
@@ -167,6 +186,8 @@ def _check_watermarks(product: Product, tables: Tables) -> None:
 
 def _check_inputs(model: ModelTable, tables: Tables) -> None:
     inputs = model.contract.inputs
+    if model.is_enriched and not inputs:
+        raise ValueError("an enriched table needs an input. Name a Silver table in its select, or under `inputs`")
     if len({name.lower() for name in inputs}) < len(inputs):
         raise ValueError("two inputs differ only in case. Rename one")
     if model.contract.per and not model.day_inputs:

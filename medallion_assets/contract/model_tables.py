@@ -11,6 +11,7 @@ from medallion_assets.contract.code import Code, Recipe
 from medallion_assets.contract.enriched import EnrichedContract, ReferenceSource
 from medallion_assets.contract.product import Input, ModelContract, ProductContract
 from medallion_assets.contract.regions import REGIONS, regions_frame
+from medallion_assets.contract.settings import MODEL_MEMORY
 from medallion_assets.contract.spec import (
     NOT_WAITING,
     CheckSpec,
@@ -57,6 +58,7 @@ class ModelTable:
     path: Path
     owned: Owned  # the contract that holds it
     readers: Mapping[str, Code] = field(default_factory=dict)  # of the reference sources that have one
+    memory: int = MODEL_MEMORY  # the bytes that a run of it may use
 
     @property
     def is_enriched(self) -> bool:
@@ -161,9 +163,7 @@ class ModelTable:
         ]
         if self.sources:
             checks.append(CheckSpec("reference_values", False, "The reference sources had a value for every row."))
-        if not self.is_enriched:
-            checks.append(NOT_WAITING)
-        return checks
+        return [*checks, NOT_WAITING]
 
 
 @dataclass(frozen=True)

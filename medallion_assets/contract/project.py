@@ -155,7 +155,9 @@ def load_project(folder: str | Path | None = None) -> Project:
 
 def _with_reads_settled(project: Project) -> Project:
     def settled(models: Iterable[ModelTable]) -> tuple[ModelTable, ...]:
-        return tuple(links.with_reads_settled(model, project.tables) for model in models)
+        named = (links.with_named_inputs(model, project.tables) for model in models)
+        memory = int(project.settings.model_memory)
+        return tuple(replace(links.with_reads_settled(model, project.tables), memory=memory) for model in named)
 
     products = tuple(replace(product, tables=settled(product.tables)) for product in project.products)
     return replace(project, products=products, enriched=settled(project.enriched))

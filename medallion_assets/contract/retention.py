@@ -20,9 +20,21 @@ def check_retention(sources: Iterable[Source], models: Iterable[ModelTable], tab
         if not tables[name].partition:
             raise ContractError(f"{name} has retain_rows, which goes by each row's day. Give it a `partition`.")
     for model in models:
-        for short, read in model.contract.inputs.items():
+        for name, read in model.contract.inputs.items():
             if read.table in retained and (read.by is None or not model.spec.partition):
-                raise ContractError(
-                    f"{model.name} reads all of {read.table}, so it would lose what retain_rows removes there. "
-                    f"Read {short} with `by: partition`, which keeps the days that are built, or remove retain_rows."
-                )
+                _require_days(model, name, tables)
+
+
+def _require_days(model: ModelTable, name: str, tables: Mapping[str, TableSpec]) -> None:
+    remedy = f"Read {name} with `by: partition`, which keeps the days that are built"
+    if model.code.is_sql:
+        from medallion_assets.contract.plan.sql_plan import sql_plan
+
+        plan = sql_plan(model, {short: tables[table] for short, table in model.short_names.items()})
+        if plan.is_daily and plan.reads_by_partition(name):
+            return
+        remedy = "Give the table a `partition`, and a select in which each day's rows come from nearby days"
+    raise ContractError(
+        f"{model.name} reads all of {model.short_names[name]}, so it would lose what retain_rows removes there. "
+        f"{remedy}, or remove retain_rows."
+    )

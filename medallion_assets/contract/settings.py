@@ -4,13 +4,16 @@ import datetime as dt
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, ByteSize, Field
 
 from medallion_assets.contract.automation_settings import AutomationSettings
 from medallion_assets.contract.kafka_settings import KafkaSettings
 from medallion_assets.contract.storage_settings import StorageSettings
 from medallion_assets.contract.yaml_file import read_yaml
 from medallion_resources.paths import ProjectPaths
+
+MODEL_MEMORY = 2 * 10**9
+_LEAST_MEMORY = 50 * 10**6
 
 
 def _scheduler(address: str) -> str:
@@ -26,6 +29,8 @@ class Settings(StorageSettings):
     kafka: KafkaSettings | None = None
     cluster: Annotated[str, AfterValidator(_scheduler)] | None = None
     """A Dask scheduler, as tcp://host:port or tls://host:port. Its workers then read and write the rows."""
+    model_memory: Annotated[ByteSize, Field(ge=_LEAST_MEMORY)] = ByteSize(MODEL_MEMORY)
+    """How much memory one run of a model may use, such as 8GB. SQL spills to disk beyond it."""
     automation: AutomationSettings = AutomationSettings()
 
 

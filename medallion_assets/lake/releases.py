@@ -97,7 +97,7 @@ def describe(product: Product, previous: Release | None, tables: Mapping[str, Ta
             uuid=table.uuid,
             snapshot_id=table.snapshot_id,
             rows=table.rows,
-            model_digest=model.recipe.digest,
+            model_digest=(table.progress().model_extra or {}).get("model", model.recipe.digest),
             key=list(model.spec.key),
             required=[column.name for column in model.spec.columns if column.required],
             inputs={name: mark.version for name, mark in table.progress().inputs.items()},

@@ -15,6 +15,8 @@ def refuse_breaking_changes(lake: Lake, product: Product, previous: Release | No
     if previous is None:
         return
     for comparison in compare([released_promise(lake, previous)], [product_promise(product)]):
+        if comparison.goes_down:
+            raise ContractError(f"Release {previous.id} has the version {previous.version}. {comparison.mend}")
         if comparison.refused:
             broken = "; ".join(f"in {each.table}, {each.what}" for each in comparison.changes if each.breaking)
             raise ContractError(

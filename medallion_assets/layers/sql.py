@@ -15,7 +15,8 @@ def not_one_select(connection: duckdb.DuckDBPyConnection, text: str) -> str | No
     try:
         statements = connection.extract_statements(text)
     except duckdb.Error as error:
-        return f"is not valid SQL: {duck.explain(error)}. Mend it."
+        where = f" at line {line}" if (line := duck.line_of(error)) else ""
+        return f"is not valid SQL{where}: {duck.explain(error)}. Mend it."
     if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
         return "must be a single select. Remove any other statement."
     return None
@@ -24,14 +25,25 @@ def not_one_select(connection: duckdb.DuckDBPyConnection, text: str) -> str | No
 def add_views(connection: duckdb.DuckDBPyConnection, views: Mapping[str, View], short_names: Mapping[str, str]) -> None:
     for name, view in views.items():
         view.open_in(connection)
-        connection.execute(f"create schema if not exists {duck.identifier(view.spec.namespace)}").fetchall()
-        connection.execute(f"create view {duck.qualified(name)} as {view.sql()}").fetchall()
+        add_view(connection, name, view.sql())
     for short, name in short_names.items():
         connection.execute(f"create or replace view {duck.identifier(short)} as from {duck.qualified(name)}").fetchall()
 
 
-def to_frame(relation: duckdb.DuckDBPyRelation) -> pl.DataFrame:
-    table: pa.Table = relation.to_arrow_table()
+def add_frame(connection: duckdb.DuckDBPyConnection, name: str, frame: pl.DataFrame) -> None:
+    """Under a short name, or a full one."""
+    connection.register(name, frame.to_arrow())
+    if "." in name:
+        add_view(connection, name, f"from {duck.identifier(name)}")
+
+
+def add_view(connection: duckdb.DuckDBPyConnection, name: str, select: str) -> None:
+    if "." in name:
+        connection.execute(f"create schema if not exists {duck.identifier(name.partition('.')[0])}").fetchall()
+    connection.execute(f"create view {duck.qualified(name)} as {select}").fetchall()
+
+
+def to_frame(table: pa.Table) -> pl.DataFrame:
     # SQL allows one name twice, and Polars does not.
     names = [name if name not in table.column_names[:n] else f"{name}_{n}" for n, name in enumerate(table.column_names)]
     return pl.DataFrame(table.rename_columns(names))

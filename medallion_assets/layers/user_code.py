@@ -1,13 +1,15 @@
 """Calling a user's Polars function."""
 
+import contextlib
 import inspect
 import traceback
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import polars as pl
 
 from medallion_assets.contract.code import Code
+from medallion_assets.layers import arithmetic, memory
 from medallion_assets.layers.purity.python_text import check_python
 from medallion_assets.layers.purity.runtime import guarded
 from medallion_resources.errors import ContractError, MedallionError
@@ -50,13 +52,49 @@ def _as_annotated(
 
 
 def call(code: Code, positional: Sequence[Any], named: dict[str, Any]) -> pl.DataFrame:
+    with _running(code) as function:
+        return _result(code, function, positional, named).lazy().collect()
+
+
+def call_model(code: Code, frames: dict[str, pl.LazyFrame], most: int) -> pl.DataFrame:
+    """With exact arithmetic, and in `most` bytes of memory."""
+    with memory.watched(code, most), arithmetic.exact(), _running(code) as function:
+        result = _result(code, function, [], frames)
+        if isinstance(result, pl.DataFrame):
+            return result
+        parts, size = [], 0.0
+        for part in result.collect_batches():
+            parts.append(part)
+            size += part.estimated_size()
+            if size > most:
+                raise memory.out_of_memory(code, most)
+        return pl.concat(parts) if parts else pl.DataFrame(schema=result.collect_schema())
+
+
+def lazy_result(code: Code, frames: dict[str, pl.LazyFrame]) -> pl.DataFrame | pl.LazyFrame:
+    """What a model returns, not yet collected."""
+    with arithmetic.exact(), _running(code) as function:
+        return _result(code, function, [], frames)
+
+
+def _result(
+    code: Code, function: Callable[..., Any], positional: Sequence[Any], named: dict[str, Any]
+) -> pl.DataFrame | pl.LazyFrame:
+    given = _as_annotated(function, positional, named)
+    result = function(*given.args, **given.kwargs)
+    if not isinstance(result, pl.DataFrame | pl.LazyFrame):
+        raise ContractError(
+            f"{code.reference} returned {type(result).__name__}. Return a Polars LazyFrame or DataFrame."
+        )
+    return result
+
+
+@contextlib.contextmanager
+def _running(code: Code) -> Iterator[Callable[..., Any]]:
     function = _load(code)
     try:
         with guarded(code):
-            given = _as_annotated(function, positional, named)
-            result = function(*given.args, **given.kwargs)
-            if isinstance(result, pl.LazyFrame):
-                result = result.collect()
+            yield function
     except MedallionError:
         raise
     except (Exception, SystemExit, pl.exceptions.PanicException) as error:
@@ -71,8 +109,3 @@ def call(code: Code, positional: Sequence[Any], named: dict[str, Any]) -> pl.Dat
             f"{code.reference} failed{where} with {type(error).__name__}. The message is left out, as it may quote "
             "personal data. Mend the function, and run again."
         ) from None
-    if not isinstance(result, pl.DataFrame):
-        raise ContractError(
-            f"{code.reference} returned {type(result).__name__}. Return a Polars LazyFrame or DataFrame."
-        )
-    return result

@@ -12,9 +12,11 @@ from medallion_assets.layers.enriched.sync import EnrichedProgress
 from medallion_assets.layers.gold.sync import product_lock
 from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.freshness import lake_freshness
-from medallion_assets.operations.replay.decide import expire_abandoned
+from medallion_assets.operations.replay.decide import expire_abandoned, named
 from medallion_assets.operations.stale import model_is_stale
+from medallion_assets.operations.streams import streams_through
 from medallion_assets.operations.watermarks import Region, last_day_before, released_through
+from medallion_resources.errors import UsageError
 
 _DAY = dt.timedelta(days=1)
 
@@ -23,33 +25,79 @@ def certify_complete_days(workspace: Workspace, product: Product, now: dt.dateti
     """Certify the days that are complete in the product's latest release. Returns those that are newly so.
 
     A day is complete once `certify_after` has passed since its end, by the watermarks or else by the clock, all input
-    that came by then is in the release, and none of the rows that it was built from is provisional.
+    that came by then is in the release, and none of the rows that it was built from is provisional. By the clock, each
+    stream with days must also have shown a later time.
     """
     lake, now = workspace.lake, now or dt.datetime.now(dt.UTC)
     expire_abandoned(lake)  # here, as this is what runs every day
     with lake.lock(product_lock(product)):
-        release, before = releases.latest(lake).get(product.name), releases.certifications(lake).get(product.name)
         above = workspace.project.tables_above(model.name for model in product.tables)
-        if release is None or _is_stuck(workspace, above):
+        if product.name not in releases.latest(lake) or _is_stuck(workspace, above):
             return []
         enriched = [workspace.table(name) for name in above if workspace.project.tables[name].layer == "enriched"]
         provisional = [parse_day(day) for table in enriched for day in table.progress_as(EnrichedProgress).provisional]
-        with_rows = {day for model in product.tables for day in lake.table(model.spec).view.by_day()}
-        certified = (before or Certification(release="")).model_copy(update={"release": release.id}, deep=True)
-        new: list[Day] = []
+        through = {}
         for region, last in _last_complete_days(workspace, product, now).items():
             waiting = [date_of(day) for day in provisional if region is None or region_of(day) in (None, region)]
-            last = min([last, *(date - _DAY for date in waiting if date and date > dt.date.min)])
-            # By the clock, only days that have rows: an empty lake must not certify history that is yet to be loaded.
-            dates = {date for day in with_rows if region_of(day) == region and (date := date_of(day)) and date <= last}
-            dates |= {last} if product.contract.watermarks else set()
-            if fresh := [day_in(date, region) for date in dates if not certified.covers(day_in(date, region))]:
-                certified.extend(region, dates)
-                new += fresh
-        if new:
-            keep_for_the_period(lake, release)
-            ledger.record(lake, releases.CERTIFICATION, product.name, certified.model_dump(mode="json"))
-        return in_order(new)
+            through[region] = min([last, *(date - _DAY for date in waiting if date and date > dt.date.min)])
+        return _certify(lake, product, through, None)
+
+
+def products_to_certify(workspace: Workspace, name: str | None, through: dt.date, actor: str) -> list[Product]:
+    """By hand: the one of that name, or all that have days."""
+    named(actor)
+    dated = [product for product in workspace.project.products if product.dated_tables]
+    if not (products := [product for product in dated if name in (None, product.name)]):
+        known = ", ".join(product.name for product in dated) or "none"
+        raise UsageError(f"No product{f' named {name}' if name else ''} has a table with days. Those that do: {known}.")
+    now = dt.datetime.now(dt.UTC)
+    if any(through > last_day_before(now, zone) for product in products for zone in product.zones.values()):
+        raise UsageError(f"{through} has not ended yet, so it cannot be certified. Give an earlier day.")
+    return products
+
+
+def certify_by_hand(workspace: Workspace, product: Product, through: dt.date, actor: str) -> list[Day]:
+    """On a person's word that the days are complete, as when a source was shut for a holiday."""
+    with workspace.lake.lock(product_lock(product)):
+        return _certify(workspace.lake, product, dict.fromkeys(product.zones, through), named(actor))
+
+
+def stalled_streams(workspace: Workspace, product: Product, now: dt.datetime | None = None) -> list[str]:
+    """Those that keep a day with rows open, though the clock would close it."""
+    if product.contract.watermarks:
+        return []
+    now, stalled = now or dt.datetime.now(dt.UTC), set[str]()
+    certified = releases.certifications(workspace.lake).get(product.name) or Certification(release="")
+    days = [day for day in _days_with_rows(workspace.lake, product) if not certified.covers(day)]
+    for region, zone in product.zones.items():
+        by_the_clock = last_day_before(now - product.contract.certify_after, zone)
+        dates = [date for day in days if region_of(day) == region and (date := date_of(day)) and date <= by_the_clock]
+        passed = streams_through(workspace, product, zone, now) if dates else {}
+        stalled |= {name for name, last in passed.items() if last < max(dates)}
+    return sorted(stalled)
+
+
+def _certify(lake: Lake, product: Product, through: dict[Region, dt.date], actor: str | None) -> list[Day]:
+    release, before = releases.latest(lake)[product.name], releases.certifications(lake).get(product.name)
+    certified = (before or Certification(release="")).model_copy(update={"release": release.id}, deep=True)
+    with_rows = _days_with_rows(lake, product)
+    new: list[Day] = []
+    for region, last in through.items():
+        # By the clock, only days that have rows: an empty lake must not certify history that is yet to be loaded.
+        dates = {date for day in with_rows if region_of(day) == region and (date := date_of(day)) and date <= last}
+        if product.contract.watermarks or actor:
+            dates.add(last)
+        if fresh := [day_in(date, region) for date in dates if not certified.covers(day_in(date, region))]:
+            certified.extend(region, dates)
+            new += fresh
+    if new:
+        keep_for_the_period(lake, release)
+        ledger.record(lake, releases.CERTIFICATION, product.name, certified.model_dump(mode="json"), actor)
+    return in_order(new)
+
+
+def _days_with_rows(lake: Lake, product: Product) -> set[Day]:
+    return {day for model in product.tables for day in lake.table(model.spec).view.by_day()}
 
 
 def _last_complete_days(workspace: Workspace, product: Product, now: dt.datetime) -> dict[Region, dt.date]:
@@ -58,7 +106,10 @@ def _last_complete_days(workspace: Workspace, product: Product, now: dt.datetime
     freshness = lake_freshness(workspace)
     taken_in_until = now - max(freshness[model.name].lag for model in product.tables)
     cutoff = taken_in_until - product.contract.certify_after
-    return {region: last_day_before(cutoff, zone) for region, zone in product.zones.items()}
+    return {
+        region: min([last_day_before(cutoff, zone), *streams_through(workspace, product, zone, now).values()])
+        for region, zone in product.zones.items()
+    }
 
 
 def keep_for_the_period(lake: Lake, release: Release) -> None:

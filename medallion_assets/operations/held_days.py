@@ -3,13 +3,16 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from medallion_assets.contract.days import Day, parse_day, shifted
+from medallion_assets.contract.days import Day, parse_day
 from medallion_assets.contract.model_tables import ModelTable
+from medallion_assets.contract.project import Project
 from medallion_assets.lake.table import Table
+from medallion_assets.layers.declared_checks import State
 from medallion_assets.layers.derived.build import ModelProgress
+from medallion_assets.layers.derived.inputs import Inputs
+from medallion_assets.layers.derived.recorded import recorded_model
 from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.read_only_lake import ReadOnlyLake
-from medallion_assets.operations.recorded import recorded_model
 
 
 @dataclass(frozen=True)
@@ -40,13 +43,21 @@ def as_built(workspace: Workspace, lake: ReadOnlyLake, table: Table, days: Colle
                 chosen = set()
                 break
             inputs[read.table] = found
-            # Within a product, a model sees rows that its input holds back, and those were not stored.
-            if project.product_of.get(read.table) is project.product_of[name] and (held := _held(found)):
-                reached = model.spec.own_days(shifted(held, -read.lookahead, read.lookback))
-                chosen -= reached if read.by == "partition" else set(chosen)
+        if chosen:
+            chosen = _apart_from_holds(project, model, inputs, chosen)
         if chosen:
             left -= chosen
             yield Built(chosen, then, model, inputs)
+
+
+def _apart_from_holds(project: Project, model: ModelTable, tables: dict[str, Table], days: set[Day]) -> set[Day]:
+    """Within a product, a model sees rows that its input holds back, and those were not stored."""
+    inputs = Inputs(model, {name: State(table) for name, table in tables.items()})
+    for short, name in model.short_names.items():
+        if project.product_of.get(name) is project.product_of[model.name] and (held := _held(tables[name])):
+            is_by_day = inputs.plan.is_daily and inputs.plan.reads_by_partition(short)
+            days = days - inputs.reach.of_days(short, held) if is_by_day else set()
+    return days
 
 
 def _held(table: Table) -> set[Day]:

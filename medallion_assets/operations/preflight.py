@@ -19,7 +19,9 @@ from medallion_assets.layers import release_guard, user_code
 from medallion_assets.layers.avro_contract import check_avro_schema
 from medallion_assets.layers.bronze.topic import check_topic
 from medallion_assets.layers.declared_checks import query_check
-from medallion_assets.layers.derived.runner import run_model
+from medallion_assets.layers.derived.output import extra_columns, shape_problems
+from medallion_assets.layers.derived.polars_query import is_lazy_throughout
+from medallion_assets.layers.derived.runner import Runner
 from medallion_assets.layers.gold.sync import starts_anew
 from medallion_assets.layers.purity.refusal import ImpureCodeError
 from medallion_assets.layers.silver import tokens
@@ -39,6 +41,15 @@ def preflight(workspace: Workspace) -> None:
     _try_all(project, [*_code_trials(workspace), *_lake_trials(workspace, project.tables)])
     if any(source.uses_tokens for source in project.sources):
         tokens.checked_key(workspace)
+
+
+def check_all(workspace: Workspace) -> None:
+    """All that a run would refuse or block whatever its data. No key is asked for, so that it can run in CI."""
+    project = workspace.project
+    check_schedules(project)
+    results = [(model.path, partial(_try_result, project, model)) for model in project.models.values()]
+    _try_all(project, [*_code_trials(workspace), *_lake_trials(workspace, project.tables)])
+    _try_all(project, results)
 
 
 def check_code(workspace: Workspace) -> None:
@@ -112,10 +123,26 @@ def _try_model(project: Project, model: ModelTable) -> None:
         _blame_withheld_column(project, model, frames, made)
 
 
+def _try_result(project: Project, model: ModelTable) -> None:
+    try:
+        made = Runner(model.code, model.short_names, model.memory).run(model.empty_inputs(project.tables))
+    except MedallionError:
+        return  # it needs rows to run
+    problems = shape_problems(model, made)
+    # Without rows, Python that looks at its rows may give fewer columns, as a pivot does.
+    is_certain = model.code.is_sql or bool(extra_columns(model, made)) or is_lazy_throughout(model, project.tables)
+    if problems and is_certain:
+        raise ContractError(
+            f"in {model.name}, {'; '.join(problems)}. Make {model.code.reference} and the contract agree."
+        )
+
+
 def _columns_made(model: ModelTable, frames: Mapping[str, pl.DataFrame]) -> set[str] | None:
     """Those of the contract that the model gives. None if it needs rows to run, as it rightly may."""
     try:
-        return set(run_model(model.code, frames).columns) & model.contract.columns.keys()
+        return (
+            set(Runner(model.code, model.short_names, model.memory).run(frames).columns) & model.contract.columns.keys()
+        )
     except ContractError:
         raise
     except MedallionError:

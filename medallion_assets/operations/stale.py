@@ -7,6 +7,7 @@ from medallion_assets.lake import audit_log, ledger
 from medallion_assets.lake.evolution import RebuildNeededError
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.declared_checks import checks_are_due
+from medallion_assets.layers.derived.review import live_model
 from medallion_assets.layers.enriched.references import ReferenceFiles
 from medallion_assets.layers.enriched.sync import EnrichedProgress
 from medallion_assets.layers.silver import tokens
@@ -15,6 +16,7 @@ from medallion_assets.layers.workspace import Workspace
 
 def model_is_stale(workspace: Workspace, model: ModelTable) -> bool:
     """Whether its code, rules, checks or reference files have changed since it was built. No data file is opened."""
+    model = live_model(workspace, model).model
     table = workspace.lake.table(model.spec)
     built = table.progress_as(EnrichedProgress)
     try:

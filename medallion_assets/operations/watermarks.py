@@ -102,12 +102,12 @@ def _as_read_by(workspace: Workspace, reader: Table, name: str) -> Iterator[Tabl
 def _by_region(view: View, column: str) -> dict[Region, dt.datetime]:
     found = {}
     for region in {region_of(day) for day in view.by_day()}:
-        if latest := _latest(view.of(file for file in view.files if region_of(day_of(file)) == region), column):
+        if latest := latest_time(view.of(file for file in view.files if region_of(day_of(file)) == region), column):
             found[region] = latest
     return found
 
 
-def _latest(view: View, column: str) -> dt.datetime | None:
+def latest_time(view: View, column: str) -> dt.datetime | None:
     """From the files' statistics. Only a file that may hold a time from the future is read."""
     skew, best = _CLOCK_SKEW // dt.timedelta(microseconds=1), None
     highs = [(bounds[1] if (bounds := view.bounds(file, column)) else 2**63, file) for file in view.files]

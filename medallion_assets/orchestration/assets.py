@@ -11,7 +11,7 @@ from medallion_assets.lake import audit_log
 from medallion_assets.layers.outcome import Outcome
 from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.backfill import sound_days
-from medallion_assets.operations.certify import certify_complete_days
+from medallion_assets.operations.certify import certify_complete_days, stalled_streams
 from medallion_assets.operations.preflight import check_fit
 from medallion_assets.operations.steps import Rebuild, Step
 from medallion_assets.orchestration import specs
@@ -120,6 +120,11 @@ def _certify(context: dg.AssetExecutionContext, workspace: Workspace, step: Step
             days = certify_complete_days(workspace, product)
             through = ", ".join({region_of(day): _in_words(day) for day in days}.values())
             news = f"is certified through {through}" if days else "has no further day that is complete"
+            if stalled := stalled_streams(workspace, product):
+                news += (
+                    f". A day that has ended stays open until {', '.join(stalled)} shows a later time. If nothing "
+                    f"more will come for it, use `medallion certify {product.name} --through DAY --by NAME`"
+                )
             context.log.info(f"{product.name} {news}.")
             yield f"{product.name} {news}."
 

@@ -60,7 +60,7 @@ def open_instance(paths: ProjectPaths) -> dg.DagsterInstance:
             instance = dg.DagsterInstance.from_ref(reference)
             _ = instance.run_storage, instance.event_log_storage, instance.schedule_storage
         except DatabaseError as error:
-            mend = "Check `dagster_storage`" if storage else f"If it is damaged, delete {home}"
+            mend = "Check `dagster_storage`" if storage else f"Free some disk space or, if it is damaged, delete {home}"
             raise MedallionError(
                 f"Dagster's storage cannot be used ({without_secrets(error)}). {mend}: it holds no data of the lake."
             ) from None

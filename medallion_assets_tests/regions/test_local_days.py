@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from medallion_assets.layers.bronze import lines
-from medallion_assets.layers.enriched import enricher
+from medallion_assets.layers.derived.runner import Runner
 from medallion_assets.models.local_time import day_start, local_day
 from medallion_assets.operations.verify import verify
 from medallion_assets_tests.regions.rides import EVENTS, TOTALS, ZONES, event, files, open_rides, totals
@@ -65,9 +65,9 @@ def test_a_late_event_reruns_the_model_for_its_ride_alone_and_rewrites_one_parti
     house.run()
     before = files(house, "test_enriched.rides")
     house.land(event(50, 2, "porto", "2026-03-02T00:10:00Z", km=5))
-    with mock.patch.object(enricher, "run_model", wraps=enricher.run_model) as model:
+    with mock.patch.object(Runner, "run", autospec=True, side_effect=Runner.run) as model:
         ran = house.run()
-    assert {ride for call in model.call_args_list for ride in call.args[1]["events"]["ride"]} == {2}
+    assert {ride for call in model.call_args_list for ride in call.args[1].get("events", {"ride": []})["ride"]} == {2}
     assert ran.changed_days("test_enriched.rides") == ran.changed_days("test_mart.totals") == {"2026-03-01|porto"}
     assert len(before - files(house, "test_enriched.rides")) == 1
     assert totals(house)["2026-03-01|porto"] == (2, 7)
@@ -90,7 +90,7 @@ def test_a_table_without_regions_sees_every_regions_day(house):
     assert house.rows("test_mart.world", "day", "rides", "regions_seen") == [(dt.date(2026, 3, 1), 2, 2)]
 
 
-def test_a_model_that_breaks_its_per_is_stopped(house):
+def test_a_model_that_breaks_its_per_still_gives_its_rows(house):
     open_rides(house)
     house.write(
         "models/rides.sql", 'select ride + 1 as ride, region, min("at") as began, 1 as km from events group by all'
@@ -98,7 +98,8 @@ def test_a_model_that_breaks_its_per_is_stopped(house):
     house.land(event(1, 1, "porto", "2026-03-01T12:00:00Z"))
     house.run()
     house.land(event(2, 7, "porto", "2026-03-01T13:00:00Z"))
-    assert "`per` does not hold" in house.run(may_block=True).findings("test_enriched.rides")[0].message
+    house.run()
+    assert house.rows("test_enriched.rides", "ride") == [(2,), (8,)]
 
 
 def test_days_have_23_24_or_25_hours_even_where_midnight_is_skipped():

@@ -1,14 +1,66 @@
 """DuckDB connections that run in UTC and download nothing, and quoting that keeps users' text as text."""
 
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
 import duckdb
+import pyarrow as pa
 
 OFFLINE = {"autoinstall_known_extensions": "false", "python_enable_replacements": "false"}
+_ERRORS = {
+    "Out of Memory": duckdb.OutOfMemoryException,
+    "IO": duckdb.IOException,
+    "INTERRUPT": duckdb.InterruptException,
+}
 
 
 def connect(threads: int | None = None) -> duckdb.DuckDBPyConnection:
     connection = duckdb.connect(config={**OFFLINE, **({"threads": str(threads)} if threads else {})})
     connection.execute("set global TimeZone = 'UTC'; set enable_progress_bar = false").fetchall()
     return connection
+
+
+def seal(connection: duckdb.DuckDBPyConnection) -> None:
+    """From now on it reads and writes no file but those that it spills."""
+    connection.execute("set enable_external_access = false").fetchall()
+
+
+def limit_memory(connection: duckdb.DuckDBPyConnection, size: int, spill_to: Path | None, spill_size: int) -> None:
+    """Both sizes are bytes."""
+    settings = {
+        "memory_limit": f"{size}B",
+        "temp_directory": str(spill_to or ""),
+        "max_temp_directory_size": f"{spill_size}B",
+    }
+    for name, value in settings.items():
+        connection.execute(f"set {name} = {literal(value)}").fetchall()
+
+
+def bound(connection: duckdb.DuckDBPyConnection, select: str) -> duckdb.DuckDBPyRelation:
+    try:
+        return connection.sql(select)
+    except (duckdb.BinderException, duckdb.CatalogException):
+        connection.execute(f"explain {select}").fetchall()  # fails the same way, and names the line
+        raise
+
+
+def streamed(connection: duckdb.DuckDBPyConnection, select: str, rows: int) -> Iterator[pa.Table]:
+    """A select's result in parts, the first of which is empty."""
+    try:
+        reader = bound(connection, select).to_arrow_reader(rows)
+        yield reader.schema.empty_table()
+        for batch in reader:
+            yield pa.Table.from_batches([batch])
+    except (OSError, pa.ArrowException) as error:
+        # Arrow passes on only the text of DuckDB's error, which may quote a row.
+        kind = str(error).partition(" Error")[0]
+        raise _ERRORS.get(kind, duckdb.Error)(str(error)) from None
+
+
+def line_of(error: duckdb.Error) -> int | None:
+    found = re.search(r"\n\nLINE (\d+):", str(error))
+    return int(found[1]) if found else None
 
 
 def identifier(name: str) -> str:

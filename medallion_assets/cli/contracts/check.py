@@ -16,19 +16,26 @@ def check(
     output: FormatOption = Format.TABLE,
     project: ProjectOption = None,
 ) -> None:
-    """Validate the contracts, and classify their changes. Exits 1 on a breaking one with no new major version."""
+    """Validate the contracts, say how each table is built, and classify changes. Exits 1 if a version forbids one."""
     from medallion_assets.operations.contract_changes import since_commit, since_release
-    from medallion_assets.operations.preflight import check_code
+    from medallion_assets.operations.plans import how_built
+    from medallion_assets.operations.preflight import check_all
 
     workspace = open_workspace(project)
     changes = since_release(workspace) if against is None else since_commit(workspace.project, against)
     # A half-made breaking change often fails its models too, and the break is the greater news.
     if not changes.refused:
-        check_code(workspace)
+        check_all(workspace)
+    built = [] if changes.refused else how_built(workspace)
     if output == Format.JSON:
         contracts = [asdict(each) | {"refused": each.refused} for each in changes.comparisons]
-        print_json({"against": changes.against, "contracts": contracts, "not_compared": changes.unreadable})
+        compared = {"against": changes.against, "contracts": contracts, "not_compared": changes.unreadable}
+        print_json(compared | {"built": [asdict(each) for each in built]})
     else:
+        for each in built:
+            say(f"{each.table} is built {each.how}", *(f"  {line}" for line in each.inputs))
+        if built:
+            say("")
         _describe(changes)
     raise typer.Exit(1 if changes.refused else 0)
 
@@ -44,7 +51,9 @@ def _describe(changes: "Changes") -> None:
         say(*[f"  {each.mend}"] * each.refused, "")
     for problem in changes.unreadable:
         say(f"Not compared, as it was not valid at {changes.against}: {problem}")
-    if changes.refused:
+    if any(each.goes_down for each in changes.comparisons):
+        say(f"Refused: a version is lower than at {changes.against}.")
+    elif changes.refused:
         say(f"Refused: a breaking change since {changes.against} has no new major version.")
     elif changes.comparisons:
         say(f"The contracts are valid, and their versions allow every change since {changes.against}.")

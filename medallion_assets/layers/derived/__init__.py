@@ -1,1 +1,1 @@
-"""Tables that a model builds from other tables, a day at a time."""
+"""Tables that a model builds from other tables, in the slices that its plan allows."""

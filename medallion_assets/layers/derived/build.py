@@ -2,31 +2,35 @@
 
 import datetime as dt
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 
 import polars as pl
 
-from medallion_assets.contract.days import Day, day_text, in_order, parse_day
+from medallion_assets.contract.days import Day, date_of, day_text, in_order, parse_day
 from medallion_assets.contract.model_tables import ModelTable
+from medallion_assets.contract.plan.choice import whole_plan
+from medallion_assets.contract.plan.relations import Cause
 from medallion_assets.contract.project import Project
 from medallion_assets.lake.lake import Lake
-from medallion_assets.lake.progress import Progress
+from medallion_assets.lake.progress import Mark
 from medallion_assets.lake.table import Table
 from medallion_assets.lake.view import View
 from medallion_assets.layers import tasks
 from medallion_assets.layers.audit import Audit
 from medallion_assets.layers.declared_checks import State
-from medallion_assets.layers.derived import output
-from medallion_assets.layers.derived.days import Built, DayBuilder, RowsFor, model_rows
+from medallion_assets.layers.derived import claims, output, upgrade
 from medallion_assets.layers.derived.inputs import Inputs, below
+from medallion_assets.layers.derived.planning import FALSE_CLAIM
+from medallion_assets.layers.derived.progress import ModelProgress
+from medallion_assets.layers.derived.replacing import Built, Replacer
+from medallion_assets.layers.derived.slices import ModelRows, SliceBuilder
+from medallion_assets.layers.waiting import is_confirmed, wait
 from medallion_resources.errors import MedallionError
 
-
-class ModelProgress(Progress):
-    model: str = ""  # the digest of the code that the rows were built with
-    rules: str = ""  # the row rules that they were held to
-    held: list[str] = []  # Gold's days that wait for a restatement
-    held_for_code: list[str] = []  # those of them that a changed model brought about
+__all__ = ["Build", "ModelProgress", "inputs_of", "tables_read"]
+# Over large inputs, a claim is tested when a day is added, and otherwise once in so many changes.
+_TESTED_EVERY = 8
 
 
 def tables_read(project: Project, model: ModelTable) -> set[str]:
@@ -34,16 +38,29 @@ def tables_read(project: Project, model: ModelTable) -> set[str]:
     return {*model.short_names.values(), *project.tables_read_by_checks(model.contract)}
 
 
+def inputs_of(model: ModelTable, states: Mapping[str, State], progress: ModelProgress) -> Inputs:
+    """With the plan that a table with this progress is built by."""
+    is_false = progress.false_claim == model.recipe.digest
+    return Inputs(model, states, whole_plan(model, FALSE_CLAIM) if is_false else None)
+
+
 class Build:
-    """The model runs once for each day, so a day's rows cannot depend on which other days were built with it."""
+    """However the work is sliced, the rows are those that one run over the whole inputs gives."""
 
     def __init__(self, lake: Lake, model: ModelTable, table: Table, states: Mapping[str, State], audit: Audit) -> None:
         self.lake, self.model, self.table, self.audit = lake, model, table, audit
-        self.inputs = Inputs(model, states)
         self.before = self.progress = table.progress_as(ModelProgress)
         self.changed_days: set[Day] = set()
-        self.rows_for: RowsFor = partial(model_rows, audit, model)
+        self.notes: list[str] = []
+        self.rows = ModelRows(lake, model)
+        self._states = dict(states)
+        self._false_claim = self.before.false_claim
+        self._checks_keys = True
         self._now = dt.datetime.now(dt.UTC)
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        return inputs_of(self.model, self._states, self.before)
 
     @cached_property
     def view(self) -> View:
@@ -51,37 +68,58 @@ class Build:
 
     @property
     def is_behind(self) -> bool:
-        return not self._same_code or self.before.inputs != self.inputs.marks or self.table.pending_evolution
+        return (
+            not self._same_code
+            or self.before.inputs != self._marks
+            or self.table.pending_evolution
+            or upgrade.is_unchecked(self.lake, self.model, self.table)
+        )
+
+    def distrust_plan(self) -> None:
+        """For rows that are made by other code than the plan's."""
+        plan = self.inputs.plan
+        plan = plan if plan.is_daily else whole_plan(self.model, Cause("its rows of earlier code"))
+        self.inputs = self.inputs.by(replace(plan, is_proven=False, names=None, for_changes=None))
 
     def run(self, rebuild_days: Collection[Day], *, whole: bool = False) -> None:
-        """Rebuild the stale days and those asked for, into `view` and `progress`."""
-        stale = self._stale_days() if self._same_code and not whole else None
-        asked = self.model.spec.own_days(rebuild_days)
+        """Rebuild what is stale and the days asked for, into `view` and `progress`."""
+        equals_query = True
+        if upgrade.is_unchecked(self.lake, self.model, self.table):
+            doubt = tasks.one(self.lake, upgrade.difference, self.rows, self.table, self.inputs)
+            if doubt is None:
+                upgrade.note_as_checked(self.lake, self.table)
+            elif is_confirmed(self.lake, self.model.name, doubt):
+                whole = True
+            elif self.lake.overlay:
+                equals_query = False  # a replay or an erasure goes on, and leaves the question to the next run
+            else:
+                wait(self.audit, doubt)
+                return
         if self.table.starts_anew:
             self.refuse_below_horizon(below(self.inputs.horizon, map(parse_day, self.before.days)))
-        if stale is None or stale or asked:
-            self.lake.keep_recipe(self.model.recipe)
-            if not self.model.day_inputs:
-                self._build_whole()
-            elif stale is None:
-                self._build_days({*self.inputs.all_days(), *self.view.by_day(), *asked})
-            elif stale - asked and (values := self._changed_per()) is not None:
-                self._build_days(asked, stale - asked, values)
-            else:
-                self._build_days(stale | asked)
+        self.lake.keep_recipe(self.model.recipe)
+        self._build(self.model.spec.own_days(rebuild_days), whole=whole or not self._same_code)
         self.progress = self.before.after_changing({*self.changed_days, *map(parse_day, self.before.held)})
-        self.progress.inputs = self.inputs.marks
+        self.progress.inputs = self._marks
         self.progress.model, self.progress.rules = self.model.recipe.digest, self.model.rules_digest
+        self.progress.false_claim = self._false_claim if self._false_claim == self.progress.model else None
+        if self.progress != self.before:
+            self.progress.equals_query = equals_query
 
-    def files_of(self, days: set[Day]) -> View | None:
-        """In place of `run`: just these days, as the inputs give them. None if their rows break the contract."""
-        groups = self.inputs.groups(days - below(self._horizon, days))
-        for built in filter(None, tasks.each(self.lake, self._builder().group, groups, threads=1)):
-            self._take(built)
-        return None if self.audit.blocked else self.view.on_days(days)
+    def only(self, days: set[Day] | None) -> View | None:
+        """In place of `run`: the table with these days, or all, as the inputs give them. None if they are refused.
+
+        Its other days are the stored ones, so its keys are for the caller to check.
+        """
+        self._checks_keys = False
+        if days is None or not self.inputs.plan.is_daily:
+            self._build_whole()
+        else:
+            self._build_days(days)
+        return None if self.audit.blocked else self.view
 
     def refuse_below_horizon(self, days: Collection[Day]) -> None:
-        if gone := in_order(below(self._horizon, days)):
+        if days and (gone := in_order(below(self._horizon, days))):
             raise MedallionError(
                 f"{self.model.name} cannot be built again for {day_text(gone[0])}: `retain_rows` has removed rows that "
                 f"it needs. Its days before {self._horizon} stay as they are; ask for later ones."
@@ -92,47 +130,113 @@ class Build:
         return self.inputs.horizon_with(self.before.kept_from)
 
     @property
+    def _marks(self) -> dict[str, Mark]:
+        return {name: self._states[name].mark for name in self.model.short_names.values()}
+
+    @property
     def _same_code(self) -> bool:
         return (self.before.model, self.before.rules) == (self.model.recipe.digest, self.model.rules_digest)
 
+    def _build(self, asked: set[Day], *, whole: bool) -> None:
+        if not (whole or asked) and self.before.inputs == self._marks:
+            return
+        plan = self.inputs.plan
+        if not (whole or asked) and (by_key := plan if plan.key else plan.for_changes):
+            inputs = self.inputs.by(by_key)
+            keys = tasks.one(self.lake, inputs.stale_keys, self.before.inputs)
+            if keys is not None:
+                if keys.height:
+                    self._build_keys(inputs, keys)
+                return
+        stale = None if whole else self._stale_days()
+        if stale is not None and not (stale or asked):
+            return
+        if not plan.is_daily:
+            self._build_whole()
+        elif not plan.is_proven:
+            self._build_and_test(stale, asked)
+        elif stale is not None:
+            self._build_days(stale | asked)
+        elif plan.has_only_days_of_inputs and not plan.reads_again:
+            self._build_days(self._all_days() | asked)
+        else:
+            self._build_whole()
+
+    def _build_and_test(self, stale: set[Day] | None, asked: set[Day]) -> None:
+        values = None
+        if stale and stale - asked and self.model.contract.per:
+            values = tasks.one(self.lake, self.inputs.changed_per, self.before.inputs)
+        test = claims.ClaimTest(self._builder(self.inputs), self._horizon)
+        if self.inputs.rows * self.rows.runs <= claims.FEW_ROWS:
+            due = None if stale is None else stale | asked
+            if built := tasks.one(self.lake, test.build_from_whole, due, None if asked else values):
+                self._take(built)
+                self._check_keys(built.days)
+            return
+        days = asked | (self._all_days() if stale is None else stale)
+        dated = in_order(day for day in (days - below(self._horizon, days)) & self.inputs.all_days() if date_of(day))
+        is_new = bool(dated) and day_text(dated[-1]) not in self.before.days and dated[-1] not in asked
+        is_due = dated and (stale is None or is_new or self.before.version % _TESTED_EVERY == 0)
+        if is_due and not tasks.one(self.lake, test.holds_on, dated[-1], values):
+            self._take(Built(is_claim_false=True))
+            self._build_whole()
+        elif stale is None and not self.inputs.plan.has_only_days_of_inputs:
+            self._build_whole()
+        elif stale and values is not None:
+            self._build_days(asked, stale - asked, values)
+        else:
+            self._build_days(days)
+
+    def _all_days(self) -> set[Day]:
+        return {*tasks.one(self.lake, self.inputs.all_days), *self.view.by_day()}
+
     def _stale_days(self) -> set[Day] | None:
         find = partial(self.inputs.stale_days, self.before.inputs)
-        # Only an input that is joined by key has rows to be read for this.
-        return tasks.one(self.lake, find) if self.inputs.anchors else find()
+        reads_rows = not all(need.by_partition for need in self.inputs.plan.needs)
+        return tasks.one(self.lake, find) if reads_rows else find()
 
-    def _changed_per(self) -> pl.DataFrame | None:
-        return tasks.one(self.lake, self.inputs.changed_per, self.before.inputs) if self.model.contract.per else None
-
-    def _builder(self) -> DayBuilder:
-        return DayBuilder(self.model, self.table, self.inputs, self.audit, self.rows_for, self._now)
+    def _builder(self, inputs: Inputs) -> SliceBuilder:
+        return SliceBuilder(self.rows, inputs, Replacer(self.model, self.table, self.audit, self._now))
 
     def _build_whole(self) -> None:
         self.audit.ran("schema")
-        if built := tasks.one(self.lake, self._builder().whole, self._horizon):
+        if built := tasks.one(self.lake, self._builder(self.inputs).whole, self._horizon):
             self._take(built)
             self._check_keys(built.days)
+
+    def _build_keys(self, inputs: Inputs, keys: pl.DataFrame) -> None:
+        if built := tasks.one(self.lake, self._builder(inputs).keys, keys):
+            self._take(built)
+            self._check_keys(built.changed)
 
     def _build_days(self, days: set[Day], partly: Collection[Day] = (), values: pl.DataFrame | None = None) -> None:
         """Of the days in `partly`, only the rows that have these values of `per`."""
         gone = below(self._horizon, [*days, *partly])
         days, partly = days - gone, set(partly) - gone
-        builder, done = self._builder(), 0
+        builder, done = self._builder(self.inputs), 0
         for wanted, only in ((days, None), (partly, values)):
-            # A group fills the memory that a step may use, and Polars keeps the cores busy with it.
-            for built in tasks.each(
-                self.lake, partial(builder.group, only=only), self.inputs.groups(wanted), threads=1
-            ):
+            groups = list(self.inputs.groups(wanted, self.rows.runs))
+            # A group fills the memory that a step may use, and the model keeps the cores busy with it.
+            made = tasks.each(self.lake, partial(builder.group, only=only), groups, threads=1)
+            for group, built in zip(groups, made, strict=True):
                 if built is None:
                     return
                 self._take(built)
-                done += len(built.days)
+                done += len(group)
                 self.lake.say(f"building {self.model.name}, {done} of {len(days) + len(partly)} days")
         self._check_keys({*days, *(self.changed_days & partly)})
 
     def _take(self, built: Built) -> None:
-        self.view = self.view.without(self.view.on_days(built.changed)).plus(built.files)
+        self.view = self.view.where(lambda file: file.file_path not in built.replaced).plus(built.files)
         self.changed_days |= built.changed
+        if built.is_claim_false:
+            self._false_claim = self.model.recipe.digest
+            self.notes.append(
+                f"{self.model.name} is built whole from now on: {self.model.code.reference} gives other rows when it "
+                "sees more than its `by`, `lookback`, `lookahead` and `per` say that it needs. The rows are right. "
+                "To have it built faster, make those keys true of the model."
+            )
 
     def _check_keys(self, days: set[Day]) -> None:
-        if not self.audit.blocked:
+        if self._checks_keys and not self.audit.blocked:
             output.check_unique_key(self.audit, self.view, days)

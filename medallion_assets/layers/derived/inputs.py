@@ -1,4 +1,4 @@
-"""Which days of a model's table a change rebuilds, and what the model sees for each."""
+"""What a change to a model's inputs rebuilds, and what the model is given for that."""
 
 import datetime as dt
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -6,22 +6,20 @@ from functools import cached_property
 
 import polars as pl
 
-from medallion_assets.contract.days import Day, date_of, in_order, region_of, shifted
-from medallion_assets.contract.links import join_anchors
+from medallion_assets.contract.days import Day, date_of, in_order, region_of
 from medallion_assets.contract.model_tables import ModelTable
-from medallion_assets.contract.product import Input
+from medallion_assets.contract.plan.needs import Plan
 from medallion_assets.lake.progress import Mark
-from medallion_assets.lake.view import View
 from medallion_assets.layers.declared_checks import State
+from medallion_assets.layers.derived.planning import plan_of
+from medallion_assets.layers.derived.reach import Reach
+from medallion_assets.layers.derived.runner import Stored
+from medallion_assets.layers.derived.selection import Selection, is_among
 
 GROUP_ROWS = 1_000_000
 # What an enriched row takes over from the Silver row that it stems from.
 PROOF = ["_batch", "_ordinal", "_raw_sha256", "_splitter"]
-
-
-def window(read: Input, days: Collection[Day]) -> set[Day]:
-    """The days of an input that the model sees for these days of its own."""
-    return shifted(days, -read.lookback, read.lookahead)
+_DAY = dt.timedelta(days=1)
 
 
 def below(horizon: dt.date | None, days: Iterable[Day]) -> set[Day]:
@@ -31,167 +29,181 @@ def below(horizon: dt.date | None, days: Iterable[Day]) -> set[Day]:
 class Inputs:
     """A model's inputs, each in one state for the whole step."""
 
-    def __init__(self, model: ModelTable, states: Mapping[str, State]) -> None:
+    def __init__(self, model: ModelTable, states: Mapping[str, State], plan: Plan | None = None) -> None:
         self._model = model
-        self.reads = model.contract.inputs
-        self.by_day = model.day_inputs
-        self.states = {name: states[read.table] for name, read in self.reads.items()}
-        self.anchors = join_anchors(model, {state.table.spec.name: state.table.spec for state in self.states.values()})
+        self.states = {name: states[table] for name, table in model.short_names.items()}
+        specs = {state.table.spec.name: state.table.spec for state in self.states.values()}
+        self.plan = plan_of(model, specs) if plan is None else plan
+
+    def by(self, plan: Plan) -> "Inputs":
+        return Inputs(self._model, {state.table.spec.name: state for state in self.states.values()}, plan)
+
+    @cached_property
+    def reach(self) -> Reach:
+        return Reach(self.plan, self._model.spec, {name: state.view for name, state in self.states.items()})
 
     @property
     def marks(self) -> dict[str, Mark]:
         return {state.table.spec.name: state.mark for state in self.states.values()}
 
+    @property
+    def rows(self) -> int:
+        return sum({state.table.spec.name: state.view.rows for state in self.states.values()}.values())
+
     @cached_property
     def horizon(self) -> dt.date | None:
         """The first day that can still be built: `retain_rows` has removed input that earlier ones need."""
-        return max(
-            (
-                first + dt.timedelta(read.lookback)
-                for name, read in self.reads.items()
-                if (first := self.states[name].progress.kept_from) and self._model.spec.partition
-            ),
-            default=None,
-        )
+        firsts = []
+        for name, state in self.states.items():
+            if (first := state.progress.kept_from) and self._model.spec.partition:
+                firsts.append(first + dt.timedelta(self._model.contract.inputs[name].lookback))
+                if self.plan.is_daily:
+                    firsts += [
+                        date + _DAY for day in self.reach.of_days(name, [first - _DAY]) if (date := date_of(day))
+                    ]
+        return max(firsts, default=None)
 
     def horizon_with(self, kept_from: dt.date | None) -> dt.date | None:
         """The later of that, and the horizon of the model's own table."""
         return max(filter(None, (self.horizon, kept_from)), default=None)
 
     def all_days(self) -> set[Day]:
-        days = {day for name, read in self.by_day.items() for day in self.reach(read, self.states[name].view.by_day())}
+        """Those that the inputs have rows for, as far as the plan tells."""
+        if self.plan.is_daily:
+            days = self.reach.all_days()
+        else:
+            days = self._model.spec.own_days({day for state in self.states.values() for day in state.view.by_day()})
         return days - below(self.horizon, days)
 
     def stale_days(self, seen: Mapping[str, Mark]) -> set[Day] | None:
         """The days that changes since those marks rebuild. None for the whole table."""
+        changed = self._changed(seen)
+        if changed is None or (changed and not self.plan.is_daily):
+            return None
         stale: set[Day] = set()
-        for name, read in self.reads.items():
-            state, since = self.states[name], seen.get(read.table)
-            changed = state.days_changed(since)
-            if since is None or changed is None or (changed and read.by is None):
-                return None
-            if read.by == "partition":
-                stale |= self.reach(read, changed)
-            elif changed:
-                keys = state.changed_values(since, read.join_columns)
-                if keys is None:
+        for name, (since, days) in changed.items():
+            stale |= self.reach.of_days(name, days)
+            if self.looked_up_by(name):
+                if (rows := self._changed_rows(name, since)) is None:
                     return None
-                stale |= self.days_joining(name, keys)
+                stale |= self.reach.days_of_rows(name, rows)
         return stale
 
-    def changed_per(self, seen: Mapping[str, Mark]) -> pl.DataFrame | None:
-        """The values of `per` that changes since those marks touch. None if whole days must be built."""
-        per, found = self._model.contract.per, {}
-        for name, read in self.reads.items():
-            state, since = self.states[name], seen.get(read.table)
-            if not per or since is None or (days := state.days_changed(since)) is None:
+    def stale_keys(self, seen: Mapping[str, Mark]) -> pl.DataFrame | None:
+        """The same for a plan that goes by a key."""
+        assert self.plan.key
+        kind = self._model.spec.schema[self.plan.key]
+        found = [pl.Series(dtype=kind)]
+        if (changed := self._changed(seen)) is None:
+            return None
+        for name, (since, _) in changed.items():
+            if (rows := self._changed_rows(name, since)) is None:
                 return None
-            if days and read.table not in found:
+            found += [keys.cast(kind) for keys in self.reach.keys_of_rows(name, rows)]
+        keys = pl.concat(found).unique()
+        # So many would fill the memory, and hardly save time.
+        return keys.to_frame(self.plan.key) if len(keys) <= GROUP_ROWS else None
+
+    def changed_per(self, seen: Mapping[str, Mark]) -> pl.DataFrame | None:
+        """The values of a claimed `per` that changes since those marks touch. None if whole days must be built."""
+        per, found = self._model.contract.per, {}
+        if not per or (changed := self._changed(seen)) is None:
+            return None
+        for name, (since, _) in changed.items():
+            state = self.states[name]
+            if (table := state.table.spec.name) not in found:
                 # Telling a large change apart would cost more than building its days.
                 if not self._has_per(name) or (values := state.changed_values(since, per, GROUP_ROWS)) is None:
                     return None
-                found[read.table] = values
+                found[table] = values
         return pl.concat(found.values()).unique() if found else None
 
-    def days_joining(self, name: str, keys: pl.DataFrame) -> set[Day]:
-        days: set[Day] = set()
-        for anchor in self.anchors[name]:
-            view, read = self.states[anchor].view, self.reads[anchor]
-            rows = view.matching(keys)
-            if read.by == "partition":
-                days |= self.reach(read, view.spec.days_in(rows))
-            else:
-                days |= self.days_joining(anchor, rows.select(read.join_columns).unique().collect())
-        return days
+    def looked_up_by(self, name: str) -> list[str]:
+        """The columns by which rows of an input are found, other than as whole partitions."""
+        return sorted({need.column for need in self.plan.needs_of(name) if not need.by_partition})
 
-    def whole(self) -> dict[str, pl.DataFrame]:
-        """The inputs that are read whole."""
-        return self._model.constants | {
-            name: self.states[name].view.read(self._columns(name))
-            for name, read in self.reads.items()
-            if read.by is None
-        }
-
-    def groups(self, days: Collection[Day]) -> Iterator[list[Day]]:
-        """Runs of days that fit in memory together."""
-        sizes = [(self.states[name].view.spec, self.states[name].view.rows_by_day()) for name in self.by_day]
+    def groups(self, days: Collection[Day], runs: int = 1) -> Iterator[list[Day]]:
+        """Runs of days whose input fits in memory together. Shorter ones, for a model that `runs` several times."""
+        sizes = {name: state.view.rows_by_day() for name, state in self.states.items()}
+        sliced = {need.input for need in self.plan.needs if not (need.anchors or need.by_partition)}
+        share = sum(self.states[name].view.rows for name in sliced) // max(len(self.all_days()), 1) if sliced else 0
         group: list[Day] = []
+        read: dict[tuple[str, Day], int] = {}
         rows = 0
         # Region by region, so that neighbouring days share what is read.
         for day in sorted(in_order(days), key=lambda day: region_of(day) or ""):
-            size = sum(rows_by_day.get(each, 0) for spec, rows_by_day in sizes for each in spec.own_days([day]))
-            if group and rows + size > GROUP_ROWS:
+            parts = {(name, each): sizes[name][each] for name in sizes for each in self.reach.window(name, [day])}
+            more = share + sum(size for part, size in parts.items() if part not in read)
+            if group and more and (rows + more) * runs > GROUP_ROWS:
                 yield group
-                group, rows = [], 0
+                group, read, rows, more = [], {}, 0, share + sum(parts.values())
             group.append(day)
-            rows += size
+            read |= parts
+            rows += more
         if group:
             yield group
 
-    def each_day(
-        self, days: list[Day], only: pl.DataFrame | None = None
-    ) -> Iterator[tuple[Day, dict[str, pl.DataFrame]]]:
-        """The partition and key inputs of each day that has rows, `only` those values of `per` if it is given.
+    def whole(self, names: Iterable[str] | None = None) -> dict[str, pl.DataFrame | Stored]:
+        """All of these inputs, or of every one."""
+        given: dict[str, pl.DataFrame | Stored] = dict(self._model.constants)
+        can_stay_stored = self._model.code.is_sql and not self._model.is_enriched
+        for name in self.states if names is None else names:
+            view = self.states[name].view
+            if can_stay_stored and view.rows > GROUP_ROWS:
+                given[name] = Stored(view, self.columns(name))
+            else:
+                given[name] = Selection(view).scan().select(self.columns(name)).collect()
+        return given
 
-        Files are read once for all the days.
-        """
-        loaded, parts = {}, {}
-        for name, read in self.by_day.items():
-            parts[name] = self._by_day(name, self.states[name].view.on_days(window(read, days)), only)
-            loaded[name] = pl.concat([self._empty(name), *parts[name].values()])
-        for name in self.anchors:
-            loaded[name] = (
-                self.states[name].view.matching(self._join_keys(name, loaded)).select(self._columns(name)).collect()
-            )
-        for day in days:
-            frames = {}
-            for name, read in self.by_day.items():
-                seen = in_order(self.states[name].view.spec.own_days(window(read, [day])) & parts[name].keys())
-                frames[name] = pl.concat([self._empty(name), *(parts[name][each] for each in seen)])
-            if any(frame.height for frame in frames.values()):
-                for name in self.anchors:
-                    frames[name] = loaded[name].join(
-                        self._join_keys(name, frames), on=self.reads[name].join_columns, how="semi"
-                    )
-                yield day, frames
+    def selections(self, days: Collection[Day] | None, values: pl.DataFrame | None) -> dict[str, Selection]:
+        """For these days, these values of the plan's key, or these values of a claimed `per` on these days."""
+        if days is None:
+            assert values is not None
+            return self.reach.selections(values.to_series())
+        if values is None:
+            return self.reach.selections(days)
+        return self.reach.selections(days, pl.all_horizontal(is_among(pl.col(each.name), each) for each in values))
 
-    def _by_day(self, name: str, view: View, only: pl.DataFrame | None) -> dict[Day, pl.DataFrame]:
-        scans = {day: part.scan().select(self._columns(name)) for day, part in view.by_day().items()}
-        if only is not None:
-            scans = {
-                day: rows.join(only.lazy(), on=only.columns, how="semi", nulls_equal=True, maintain_order="left")
-                for day, rows in scans.items()
-            }
-        return dict(zip(scans, pl.collect_all(scans.values()), strict=True))
+    def read(self, selections: Mapping[str, Selection]) -> dict[str, pl.DataFrame]:
+        scans = [selection.scan().select(self.columns(name)) for name, selection in selections.items()]
+        return dict(zip(selections, pl.collect_all(scans), strict=True))
 
-    def _empty(self, name: str) -> pl.DataFrame:
-        return self.states[name].view.spec.empty().select(self._columns(name))
+    def columns(self, name: str) -> list[str]:
+        """Those that are read: what the model uses, and what tells where an enriched row comes from."""
+        model, spec, names = self._model, self.states[name].table.spec, self.plan.names
+        visible = model.visible_columns(spec, name)
+        if names is not None:
+            kept = {*spec.key, *spec.partition_columns, *model.contract.columns} if model.is_enriched else set()
+            visible = [column for column in visible if column.lower() in names or column in kept] or visible[:1]
+        # A row can stem only from an input whose key the model sees, or from the first.
+        is_narrowed = bool(model.contract.inputs[name].columns)
+        may_be_origin = name == next(iter(self.states)) or not is_narrowed or set(spec.key) <= set(visible)
+        proof = PROOF if may_be_origin else PROOF[:1]
+        return list(dict.fromkeys([*visible, *(c for c in proof if c in spec.by_name and model.is_enriched)]))
 
-    def reach(self, read: Input, days: Iterable[Day]) -> set[Day]:
-        """The model's days that see these days of an input."""
-        return self._model.spec.own_days(shifted(days, -read.lookahead, read.lookback))
+    def _changed(self, seen: Mapping[str, Mark]) -> dict[str, tuple[Mark, set[Day]]] | None:
+        """The inputs that the model reads and that have changed, with their days. None if a slice needs all of one."""
+        changed = {}
+        for name, state in self.states.items():
+            since = seen.get(state.table.spec.name)
+            days = state.days_changed(since)
+            if since is None or days is None or (days and (self.plan.is_whole or name in self.plan.whole)):
+                return None
+            if days and self.plan.needs_of(name):
+                changed[name] = (since, days)
+        return changed
+
+    def _changed_rows(self, name: str, since: Mark) -> pl.DataFrame | None:
+        """As they were and as they are. For an enriched row, another record is a change too."""
+        state = self.states[name]
+        proof = [each for each in PROOF if each in state.table.spec.by_name and self._model.is_enriched]
+        return state.changed_values(since, list(dict.fromkeys([*self.looked_up_by(name), *proof])))
 
     def _has_per(self, name: str) -> bool:
         """A joined row's own values are those of the rows that it joins only if it joins on them."""
-        theirs, ours, read = self.states[name].table.spec.schema, self._model.spec.schema, self.reads[name]
+        theirs, ours = self.states[name].table.spec.schema, self._model.spec.schema
+        read = self._model.contract.inputs[name]
         return all(
             theirs.get(column) == ours[column] and (read.by == "partition" or column in read.join_columns)
             for column in self._model.contract.per
         )
-
-    def _join_keys(self, name: str, frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
-        schema = self.states[name].table.spec.schema
-        types = {column: schema[column] for column in self.reads[name].join_columns}
-        keys = (
-            frames[anchor].select(pl.col(column).cast(kind, strict=False) for column, kind in types.items())
-            for anchor in self.anchors[name]
-        )
-        return pl.concat(keys).unique()
-
-    def _columns(self, name: str) -> list[str]:
-        spec = self.states[name].table.spec
-        visible = self._model.visible_columns(spec, name)
-        # A row can stem only from an input whose key the model sees, or from the first.
-        may_be_origin = name == next(iter(self.reads)) or not self.reads[name].columns or set(spec.key) <= set(visible)
-        proof = PROOF if may_be_origin else PROOF[:1]
-        return list(dict.fromkeys([*visible, *(c for c in proof if c in spec.by_name and self._model.is_enriched)]))

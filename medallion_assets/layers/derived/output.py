@@ -5,14 +5,15 @@ from functools import partial
 
 import polars as pl
 
-from medallion_assets.contract.days import Day, date_of, region_of, shifted
+from medallion_assets.contract.days import Day, date_of
 from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.contract.pandera_schema import breaches, breaks_a_rule, row_schema
 from medallion_assets.contract.regions import local_days
+from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake.view import View
 from medallion_assets.layers import tasks
 from medallion_assets.layers.audit import Audit
-from medallion_assets.layers.conform import conform
+from medallion_assets.layers.conform import conform, same_family
 
 # With no limit in the contract, losing half the rows or doubling them warns. Small tables grow too fast to tell.
 _WARNING_DROP, _WARNING_GROWTH, _WARNING_MIN_GROWTH_ROWS = 0.5, 1.0, 100
@@ -25,11 +26,13 @@ _RULES = {
 }
 
 
-def typed_rows(audit: Audit, model: ModelTable, made: pl.DataFrame) -> pl.DataFrame | None:
-    """The rows in the contract's columns and types, or None if they have others."""
+def typed_rows(audit: Audit, model: ModelTable, made: pl.DataFrame, keep: pl.Expr | None = None) -> pl.DataFrame | None:
+    """The rows in the contract's columns and types, or None if they have others.
+
+    `keep` tells the slice being built. Other rows come from part of their input, so they are dropped unjudged.
+    """
     columns = model.contract.columns
-    # `select *` brings along the engine's own columns, which are not the model's doing.
-    extra = [name for name in made.columns if name not in columns and not name.startswith("_")]
+    extra = extra_columns(model, made)
     given = {name: column.parsed_type for name, column in columns.items() if not column.local_day_of}
     rows, mismatches = conform(made, given)
     if extra:
@@ -37,23 +40,46 @@ def typed_rows(audit: Audit, model: ModelTable, made: pl.DataFrame) -> pl.DataFr
     for mismatch in mismatches:
         if mismatch.rows is None:
             audit.fail("schema", mismatch.message, columns=[mismatch.column])
-        else:
-            audit.offend("schema", mismatch.message, rows.filter(mismatch.rows), [mismatch.column])
-    return None if extra or mismatches else rows.with_columns(local_days(model.contract)).select(list(columns))
+    if extra or any(mismatch.rows is None for mismatch in mismatches):
+        return None
+    rows = rows.with_columns(local_days(model.contract)).select(list(columns))
+    kept = rows.with_columns(_kept=True if keep is None else keep)["_kept"]
+    placing = {columns[name].local_day_of or name for name in keep.meta.root_names()} if keep is not None else set()
+    fits = True
+    for column, message, wrong in mismatches:
+        assert wrong is not None
+        # A row whose own day or key is at fault belongs to no slice.
+        if (offenders := rows.filter(wrong if column in placing else wrong & kept)).height:
+            audit.offend("schema", message, offenders, [column])
+            fits = False
+    return rows.filter(kept) if fits else None
 
 
-def rows_of_day(audit: Audit, model: ModelTable, rows: pl.DataFrame, day: Day) -> pl.DataFrame:
-    """A model that sees other days or regions also gives rows for them, from part of their input. Those are dropped."""
-    spec, reach = model.spec, max(max(read.lookback, read.lookahead) for read in model.day_inputs.values())
-    own = rows.select(spec.on_days([day])).to_series()
-    if own.all():
-        return rows
-    near = spec.on_days(spec.own_days(shifted([date_of(day)], -reach, reach)))
-    place = {"_day": pl.lit(date_of(day), pl.Date), **({"_in_region": pl.lit(region_of(day))} if spec.region else {})}
-    outside = " or ".join(spec.partition_columns)
-    strays = rows.filter(~near).with_columns(**place)
-    audit.offend("schema", f"the model gives rows whose {outside} is outside the day being built", strays)
-    return rows.filter(own)
+def extra_columns(model: ModelTable, made: pl.DataFrame) -> list[str]:
+    # `select *` brings along the engine's own columns, which are not the model's doing.
+    return [name for name in made.columns if name not in model.contract.columns and not name.startswith("_")]
+
+
+def shape_problems(model: ModelTable, made: pl.DataFrame) -> list[str]:
+    """What a result's columns and types show, whatever its rows."""
+    problems = [f"the model gives {name}, which the contract lacks" for name in extra_columns(model, made)]
+    for name, column in model.contract.columns.items():
+        if column.local_day_of:
+            continue
+        if name not in made.columns:
+            problems.append(f"the column {name} is missing")
+        # DuckDB gives a bare null that type.
+        elif made.schema[name] != pl.Int32 and not same_family(made.schema[name], column.parsed_type.polars):
+            problems.append(f"{name} is {made.schema[name]}, and the contract says {column.parsed_type}")
+    return problems
+
+
+def on_days(spec: TableSpec, days: Collection[Day]) -> pl.Expr:
+    """With the rows of those dates whose region is unknown, which a rule then refuses."""
+    if not spec.region:
+        return spec.on_days(days)
+    is_unknown = ~pl.col(spec.region).is_in(list(spec.zones)).fill_null(False)
+    return spec.on_days(days) | (is_unknown & spec.on_days(set(map(date_of, days))))
 
 
 def check_rules(audit: Audit, model: ModelTable, rows: pl.DataFrame) -> None:

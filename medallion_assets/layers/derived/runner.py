@@ -1,19 +1,26 @@
-"""Running a model on frames."""
+"""Running a model, within its memory."""
 
+import contextlib
 import re
-import threading
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
 
 import duckdb
 import polars as pl
 
 from medallion_assets.contract.code import Code
+from medallion_assets.contract.plan.sql_tables import full_names
+from medallion_assets.lake.view import View
 from medallion_assets.layers import sql, user_code
+from medallion_assets.layers.memory import out_of_memory
 from medallion_assets.layers.purity.sql_text import check_sql
 from medallion_resources import duck
 from medallion_resources.errors import ContractError, MedallionError
 
-_local = threading.local()
+_BATCH_ROWS = 100_000
+SPILL_PER_MEMORY = 20
 _passed: set[tuple[object, ...]] = set()
 _FAULTS_OF_THE_TEXT = (
     duckdb.ParserException,
@@ -23,27 +30,103 @@ _FAULTS_OF_THE_TEXT = (
 )
 
 
-def run_model(code: Code, inputs: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
-    if not code.is_sql:
-        return user_code.call(code, [], {name: frame.lazy() for name, frame in inputs.items()})
-    with _sealed_database().cursor() as connection:
-        _check_once(connection, code, inputs)
-        for name, frame in inputs.items():
-            connection.register(name, frame.to_arrow())
+@dataclass(frozen=True)
+class Stored:
+    """An input that is left in its files, for DuckDB to read as it goes."""
+
+    view: View
+    columns: list[str]
+
+    def empty(self) -> pl.DataFrame:
+        return self.view.spec.empty().select(self.columns)
+
+    def select(self) -> str:
+        columns = []
+        for name in self.columns:
+            is_uuid = self.view.spec.by_name[name].type.kind == "uuid"
+            columns.append(f"{duck.identifier(name)}{'::varchar' if is_uuid else ''} as {duck.identifier(name)}")
+        return f"select {', '.join(columns)} from ({self.view.sql()})"
+
+
+Given = Mapping[str, pl.DataFrame | Stored]
+
+
+@dataclass(frozen=True)
+class Runner:
+    code: Code
+    tables: Mapping[str, str]  # each input's, by its short name
+    memory: int
+    scratch: Path | None = None  # where SQL may spill
+
+    def run(self, inputs: Given) -> pl.DataFrame:
+        parts, size = [], 0.0
+        with contextlib.closing(self.parts(inputs)) as made:
+            for part in made:
+                parts.append(part)
+                size += part.estimated_size()
+                if size > self.memory:
+                    raise out_of_memory(self.code, self.memory)
+        return pl.concat(parts)
+
+    def parts(self, inputs: Given) -> Generator[pl.DataFrame, None, None]:
+        """The result as it comes, in at least one part."""
+        if not self.code.is_sql:
+            frames = {name: given.lazy() for name, given in inputs.items() if isinstance(given, pl.DataFrame)}
+            yield user_code.call_model(self.code, frames, self.memory)
+            return
+        named = dict(inputs) | {full: inputs[name] for full, name in full_names(self.code.text, self.tables).items()}
         try:
-            return sql.to_frame(connection.sql(code.text))
+            with self._connected(named) as connection:
+                for table in duck.streamed(connection, self.code.text, _BATCH_ROWS):
+                    yield sql.to_frame(table)
+        except duckdb.OutOfMemoryException:
+            raise out_of_memory(self.code, self.memory) from None
+        except (duckdb.IOException, duckdb.InterruptException):
+            raise  # no fault of the model's
         except duckdb.Error as error:
             failure = ContractError if isinstance(error, _FAULTS_OF_THE_TEXT) else MedallionError
-            raise failure(f"{code.reference} failed: {duck.explain(error).rstrip('.!?')}. Mend the model.") from None
+            where = f" at line {line}" if (line := duck.line_of(error)) else ""
+            cause = duck.explain(error).rstrip(".!?")
+            raise failure(f"{self.code.reference} failed{where}: {cause}. Fix the model.") from None
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
             raise ContractError(
-                f"{code.reference} gives a column of a type that no table can store, such as an interval. "
+                f"{self.code.reference} gives a column of a type that no table can store, such as an interval. "
                 "Cast it; `epoch(x)` gives an interval's seconds."
             ) from None
 
+    @contextlib.contextmanager
+    def _connected(self, inputs: Given) -> Iterator[duckdb.DuckDBPyConnection]:
+        reads_files = any(isinstance(given, Stored) for given in inputs.values())
+        empty = {name: given.empty() if isinstance(given, Stored) else given.clear() for name, given in inputs.items()}
+        if reads_files:
+            # Where no file can be read, this shows that the select names none itself.
+            with self._connected(empty) as sealed:
+                duck.bound(sealed, self.code.text)
+        with contextlib.ExitStack() as stack:
+            spill = stack.enter_context(scratch_folder(self.scratch)) if self.scratch else None
+            connection = stack.enter_context(duck.connect())
+            duck.limit_memory(connection, self.memory, spill, SPILL_PER_MEMORY * self.memory)
+            if not reads_files:
+                duck.seal(connection)
+                _check_once(connection, self.code, empty)
+            for name, given in inputs.items():
+                if isinstance(given, Stored):
+                    given.view.open_in(connection)
+                    sql.add_view(connection, name, given.select())
+                else:
+                    sql.add_frame(connection, name, given)
+            yield connection
+
+
+@contextlib.contextmanager
+def scratch_folder(stem: Path) -> Iterator[Path]:
+    """A new one whose path starts so."""
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=stem.parent, prefix=f"{stem.name}-") as folder:
+        yield Path(folder)
+
 
 def _check_once(connection: duckdb.DuckDBPyConnection, code: Code, inputs: Mapping[str, pl.DataFrame]) -> None:
-    """A model runs once for each day."""
     case = (code.text, *((name, *frame.columns) for name, frame in inputs.items()))
     if case not in _passed:
         if problem := sql.not_one_select(connection, code.text):
@@ -52,11 +135,3 @@ def _check_once(connection: duckdb.DuckDBPyConnection, code: Code, inputs: Mappi
             raise ContractError(f"{code.reference} {problem}{hint}")
         check_sql(connection, code, inputs)
         _passed.add(case)
-
-
-def _sealed_database() -> duckdb.DuckDBPyConnection:
-    if not hasattr(_local, "database"):
-        _local.database = duck.connect()
-        _local.database.execute("set enable_external_access = false").fetchall()
-    database: duckdb.DuckDBPyConnection = _local.database
-    return database

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -15,7 +16,8 @@ from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.audit import Audit
 from medallion_assets.layers.derived import output
-from medallion_assets.layers.derived.runner import run_model
+from medallion_assets.layers.derived.runner import Given
+from medallion_assets.layers.derived.slices import ModelRows
 from medallion_assets.layers.enriched.origins import Origins
 from medallion_assets.layers.enriched.pins import Pins, Version
 from medallion_assets.layers.enriched.references import read_snapshot
@@ -36,22 +38,30 @@ class _Operator:
     contract: dict[str, Any]  # as its recipe has it
 
 
-class Enricher:
+class Enricher(ModelRows):
     """The model sees all of its input under each version, and a row is taken from the run that is its own."""
 
     def __init__(
-        self, workspace: Workspace, model: ModelTable, pins: Pins, audit: Audit, tables: Mapping[str, Table]
+        self,
+        workspace: Workspace,
+        model: ModelTable,
+        pins: Pins,
+        tables: Mapping[str, Table],
+        scratch: Path | None = None,
     ) -> None:
         """`tables` has the model's own table and its inputs."""
-        self.lake, self.model, self.pins, self.audit = workspace.lake, model, pins, audit
+        super().__init__(workspace.lake, model, scratch)
+        self.pins = pins
+        self.runs = max(len(pins.in_force), 1)
         self._table = tables[model.name]
         self._inputs = {name: tables[table] for name, table in model.short_names.items()}
         self._specs = {name: table.spec for name, table in self._inputs.items()}
-        self._origins = Origins(workspace.project, model)
+        self._origins = Origins(workspace.project, model, {name: table.view for name, table in self._inputs.items()})
         self._operators: dict[str, _Operator] = {}
         self._snapshots: dict[str, pl.DataFrame] = {}
 
-    def rows_for(self, frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame | None:
+    def of(self, given: Given, audit: Audit, keep: pl.Expr | None = None) -> pl.DataFrame | None:
+        frames = {name: rows for name, rows in given.items() if isinstance(rows, pl.DataFrame)}
         if not any(frames[name].height for name in self._specs):
             return self.model.spec.empty().drop(self.model.stamp)
         first = next(name for name in self._specs if frames[name].height)
@@ -59,23 +69,17 @@ class Enricher:
         records = frames[first].select(
             *self._place(self._specs[first]), _pin_origin=pl.lit(bronze), _pin_batch="_batch"
         )
-        # A row that stems from no one record, as a sum does, goes by the newest.
-        newest = (bronze, frames[first]["_batch"].max())
         waiting, done, parts = self._with_versions(records.unique())[1], set[Version](), []
         while waiting:
             version = waiting.pop()
             done.add(version)
-            if (made := self._run(version, frames)) is None:
+            if (made := self._run(version, frames, audit, keep)) is None:
                 return None
-            rows = self._origins.added_to(made, frames).with_columns(
-                *self._place(self.model.spec),
-                _pin_origin=pl.col("_origin").fill_null(pl.lit(newest[0])),
-                _pin_batch=pl.col("_batch").fill_null(newest[1]),
-            )
+            rows = self._origins.added_to(made.with_columns(self._place(self.model.spec)), frames)
             rows, versions = self._with_versions(rows)
             waiting |= versions - done
             own = rows.filter(_operator=version.operator, _sources=version.sources, _provisional=version.provisional)
-            parts.append(own.with_columns(_missing=self._missing(version, frames)))
+            parts.append(own.with_columns(_missing=self._missing(version)))
         return pl.concat(parts).select(name for name in self.model.spec.schema if name != self.model.stamp)
 
     def _place(self, spec: TableSpec) -> list[pl.Expr]:
@@ -94,9 +98,9 @@ class Enricher:
         versions = pl.DataFrame(found, schema=_VERSION, orient="row")
         return rows.join(places.hstack(versions), on=_PLACE, nulls_equal=True), set(found)
 
-    def _missing(self, version: Version, frames: Mapping[str, pl.DataFrame]) -> pl.Expr:
+    def _missing(self, version: Version) -> pl.Expr:
         then = self._operator(version.operator).contract
-        given = {column for name in self._specs for column in frames[name].columns}
+        given = {column for name, spec in self._specs.items() for column in self.model.visible_columns(spec, name)}
         made_here = [name for name in then["columns"] if name not in given]
         fills = {name for source in then.get("sources", {}).values() for name in source["fills"] or made_here}
         names = [
@@ -106,12 +110,17 @@ class Enricher:
         ]
         return pl.concat_str([pl.lit(None, pl.String), *names], separator=",", ignore_nulls=True).replace("", None)
 
-    def _run(self, version: Version, frames: Mapping[str, pl.DataFrame]) -> pl.DataFrame | None:
+    def _run(
+        self, version: Version, frames: Mapping[str, pl.DataFrame], audit: Audit, keep: pl.Expr | None
+    ) -> pl.DataFrame | None:
         model = self.model
-        given = {name: frames[name].select(model.visible_columns(spec, name)) for name, spec in self._specs.items()}
+        given = {
+            name: frames[name].select(each for each in model.visible_columns(spec, name) if each in frames[name])
+            for name, spec in self._specs.items()
+        }
         sources = {name: self._snapshot(sha256) for name, sha256 in json.loads(version.sources).items()}
         if version.operator == model.recipe.digest:
-            return output.typed_rows(self.audit, model, run_model(model.code, given | sources | model.constants))
+            return super().of(given | sources | model.constants, audit, keep)
         try:
             made = self._run_earlier(self._operator(version.operator), given, sources)
         except MedallionError as error:
@@ -119,7 +128,7 @@ class Enricher:
                 f"Rows of {model.name} are pinned to the operator {version.operator[:12]}, which can no longer be run: "
                 f"{error} To move them to the present one, use `medallion replay start {model.name}`."
             ) from None
-        return output.typed_rows(self.audit, model, made)
+        return output.typed_rows(audit, model, made, keep)
 
     def _run_earlier(
         self, operator: _Operator, given: Mapping[str, pl.DataFrame], sources: dict[str, pl.DataFrame]
@@ -137,7 +146,8 @@ class Enricher:
             for name in operator.contract["inputs"]
         }
         zones = operator.contract.get("zones")
-        made = run_model(operator.code, (regions_frame(operator.code, zones) if zones else {}) | inputs | sources)
+        runner = replace(self.runner, code=operator.code)
+        made = runner.run((regions_frame(operator.code, zones) if zones else {}) | inputs | sources)
         then = operator.contract["columns"]
         return made.select(
             next((pl.col(old) for old in _names(self._table, name) if old in then and old in made), pl.lit(None)).alias(

@@ -63,6 +63,18 @@ class Pins:
                 snapshot.sha256 = rewritten.detail.get(snapshot.sha256, snapshot.sha256)
         return cls(table, pins, last.detail["through"] if last else {}, [])
 
+    @property
+    def in_force(self) -> list[Pin]:
+        """Those since the last replay that took every row to new code and new snapshots."""
+        replays = [n for n, pin in enumerate(self.pins) if isinstance(pin, Repin) and pin.days is None and pin.refresh]
+        return self.pins[max(replays, default=0) :]
+
+    @property
+    def operators(self) -> set[str]:
+        """Those that a row may have: all since the last replay of every day."""
+        replays = [n for n, pin in enumerate(self.pins) if isinstance(pin, Repin) and pin.days is None]
+        return {pin.operator for pin in self.pins[max(replays, default=0) :]}
+
     def digest(self, count: int) -> str:
         return Recipe.of({"pins": [pin.model_dump(mode="json") for pin in self.pins[:count]]}).digest
 

@@ -7,6 +7,7 @@ import polars as pl
 
 from medallion_assets.contract.days import Day, date_of, day_text, parse_day, split_by_day
 from medallion_assets.contract.model_tables import ModelTable
+from medallion_assets.contract.spec import NOT_WAITING
 from medallion_assets.lake import ledger
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.table import Table
@@ -16,10 +17,12 @@ from medallion_assets.layers.audit import Audit
 from medallion_assets.layers.declared_checks import State, run_declared_checks
 from medallion_assets.layers.derived import output
 from medallion_assets.layers.derived.build import Build, ModelProgress, tables_read
+from medallion_assets.layers.derived.review import live_model
 from medallion_assets.layers.enriched.enricher import Enricher
 from medallion_assets.layers.enriched.pins import PIN, REWRITTEN, UNPIN, Pins, Repin
 from medallion_assets.layers.enriched.references import ReferenceFiles, Snapshot
 from medallion_assets.layers.outcome import Outcome
+from medallion_assets.layers.waiting import wait
 from medallion_assets.layers.workspace import Workspace
 
 
@@ -35,9 +38,16 @@ class EnrichedProgress(ModelProgress):
 def sync_enriched(workspace: Workspace, model: ModelTable, rebuild_days: Collection[Day] = ()) -> Outcome:
     lake = workspace.lake
     with lake.lock(model.name), lake.writing(model.spec) as table:
+        live = live_model(workspace, model)
+        model = live.model
         states = {name: State(workspace.table(name)) for name in tables_read(workspace.project, model)}
-        audit, outcome = Audit(lake, model.spec), Outcome([])
-        state, pins, days = _build(workspace, model, table, states, audit, rebuild_days)
+        audit, outcome = Audit(lake, model.spec), Outcome([], notes=[live.note] if live.note else [])
+        audit.ran(NOT_WAITING.name)
+        if live.doubt:
+            wait(audit, live.doubt)
+            outcome.tables.append(audit.close(table))
+            return outcome
+        state, pins, days = _build(workspace, model, table, states, audit, rebuild_days, outcome)
         if not audit.blocked:
             if state.candidate:
                 output.check_row_count(audit, model, state.view.rows, table.rows)
@@ -76,6 +86,7 @@ def _build(
     states: Mapping[str, State],
     audit: Audit,
     rebuild_days: Collection[Day],
+    outcome: Outcome,
 ) -> tuple[State, Pins | None, set[Day]]:
     before = table.progress_as(EnrichedProgress)
     build = Build(workspace.lake, model, table, states, audit)
@@ -100,10 +111,13 @@ def _build(
         day for day in map(parse_day, before.provisional) if any(s.covers(date_of(day)) for s in sources.values())
     }
     tables = {name: state.table for name, state in states.items()} | {model.name: table}
-    build.rows_for = Enricher(workspace, model, pins, audit, tables).rows_for
+    build.rows = Enricher(workspace, model, pins, tables)
+    if pins.operators - {model.recipe.digest}:
+        build.distrust_plan()
     repinned = {day for repin in repins for day in repin.days or ()}
     whole = not follows_the_ledger or any(repin.days is None for repin in repins)
     build.run({*rebuild_days, *settling, *repinned}, whole=whole)
+    outcome.notes += build.notes
 
     progress = EnrichedProgress(**build.progress.model_dump())
     progress.references, progress.pins, progress.pins_digest = references, len(pins.pins), pins.digest(len(pins.pins))
@@ -127,9 +141,7 @@ def _pins_changed_at(lake: Lake, table: str) -> dict[str, dt.datetime]:
 
 
 def _days_read(build: Build) -> set[Day]:
-    if build.model.day_inputs:
-        return build.inputs.all_days()
-    return build.model.spec.own_days({day for state in build.inputs.states.values() for day in state.view.by_day()})
+    return build.inputs.all_days()
 
 
 def _count_gaps(audit: Audit, build: Build, progress: EnrichedProgress) -> None:

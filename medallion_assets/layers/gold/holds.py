@@ -3,7 +3,10 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+import polars as pl
+
 from medallion_assets.contract.days import Day
+from medallion_assets.lake.changes import same_rows
 from medallion_assets.lake.table import Table
 from medallion_assets.lake.view import View
 
@@ -14,15 +17,31 @@ class Held:
     days: set[Day]  # where that differs from what the model gives
 
 
-def hold_back(table: Table, built: View, changed: Collection[Day], certified: Collection[Day]) -> Held:
-    """`certified` are the changed days that must stay. A row that left one waits too, lest it count twice."""
-    key, staying = list(table.spec.key), table.view.on_days(certified)
-    view, days = built.without(built.on_days(certified)).plus(staying.files), set(certified)
-    for day, part in built.on_days(set(changed) - days).by_day().items():
-        twice = staying.matching(part.read(key)).select(key).collect()
-        if twice.height:
-            view = view.without(part).plus(
-                table.write(part.read().join(twice, on=key, how="anti", maintain_order="left"))
-            )
+def hold_back(table: Table, built: View, certified: Collection[Day]) -> Held:
+    """`certified` are the changed days that must stay. A row that left or entered one stays where it is published."""
+    key, published = list(table.spec.key), table.view
+    staying, wanted = published.on_days(certified), built.on_days(certified)
+    view, days = built.without(wanted).plus(staying.files), set(certified)
+    if table.spec.partition in key and table.spec.region in (None, *key):
+        return Held(view, days)
+    stays = staying.read(key)
+    enters = wanted.read(key).join(stays, on=key, how="anti")
+    for day in set(view.without(published).plus(published.without(view).files).by_day()):
+        part, before = view.on_days([day]), published.on_days([day])
+        left = part.matching(stays).select(key).collect()
+        kept = before.matching(enters).join(part.scan(), on=key, how="anti").collect()
+        if left.height or kept.height:
+            rows = pl.concat([part.read().join(left, on=key, how="anti"), kept])
+            is_as_before = same_rows(rows, before.read(), table.spec.model_columns)
+            view = view.without(part).plus(before.files if is_as_before else table.write(rows.sort(key)))
             days.add(day)
     return Held(view, days)
+
+
+def days_that_differ(one: View, other: View, days: Collection[Day]) -> set[Day]:
+    columns, found = one.spec.model_columns, set[Day]()
+    for day in days:
+        ours, theirs = one.on_days([day]), other.on_days([day])
+        if ours.paths != theirs.paths and not same_rows(ours.read(columns), theirs.read(columns), columns):
+            found.add(day)
+    return found

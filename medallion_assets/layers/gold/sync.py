@@ -1,8 +1,9 @@
 """Bringing a data product up to date: build every table, audit them all, then publish one release."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
-from functools import partial
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
 
 from medallion_assets.contract.compatibility import is_major_bump
 from medallion_assets.contract.days import Day, day_text, in_order, parse_day
@@ -13,13 +14,14 @@ from medallion_assets.lake.evolution import RebuildNeededError
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.ledger_table import Entry
 from medallion_assets.lake.table import Table
-from medallion_assets.layers import tasks
 from medallion_assets.layers.audit import Audit
 from medallion_assets.layers.declared_checks import State, checks_are_due, run_declared_checks
 from medallion_assets.layers.derived import output
 from medallion_assets.layers.derived.build import Build, tables_read
-from medallion_assets.layers.gold.holds import Held, hold_back
+from medallion_assets.layers.derived.review import live_model
 from medallion_assets.layers.gold.outdated import outdated_inputs
+from medallion_assets.layers.gold.release import Holds, Publishable
+from medallion_assets.layers.gold.release import MayRestate as MayRestate
 from medallion_assets.layers.outcome import Outcome
 from medallion_assets.layers.release_guard import refuse_breaking_changes, refuse_moved_tables
 from medallion_assets.layers.waiting import wait
@@ -27,7 +29,8 @@ from medallion_assets.layers.workspace import Workspace
 from medallion_resources.errors import MedallionError
 
 RESTATEMENT = "restatement"
-MayRestate = Callable[[str, Day], bool]
+_NAMED_DAYS = 5
+_WORTH_A_RELEASE = ("held", "held_rows", "model", "rules", "false_claim")
 
 
 def product_lock(product: Product) -> str:
@@ -96,6 +99,21 @@ def starts_anew(lake: Lake, product: Product, model: ModelTable) -> bool:
     return False
 
 
+def _with_tables(product: Product, models: list[ModelTable]) -> Product:
+    """Each after those that it reads, as an earlier model may read other siblings than the present one."""
+    if all(one is other for one, other in zip(models, product.tables, strict=True)):
+        return product
+    by_name = {model.name: model for model in models}
+    reads = {model.name: sorted(by_name.keys() & set(model.short_names.values())) for model in models}
+    try:
+        return replace(product, tables=tuple(by_name[name] for name in TopologicalSorter(reads).static_order()))
+    except CycleError:
+        raise MedallionError(
+            f"In {product.name}, the last model of a table under review reads a table that now reads it. "
+            "Decide on the replay, or undo the edits."
+        ) from None
+
+
 class _ProductRun:
     """Models and checks see every table as if nothing were held back. Certified days are put back only to publish."""
 
@@ -107,6 +125,8 @@ class _ProductRun:
         rebuild: Mapping[str, Collection[Day]],
         may_restate: MayRestate,
     ) -> None:
+        self.live = {model.name: live_model(workspace, model) for model in product.tables}
+        product = _with_tables(product, [live.model for live in self.live.values()])
         self.workspace, self.lake, self.product = workspace, workspace.lake, product
         self.tables, self.rebuild, self.may_restate = tables, rebuild, may_restate
         self.previous = releases.latest(self.lake).get(product.name)
@@ -118,32 +138,38 @@ class _ProductRun:
         self.audits = {name: Audit(self.lake, table.spec) for name, table in tables.items()}
         self.builds: dict[str, Build] = {}
         self.changed: dict[str, set[Day]] = {}
-        self.as_held: dict[str, State] = {}
-        self.held_days: dict[str, tuple[set[Day], set[Day]]] = {}  # all of a table's, and the certified ones among them
         self.moved = False  # held days are built again in every run, which alone is worth no release
         self.entries: list[Entry] = []
         self.outcome = Outcome([])
 
     def complete(self) -> Outcome:
-        waits = self._wait_for_outdated_rows()
-        if not waits and any(map(self._has_work, self.product.tables)):
+        self._wait_for_doubts()
+        if not self._blocked and any(map(self._has_work, self.product.tables)):
             self._build_and_audit()
-        blocked = any(audit.blocked for audit in self.audits.values())
-        if not blocked:
-            self._publish({name: self._to_publish(build) for name, build in self.builds.items()})
+        states = self._to_publish() if self.builds and not self._blocked else {}
+        if self._blocked:
+            self.changed = {}
+        else:
+            self._publish(states)
         self.outcome.tables = [
-            self.audits[name].close(table, self.changed.get(name, ()), complete=not blocked)
+            self.audits[name].close(table, self.changed.get(name, ()), complete=not self._blocked)
             for name, table in self.tables.items()
         ]
         return self.outcome
 
-    def _wait_for_outdated_rows(self) -> bool:
-        for model in self.product.tables:
-            inputs = [self.states[name].table for name in sorted(set(model.short_names.values()))]
-            self.audits[model.name].ran(NOT_WAITING.name)
-            for doubt in outdated_inputs(self.workspace, inputs):
-                wait(self.audits[model.name], doubt)
+    @property
+    def _blocked(self) -> bool:
         return any(audit.blocked for audit in self.audits.values())
+
+    def _wait_for_doubts(self) -> None:
+        for model in self.product.tables:
+            audit, live = self.audits[model.name], self.live[model.name]
+            inputs = [self.states[name].table for name in sorted(set(model.short_names.values()))]
+            audit.ran(NOT_WAITING.name)
+            for doubt in filter(None, [live.doubt, *outdated_inputs(self.workspace, inputs)]):
+                wait(audit, doubt)
+            if live.note:
+                self.outcome.notes.append(live.note)
 
     def _align_checked_tables(self) -> None:
         """A check that sets Gold against the Silver behind an input sees that Silver as the input has read it."""
@@ -174,6 +200,7 @@ class _ProductRun:
                 build = self.builds[name] = Build(self.lake, model, self.tables[name], self.states, audit)
                 build.refuse_below_horizon(self.rebuild.get(name, ()))
                 build.run({*self.rebuild.get(name, ()), *map(parse_day, build.before.held)})
+                self.outcome.notes += build.notes
                 self.states[name] = State(self.tables[name], (build.view, build.progress), bool(build.before.held))
             if audit.blocked or name not in self.builds:
                 failed.add(name)
@@ -186,75 +213,38 @@ class _ProductRun:
                 states = {each: self.states[each] for each in seen}
                 run_declared_checks(audit, model.contract, states, model.short_names, self.rebuild.get(name, ()))
 
-    def _to_publish(self, build: Build) -> State:
-        name, before = build.model.name, build.before
-        certification = certification_of(self.lake, self.product, build.table) if build.changed_days else None
-
-        def may_change(day: Day) -> bool:
-            return not (certification and certification.covers(day)) or self.may_restate(name, day)
-
-        certified = {day for day in build.changed_days if not may_change(day)}
-        allowed: set[Day] = set()
-        if self.product.contract.late_data == "allow" and before.model == build.model.recipe.digest:
-            allowed = certified - set(map(parse_day, before.held_for_code))
-        if allowed:
-            detail = {
-                "days": list(map(day_text, in_order(allowed))),
-                "release": releases.next_id(self.product, self.previous),
-            }
-            self.entries.append(Entry(kind=RESTATEMENT, subject=name, detail=detail))
-        waiting = certified - allowed
-        changed = {*build.changed_days, *map(parse_day, before.held)}
-        held = short = self._without_rows_that_wait(build, waiting, may_change)
-        if waiting:
-            kept = tasks.one(self.lake, hold_back, build.table, short.view, changed, waiting)
-            held = Held(kept.view, kept.days | short.days)
-        progress = build.progress.model_copy()
-        progress.days = progress.days | dict.fromkeys(map(day_text, short.days), progress.version)
-        self.as_held[name], self.held_days[name] = State(build.table, (held.view, progress)), (held.days, waiting)
-        progress.held = list(map(day_text, in_order(held.days)))
-        same_model = before.model == progress.model
-        progress.held_for_code = [day for day in progress.held if not same_model or day in before.held_for_code]
-        self.changed[name] = (build.changed_days | short.days) - waiting
-        if not self.changed[name]:
-            progress.changed_at = before.changed_at
-        if waiting:
-            days = ", ".join(map(day_text, in_order(waiting)[:5])) + (
-                f" and {len(waiting) - 5} more" if len(waiting) > 5 else ""
+    def _to_publish(self) -> dict[str, State]:
+        certifications = {
+            name: certification_of(self.lake, self.product, build.table) for name, build in self.builds.items()
+        }
+        holds = Holds(self.workspace, self.product, self.builds, self.states, certifications, self.may_restate)
+        states = {}
+        for name, each in holds.publishable().items():
+            table, before, progress = self.tables[name], self.builds[name].before, each.progress
+            self.changed[name] = each.changed
+            self._report_certified_days(name, each)
+            outside = [read for read in progress.inputs if read not in self.tables]
+            self.moved |= bool(
+                each.changed
+                or any(getattr(progress, field) != getattr(before, field) for field in _WORTH_A_RELEASE)
+                or any(progress.inputs[read] != before.inputs.get(read) for read in outside)
+                or table.pending_evolution
             )
+            states[name] = State(table) if progress == before and not table.pending_evolution else each.state
+        return states
+
+    def _report_certified_days(self, name: str, table: Publishable) -> None:
+        if table.restated:
+            release = releases.next_id(self.product, self.previous)
+            detail = {"days": list(map(day_text, in_order(table.restated))), "release": release}
+            self.entries.append(Entry(kind=RESTATEMENT, subject=name, detail=detail))
+        if (waiting := in_order(table.waiting)) and not self._blocked:
+            more = f" and {len(waiting) - _NAMED_DAYS} more" if len(waiting) > _NAMED_DAYS else ""
             self.outcome.notes.append(
-                f"{name} holds a pending restatement of certified days ({days}). "
+                f"{name} holds a pending restatement of certified days "
+                f"({', '.join(map(day_text, waiting[:_NAMED_DAYS]))}{more}). "
                 f"To review it: medallion replay start {name} --pending"
             )
-        outside = [each for each in progress.inputs if each not in self.tables]
-        moved = (
-            self.changed[name]
-            or (progress.held, progress.model, progress.rules) != (before.held, before.model, before.rules)
-            or any(progress.inputs[each] != before.inputs.get(each) for each in outside)
-            or build.table.pending_evolution
-        )
-        self.moved |= bool(moved)
-        same = progress == before and not build.table.pending_evolution
-        return State(build.table, None if same else (held.view, progress))
-
-    def _without_rows_that_wait(self, build: Build, waiting: set[Day], may_change: Callable[[Day], bool]) -> Held:
-        """An input holds a row back from the day that it moved to, so a sum of that day must not count it either.
-
-        Only where each day's rows stem from that day alone, and so can be put beside those of days built otherwise.
-        """
-        model, spec, days = build.model, build.model.spec, set[Day]()
-        is_daily = set(spec.partition_columns) <= set(spec.key) and not any(
-            read.lookback or read.lookahead for read in model.day_inputs.values()
-        )
-        for read in model.day_inputs.values() if is_daily else ():
-            held, left = self.held_days.get(read.table, (set(), set()))
-            # A sum that is newer than the move may not have the day that the row left.
-            if (gave_up := waiting.intersection(spec.own_days(left))) and build.table.view.on_days(gave_up).files:
-                days |= set(filter(may_change, spec.own_days(held - left)))
-        again = partial(Build, self.lake, model, build.table, self.states | self.as_held)
-        if not days or (files := again(Audit(self.lake, spec)).files_of(days)) is None:
-            return Held(build.view, set())
-        return Held(build.view.without(build.view.on_days(days)).plus(files.files), days)
 
     def _publish(self, states: Mapping[str, State]) -> None:
         previous, product = self.previous, self.product

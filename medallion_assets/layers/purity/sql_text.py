@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -10,6 +10,8 @@ import duckdb
 import polars as pl
 
 from medallion_assets.contract.code import Code
+from medallion_assets.contract.plan.sql_tables import nodes_of
+from medallion_assets.layers import sql
 from medallion_assets.layers.purity.refusal import ImpureCodeError, Impurity
 from medallion_resources import duck
 from medallion_resources.errors import ContractError
@@ -35,17 +37,17 @@ class _Catalog(NamedTuple):
 
 
 def check_sql(connection: duckdb.DuckDBPyConnection, code: Code, inputs: Mapping[str, pl.DataFrame]) -> None:
-    """For a text that is one select."""
+    """For a text that is one select. `inputs` are under each name that it may use."""
     tree = _parse(connection, code.text)
     if tree["error"]:
         raise ContractError(f"{code.reference} is no plain select: {tree['error_message']}. Write it as one.")
-    nodes = list(_nodes(tree))
+    nodes = list(nodes_of(tree))
     own_tables = {name.lower() for name in inputs} | {
         entry["key"].lower() for node in nodes for entry in node.get("cte_map", {}).get("map", [])
     }
     for node in nodes:
         if keyword := _keyword(node):
-            found = None if _is_column(connection, code.text, keyword, inputs) else (_KEYWORDS[keyword], keyword)
+            found = None if _is_column(code.text, keyword, inputs) else (_KEYWORDS[keyword], keyword)
         else:
             found = _impure_table(node, own_tables) or _impure_function(connection, node)
         if found:
@@ -61,33 +63,22 @@ def _parse(connection: duckdb.DuckDBPyConnection, text: str) -> _Node:
     return tree
 
 
-def _nodes(tree: Any) -> Iterator[_Node]:
-    waiting = [tree]
-    while waiting:
-        if isinstance(node := waiting.pop(), dict):
-            yield node
-            waiting += reversed(node.values())
-        elif isinstance(node, list):
-            waiting += reversed(node)
-
-
 def _keyword(node: _Node) -> str | None:
     name = ".".join(node["column_names"]).lower() if node.get("class") == "COLUMN_REF" else None
     return name if name in _KEYWORDS else None
 
 
-def _is_column(
-    connection: duckdb.DuckDBPyConnection, text: str, keyword: str, inputs: Mapping[str, pl.DataFrame]
-) -> bool:
+def _is_column(text: str, keyword: str, inputs: Mapping[str, pl.DataFrame]) -> bool:
     """Under another name, a column still binds, and the function does not."""
     other = f"{keyword}_renamed"
 
     def renamed(words: str) -> str:
         return re.sub(rf"(?i)\b{keyword}\b", other, words)
 
-    with connection.cursor() as trial:
+    with duck.connect(threads=1) as trial:
+        duck.seal(trial)
         for name, frame in inputs.items():
-            trial.register(renamed(name), frame.clear().rename(renamed).to_arrow())
+            sql.add_frame(trial, renamed(name), frame.clear().rename(renamed))
         try:
             trial.sql(renamed(text))
         except duckdb.Error as error:
@@ -107,7 +98,7 @@ def _impure_table(node: _Node, own_tables: set[str]) -> tuple[Impurity, str] | N
         return Impurity.ENVIRONMENT if re.match("duckdb_|pragma_|pg_", name) else Impurity.UNCHECKABLE, f"{name}()"
     if node.get("type") == "BASE_TABLE":
         schema, name = node.get("schema_name"), node["table_name"].lower()
-        if not schema and name in own_tables:
+        if (f"{schema}.{name}".lower() if schema else name) in own_tables:
             return None
         if "://" in name:
             return Impurity.NETWORK, "an address as a table"
@@ -134,7 +125,7 @@ def _impure_function(
             "random|uuid|seed|reservoir", name
         ) else Impurity.ENVIRONMENT, f"{name}()"
     for definition in _catalog().macros.get(name, []):
-        for inner in _nodes(_parse(connection, f"select {definition}")):
+        for inner in nodes_of(_parse(connection, f"select {definition}")):
             if keyword := _keyword(inner):
                 return _KEYWORDS[keyword], f"{name}()"
             if found := _impure_function(connection, inner, (*within, name)):

@@ -13,6 +13,8 @@ from medallion_assets.lake.progress import Progress
 from medallion_assets.lake.table import Table
 from medallion_assets.lake.view import View
 from medallion_assets.layers.bronze.progress import BronzeProgress
+from medallion_assets.layers.declared_checks import State
+from medallion_assets.layers.derived.build import ModelProgress, inputs_of
 from medallion_assets.layers.derived.inputs import below
 from medallion_assets.layers.silver.horizon import Trimmed
 from medallion_assets.layers.silver.progress import SilverProgress
@@ -111,12 +113,20 @@ def _still_needed(workspace: Workspace, table: Table) -> dict[str, dt.date]:
     """By model: the first day that it needs to build what it has not built yet."""
     needed, progress = {}, table.progress()
     for model in workspace.project.models.values():
-        if reads := [read for read in model.contract.inputs.values() if read.table == table.spec.name]:
-            seen = workspace.table(model.name).progress().inputs.get(table.spec.name)
+        if names := [short for short, name in model.short_names.items() if name == table.spec.name]:
+            built = workspace.table(model.name).progress_as(ModelProgress)
+            inputs = inputs_of(
+                model, {name: State(workspace.table(name)) for name in model.short_names.values()}, built
+            )
+            seen = built.inputs.get(table.spec.name)
             unread = progress.days_changed_since(seen.version if seen and seen.uuid == table.uuid else 0)
+            for name in names:
+                unread |= inputs.reach.window(name, inputs.reach.of_days(name, unread))
+                # Its contract claims that it goes by days, and its model does not.
+                if name in model.day_inputs and (inputs.plan.is_whole or name in inputs.plan.whole):
+                    unread |= set(table.view.by_day())
             if first := min(filter(None, map(date_of, unread)), default=None):
-                reach = max(read.lookback + read.lookahead for read in reads)
-                needed[model.name] = dt.date.fromordinal(max(first.toordinal() - reach, 1))
+                needed[model.name] = first
     return needed
 
 

@@ -107,12 +107,10 @@ class Candidate:
     def _days(self, model: ModelTable, days: list[Day] | None) -> Collection[Day]:
         if days is not None:
             return days
-        tables = [model.name, *(read.table for read in model.day_inputs.values())]
-        found = model.spec.own_days(
-            {None, *(day for name in tables for day in self.workspace.table(name).view.by_day())}
-        )
         states = {name: State(self.workspace.table(name)) for name in model.short_names.values()}
-        horizon = Inputs(model, states).horizon_with(self.workspace.table(model.name).progress().kept_from)
+        inputs, table = Inputs(model, states), self.workspace.table(model.name)
+        found = model.spec.own_days({None, *table.view.by_day(), *(inputs.all_days() if inputs.plan.is_daily else ())})
+        horizon = inputs.horizon_with(table.progress().kept_from)
         return found - below(horizon, found)
 
     def _repin(self, model: ModelTable, manifest: Manifest) -> Entry:

@@ -9,7 +9,8 @@ from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.contract.project import Project
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.audit import key_texts
-from medallion_assets.layers.derived.inputs import window
+from medallion_assets.layers.declared_checks import State
+from medallion_assets.layers.derived.inputs import Inputs
 from medallion_assets.layers.silver.splitter import IDENTITY
 from medallion_assets.operations.replay.model import Manifest, Origin
 
@@ -26,11 +27,13 @@ def behind_days(
     rows = tables[model.name].view.on_days(days).read(list(dict.fromkeys([*spec.key, *per])))
     manifest.key_count, manifest.keys = rows.height, key_texts(spec, rows, LISTED_KEYS)
     read: dict[str, list[pl.LazyFrame]] = {}
-    for each in model.contract.inputs.values():
+    inputs = Inputs(model, {name: State(tables[name]) for name in model.short_names.values()})
+    selections = inputs.selections(days, None) if inputs.plan.is_daily else {}
+    for short, each in model.contract.inputs.items():
         view, source = tables[each.table].view, project.source_of.get(each.table)
-        if source and each.by == "partition":
-            seen = view.on_days(window(each, days)).scan()
-            found = seen.join(rows.lazy().select(per), on=per, how="semi") if per else seen
+        if source and inputs.plan.is_daily and any(not need.anchors for need in inputs.plan.needs_of(short)):
+            seen = selections[short].scan() if short in selections else view.scan()
+            found = seen.join(rows.lazy().select(per), on=per, how="semi") if per and each.by else seen
         elif source and per and set(each.join_columns) == set(per):
             found = view.matching(rows.select(per))
         else:

@@ -15,6 +15,7 @@ from medallion_assets.lake.table import Table
 from medallion_assets.layers.audit import key_texts
 from medallion_assets.layers.bronze.progress import BronzeProgress
 from medallion_assets.layers.declared_checks import State
+from medallion_assets.layers.derived.build import ModelProgress, inputs_of
 from medallion_assets.layers.derived.inputs import Inputs
 from medallion_assets.layers.enriched.sync import EnrichedProgress
 from medallion_assets.layers.gold.sync import certification_of, is_lost_while_certified
@@ -196,7 +197,11 @@ class _Planner:
             resets.epoch_ends(self.workspace.lake, source, bronze.uuid),
         )
         joined_on = {
-            column for model in scope.models for read in model.contract.inputs.values() for column in read.join_columns
+            column
+            for model in scope.models
+            for short, name in model.short_names.items()
+            if name == source.name
+            for column in self._inputs(model).looked_up_by(short)
         }
         self.workspace.lake.say(f"finding the records of {source.name}")
         selector = Selector(source, views, splitter, manifest.through[source.name], joined_on, self.kept)
@@ -257,7 +262,9 @@ class _Planner:
         return days
 
     def _inputs(self, model: ModelTable) -> Inputs:
-        return Inputs(model, {name: State(self.tables[name]) for name in model.short_names.values()})
+        table = self.tables[model.name]
+        built = ModelProgress() if why_unusable(table) else table.progress_as(ModelProgress)
+        return inputs_of(model, {name: State(self.tables[name]) for name in model.short_names.values()}, built)
 
     def _follow(self, model: ModelTable, anew: Collection[str]) -> None:
         """The days of a model's table that the replay leads to, and those that it would rebuild in any case."""
@@ -276,29 +283,34 @@ class _Planner:
         )
         waiting = _union(waiting, set(map(parse_day, [*built.provisional, *built.held])))
         table, product = self.tables[name], self.project.product_of.get(name)
-        if model.day_inputs and product and (certification := certification_of(self.workspace.lake, product, table)):
+        if (
+            inputs.plan.is_daily
+            and product
+            and (certification := certification_of(self.workspace.lake, product, table))
+        ):
             every = {*inputs.all_days(), *table.view.by_day()}
             allowed = product.contract.late_data == "allow" and same_code
             waiting = {
                 day for day in (every if waiting is None else waiting) if allowed or not certification.covers(day)
             }
         days = _union(self.asked[name], waiting)
-        self.days[name] = days if model.day_inputs or days == set() else None
+        self.days[name] = days if inputs.plan.is_daily or days == set() else None
 
     def _reached(self, model: ModelTable, inputs: Inputs, changed: dict[str, Days]) -> Days:
         days: Days = set()
-        for short, read in model.contract.inputs.items():
-            above = changed.get(read.table, set())
+        plan, picked = inputs.plan, self.selection
+        for short, name in model.short_names.items():
+            above = changed.get(name, set())
             if above == set():
                 continue
-            if read.by == "partition" and above is not None:
-                days = _union(days, inputs.reach(read, above))
-            elif read.join_columns and read.table == self.root and self.selection and self.selection.keys is not None:
-                days = _union(
-                    days, inputs.days_joining(short, self.selection.versions.select(read.join_columns).unique())
-                )
-            else:
+            if not plan.is_daily or short in plan.whole:
                 return None
+            if any(need.by_partition for need in plan.needs_of(short)):
+                days = None if above is None else _union(days, inputs.reach.of_days(short, above))
+            if columns := inputs.looked_up_by(short):
+                if name != self.root or picked is None or picked.keys is None:
+                    return None
+                days = _union(days, inputs.reach.days_of_rows(short, picked.versions.select(columns).unique()))
         return days
 
     def _impact(self, spec: TableSpec, anew: bool, code: str) -> Impact:

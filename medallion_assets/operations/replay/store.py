@@ -12,11 +12,12 @@ from pydantic import ValidationError
 from medallion_assets.lake import ledger
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.ledger_table import Entry
+from medallion_assets.layers.derived.review import REPLAY
 from medallion_assets.operations.replay.model import Evidence, Manifest, Replay
 from medallion_resources.errors import MedallionError, UsageError
 from medallion_resources.store import Store
 
-KIND = "replay"
+KIND = REPLAY
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,15 @@ import polars as pl
 
 from medallion_assets.contract.column_lineage import Origin, model_lineage
 from medallion_assets.contract.days import Day, date_of
-from medallion_assets.contract.links import join_anchors
 from medallion_assets.contract.model_tables import ModelTable
+from medallion_assets.contract.plan.needs import Need
 from medallion_assets.contract.project import Project
 from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake.table import Table
 from medallion_assets.lake.view import View
-from medallion_assets.layers.derived.inputs import window
+from medallion_assets.layers.declared_checks import State
+from medallion_assets.layers.derived.inputs import Inputs
+from medallion_assets.layers.derived.selection import Selection
 from medallion_assets.operations.trace.lookup import rows_with
 
 _READ_ROWS = 200
@@ -53,24 +55,35 @@ class InputFinder:
     def __init__(self, project: Project, model: ModelTable, tables: Mapping[str, Table]) -> None:
         """`tables` has each input, by its short name."""
         self._project, self.model, self.tables = project, model, tables
-        self._anchors = join_anchors(model, {table.spec.name: table.spec for table in tables.values()})
+        self._inputs = Inputs(model, {table.spec.name: State(table) for table in tables.values()})
         self._lineage: dict[str, set[Origin]] | None = None
 
     def behind(self, row: Mapping[str, Any], day: Day) -> dict[str, Found]:
         found: dict[str, Found] = {}
-        for name in dict.fromkeys([*self.model.day_inputs, *self._anchors, *self.tables]):
-            read, view = self.model.contract.inputs[name], self.tables[name].view
-            if read.by == "partition":
-                view = view.on_days(window(read, [day]))
+        plan = self._inputs.plan
+        for name in dict.fromkeys([*(need.input for need in plan.needs), *self.tables]):
+            view, is_by_day = self.tables[name].view, plan.is_daily and plan.reads_by_partition(name)
+            if is_by_day:
+                view = view.on_days(self._inputs.reach.window(name, [day]))
             shared = self._shared(name, row)
             keys = self._join_keys(name, found, is_narrowed=bool(shared))
+            among = None if is_by_day or keys is not None else self._of_its_slice(name, row, day)
             # A model may change a column and keep its name, so one that matches nothing narrows nothing.
-            found[name] = _rows(view, shared, keys)
-            if shared and found[name].first.is_empty() and (read.by == "partition" or len(self.tables) == 1):
-                found[name] = _rows(view, {}, keys)
-            if read.by == "partition":
+            found[name] = _rows(view, shared, keys, among)
+            if shared and found[name].first.is_empty() and (is_by_day or among is not None or len(self.tables) == 1):
+                found[name] = _rows(view, {}, keys, among)
+            if is_by_day:
                 found[name].days = sorted(filter(None, map(date_of, view.by_day())))
         return {name: found[name] for name in self.tables}
+
+    def _of_its_slice(self, name: str, row: Mapping[str, Any], day: Day) -> Selection | None:
+        plan = self._inputs.plan
+        if plan.is_whole or name in plan.whole:
+            return None
+        if plan.key is None:
+            return self._inputs.selections([day], None)[name]
+        value = pl.Series(plan.key, [row[plan.key]], self.model.spec.schema[plan.key])
+        return self._inputs.selections(None, value.to_frame())[name]
 
     def _shared(self, name: str, row: Mapping[str, Any]) -> dict[str, list[Any]]:
         spec, read, own = self.tables[name].spec, self.model.contract.inputs[name], self.model.spec
@@ -85,7 +98,7 @@ class InputFinder:
         if not set(key) <= pairs.keys():
             unpaired = [ours for ours in own.key if ours not in pairs and ours != own.partition]
             pairs |= {theirs: ours for ours in unpaired for theirs in key if self._is_made_of(ours, name, theirs)}
-        if read.lookback or read.lookahead:
+        if any(step.gives_several for need in self._inputs.plan.needs_of(name) for step in need.steps):
             pairs.pop(spec.partition or "", None)
         return {
             theirs: [row[ours]]
@@ -102,8 +115,11 @@ class InputFinder:
     def _join_keys(self, name: str, found: Mapping[str, Found], *, is_narrowed: bool) -> pl.DataFrame | None:
         """The values that the rows found so far join this input on."""
         spec = self.tables[name].spec
-        columns, anchors = self.model.contract.inputs[name].join_columns, self._anchors.get(name, [])
-        if self.model.contract.inputs[name].by is None and not is_narrowed:
+        needs = self._inputs.plan.needs_of(name)
+        if len(needs) == 1 and needs[0].anchors and name not in self._inputs.plan.whole:
+            return self._joined_values(needs[0], found)
+        columns, anchors = [], []
+        if (not needs or name in self._inputs.plan.whole) and not is_narrowed:
             columns = key_of(self._project, spec)
             anchors = [
                 other
@@ -115,8 +131,21 @@ class InputFinder:
         typed = [pl.col(column).cast(spec.schema[column], strict=False) for column in columns]
         return pl.concat(found[anchor].rows.select(typed) for anchor in anchors).unique().collect()
 
+    def _joined_values(self, need: Need, found: Mapping[str, Found]) -> pl.DataFrame | None:
+        if need.steps or any(anchor.steps or anchor.need.input not in found for anchor in need.anchors):
+            return None
+        kind = self.tables[need.input].spec.schema[need.column]
+        values = [
+            found[anchor.need.input].rows.select(pl.col(anchor.column).cast(kind, strict=False).alias(need.column))
+            for anchor in need.anchors
+        ]
+        return pl.concat(values).unique().collect()
 
-def _rows(view: View, shared: Mapping[str, list[Any]], keys: pl.DataFrame | None) -> Found:
+
+def _rows(view: View, shared: Mapping[str, list[Any]], keys: pl.DataFrame | None, among: Selection | None) -> Found:
+    if among is not None:
+        rows = rows_with(among.view, shared)
+        return Found.of(rows if among.where is None else rows.filter(among.where), list(shared))
     if keys is None:
         return Found.of(rows_with(view, shared), list(shared))
     rows = rows_with(view.holding(keys), shared).join(keys.lazy(), on=keys.columns, how="semi")

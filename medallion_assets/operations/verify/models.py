@@ -1,29 +1,29 @@
 """Verifying an enriched or Gold table: its recorded model runs again on its inputs as they were then."""
 
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 import polars as pl
 
 from medallion_assets.contract.days import Day, day_text, in_order, parse_day
 from medallion_assets.contract.model_tables import ModelTable
+from medallion_assets.contract.plan.needs import Plan
 from medallion_assets.lake.view import View
 from medallion_assets.layers.audit import Audit
 from medallion_assets.layers.declared_checks import State
-from medallion_assets.layers.derived import output
+from medallion_assets.layers.derived.build import inputs_of
 from medallion_assets.layers.derived.inputs import Inputs, below
-from medallion_assets.layers.derived.runner import run_model
+from medallion_assets.layers.derived.recorded import recorded_model
+from medallion_assets.layers.derived.slices import ModelRows
 from medallion_assets.layers.enriched.enricher import Enricher
 from medallion_assets.layers.enriched.pins import Pins
 from medallion_assets.layers.enriched.sync import EnrichedProgress
 from medallion_assets.operations.held_days import as_built
-from medallion_assets.operations.recorded import recorded_model
 from medallion_assets.operations.verify.comparison import Comparison, parts_of
 from medallion_assets.operations.verify.inspection import Inspection
 from medallion_resources.errors import MedallionError
 
-_RowsFor = Callable[[Mapping[str, pl.DataFrame]], pl.DataFrame | None]
 _NAMED_DAYS = 5
 
 
@@ -82,18 +82,13 @@ class _ModelCheck:
         inspection, remade = self.inspection, set[Day]()
         days = {day for day in self.held if inspection.span.covers(self.spec, day)}
         for built in as_built(inspection.workspace, self.lake, self.found.table, days) if days else ():
-            model, audit = built.model, Audit(self.lake, built.model.spec)
+            model = built.model
             states = {
                 name: State(table, (inspection.as_found(table.view), table.progress()))
                 for name, table in built.inputs.items()
             }
-            inputs, rows_for = Inputs(model, states), self._runner(model, audit, states)
-            whole = inputs.whole()
-            if not model.day_inputs:
-                comparison.expect(_fitting(rows_for(whole)).filter(self.spec.on_days(built.days)))
-            for group in inputs.groups(built.days) if model.day_inputs else ():
-                for day, frames in inputs.each_day(group):
-                    comparison.expect(output.rows_of_day(audit, model, _fitting(rows_for(whole | frames)), day))
+            for rows in self._whole_run(model, states):
+                comparison.expect(rows.filter(self.spec.on_days(built.days)))
             remade |= built.days
         return remade
 
@@ -106,33 +101,28 @@ class _ModelCheck:
     def _recomputed(self) -> Iterator[pl.DataFrame]:
         model = recorded_model(self.inspection.workspace, self.model, self.progress.model)
         states = {name: self._input(name) for name in model.short_names.values()}
-        inputs = Inputs(model, {name: state for name, (state, _) in states.items()})
+        inputs = inputs_of(model, {name: state for name, (state, _) in states.items()}, self.progress)
         days = {*inputs.all_days(), *self.found.view.by_day(), *self.held}
         horizon = inputs.horizon_with(self.progress.kept_from)
         self.frozen = below(horizon, days)
         days -= self.frozen
         if not all(as_then for _, as_then in states.values()):
-            stale = inputs.stale_days(self.progress.inputs) if model.day_inputs else None
-            self.waiting = days if stale is None else stale & days
+            stale = inputs.stale_days(self.progress.inputs)
+            self.waiting = days if stale is None else stale
             if stale is None:
                 return
-        audit = Audit(self.lake, model.spec)
-        rows_for = self._runner(model, audit, {name: state for name, (state, _) in states.items()})
-        whole = inputs.whole()
-        if not model.day_inputs:
-            yield _fitting(rows_for(whole)).filter(~(self.spec.day < pl.lit(horizon, pl.Date)).fill_null(False))
-            return
-        days = {day for day in days - self.waiting if day in self.held or self.inspection.span.covers(self.spec, day)}
-        for group in inputs.groups(days):
-            self.lake.say(f"verifying {model.name} from {day_text(group[0])}")
-            parts = []
-            for day, frames in inputs.each_day(group):
-                try:
-                    parts.append(output.rows_of_day(audit, model, _fitting(rows_for(whole | frames)), day))
-                except MedallionError as error:
-                    self.failed[day] = str(error)
-            if parts:
-                yield pl.concat(parts)
+        self.lake.say(f"verifying {model.name}")
+        is_frozen = (self.spec.day < pl.lit(horizon, pl.Date)).fill_null(False)
+        for rows in self._whole_run(model, {name: state for name, (state, _) in states.items()}):
+            yield rows.filter(~is_frozen, ~self.spec.on_days(self.waiting))
+
+    def _whole_run(self, model: ModelTable, states: Mapping[str, State]) -> Iterator[pl.DataFrame]:
+        """One run over all rows and columns of the inputs, which owes nothing to the plan."""
+        given = Inputs(model, states, Plan()).whole()
+        for rows in self._rows(model, states).in_parts(given, Audit(self.lake, model.spec)):
+            if rows is None:
+                raise MedallionError("Its recorded model no longer gives the columns of its contract.")
+            yield rows
 
     def _input(self, name: str) -> tuple[State, bool]:
         """And whether it is as the model saw it. If not, it is as it is now."""
@@ -149,9 +139,9 @@ class _ModelCheck:
             raise MedallionError(f"It was built from days that {name} holds back, which cannot be made again.")
         return State(table, (view, table.progress())), then is not None
 
-    def _runner(self, model: ModelTable, audit: Audit, states: Mapping[str, State]) -> _RowsFor:
+    def _rows(self, model: ModelTable, states: Mapping[str, State]) -> ModelRows:
         if not model.is_enriched:
-            return lambda frames: output.typed_rows(audit, model, run_model(model.code, frames))
+            return ModelRows(self.lake, model, self.inspection.scratch / "models")
         pins = Pins.load(self.lake, model.name)
         # Later pins are for a run to follow.
         if pins.digest(self.progress.pins) == self.progress.pins_digest:
@@ -159,10 +149,4 @@ class _ModelCheck:
         if not pins.pins and any(state.view.rows for state in states.values()):
             raise MedallionError("The ledger has lost its pins. Restore the ledger from a backup.")
         tables = {name: state.table for name, state in states.items()} | {model.name: self.found.table}
-        return Enricher(self.inspection.workspace, model, pins, audit, tables).rows_for
-
-
-def _fitting(rows: pl.DataFrame | None) -> pl.DataFrame:
-    if rows is None:
-        raise MedallionError("Its recorded model no longer gives the columns of its contract.")
-    return rows
+        return Enricher(self.inspection.workspace, model, pins, tables, self.inspection.scratch / "models")

@@ -17,7 +17,7 @@ from medallion_assets_tests.support import change
             "exactly",
             ["day=2026-03-01"],
         ),
-        ("select distinct day + 1 as day, 1 as orders, 1 as revenue from t", "schema", "outside", ["day=2026-03-02"]),
+        ("select 'infinity'::date as day, 1 as orders, 1 as revenue", "schema", "'infinity'", ["day=null"]),
         ("select day, 1 as orders, amount as revenue from t", "unique_key", "share a key", ["day=2026-03-01"]),
     ],
 )

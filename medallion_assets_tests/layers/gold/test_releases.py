@@ -203,7 +203,7 @@ def test_a_sum_that_a_move_leaves_the_same_still_follows_its_fact_table(house):
     invoke(house, "verify")
 
 
-def test_a_sum_that_never_had_a_row_on_its_certified_day_keeps_it_on_the_new_one(house):
+def test_a_sum_that_is_newer_than_a_move_agrees_with_its_fact_table(house):
     open_shop(house, {"fact": FACT}).land(order(1, 1, 1, 10))
     house.run()
     certify(house, through=1)
@@ -213,13 +213,13 @@ def test_a_sum_that_never_had_a_row_on_its_certified_day_keeps_it_on_the_new_one
     for number in (2, 3):
         house.land(order(number + 1, number, 2, 1))
         house.run()
-    assert revenue(house) == money({2: 12})
+    assert revenue(house) == money({1: 10, 2: 2})
     house.land(order(9, 9, 1, 3))
     house.run()
-    assert revenue(house) == money({2: 12})
+    assert revenue(house) == money({1: 10, 2: 2})
 
 
-def test_a_table_that_joined_a_held_row_lets_it_go_when_it_is_deleted(house):
+def test_a_table_joins_a_held_row_only_once_it_is_published(house):
     house.source({"id": "long", "day": "date"}, "sent", partition="day")
     sent = FACT | {"sql": "select id, s.day, amount from s left join f using (id)"}
     sent["inputs"] = {
@@ -227,15 +227,15 @@ def test_a_table_that_joined_a_held_row_lets_it_go_when_it_is_deleted(house):
         "f": {"table": "test_mart.fact", "by": ["id"]},
     }
     open_shop(house, {"fact": FACT, "sent": sent}).land(order(1, 1, 1, 10))
+    house.land(change("d", 0, before={"id": 9}), table="sent")
     house.run()
     certify(house, through=1)
     house.land(order(2, 2, 1, 7))
     house.land(change("c", 1, {"id": 2, "day": str(day(2))}), table="sent")
     house.run()
-    assert house.rows("test_mart.sent", "amount") == [(7,)]
-    house.land(change("d", 3, before={"id": 2}))
-    house.run()
     assert house.rows("test_mart.sent", "amount") == [(None,)]
+    approve(house, start(house, "test_mart.fact", bounds={"pending": True}))
+    assert house.rows("test_mart.sent", "amount") == [(7,)]
 
 
 def test_a_product_may_let_late_data_through_on_record_but_not_a_changed_model(house):

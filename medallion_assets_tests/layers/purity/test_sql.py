@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from medallion_assets.contract.code import Code
-from medallion_assets.layers.derived.runner import run_model
+from medallion_assets.layers.derived.runner import Runner
 from medallion_assets.layers.purity.refusal import ImpureCodeError, Impurity
 from medallion_resources.errors import ContractError
 
@@ -52,7 +52,7 @@ IMPURE = {
 
 
 def run(text):
-    return run_model(Code("m.sql", text, Path(), Path("m.sql")), INPUTS)
+    return Runner(Code("m.sql", text, Path(), Path("m.sql")), {"t": "test_clean.t"}, 10**9).run(INPUTS)
 
 
 @pytest.mark.parametrize(("kind", "text"), [(kind, text) for kind, texts in IMPURE.items() for text in texts])

@@ -239,7 +239,7 @@ def test_a_model_runs_from_its_text_and_under_the_purity_guard(house, workers):
     )
     with pytest.raises(ImpureCodeError, match="uses a file"):
         house.run()
-    assert workers.labels[-1] == "group"
+    assert workers.labels[-1] == "build_from_whole"
 
 
 def test_an_erased_person_stays_out_of_what_workers_take_in(house, workers, small_spans):

@@ -197,7 +197,7 @@ def test_gold_loses_its_old_days_by_a_release_and_does_not_get_them_back(house):
 @pytest.mark.parametrize(
     ("options", "why"),
     [
-        ({"gold": {"inputs": {"t": "test_clean.t"}}, **WEEK}, "reads all of test_clean.t"),
+        ({"gold": {"inputs": {"t": "test_clean.t"}, "sql": "from t limit 1"}, **WEEK}, "reads all of test_clean.t"),
         ({"gold": {"inputs": {"t": "test_clean.t"}, "partition": None, **WEEK}}, "Give it a `partition`"),
     ],
 )

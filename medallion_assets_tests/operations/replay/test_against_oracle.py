@@ -46,7 +46,8 @@ class Story:
         sums = "select day, sum(amount) as n from t group by day"
         tables = {
             "fact": daily("from t", t=BY_DAY) | {"key": ["id"], "columns": COLUMNS},
-            "twice": daily(sums, t=BY_DAY | {"table": "test_enriched.doubled"}),
+            "valued": daily("select id, day, amount from test_enriched.doubled") | {"key": ["id"], "columns": COLUMNS},
+            "twice": daily(sums, t="test_mart.valued"),
             "visited": daily(
                 "select v.day, sum(amount) as n from v join t using (id) group by v.day",
                 v=BY_DAY | {"table": "test_clean.visits"},
@@ -89,7 +90,8 @@ class Story:
             "versions": [record.row[1:] for record in self.records if record.row],
         }
         totals = {name: sum((Counter({when: n}) for when, n in each), Counter()) for name, each in parts.items()}
-        return {"fact": rows} | {name: sorted(totals[name].items()) for name in self.tables[1:]}
+        facts = {"fact": rows, "valued": [(key, when, 2 * amount) for key, when, amount in rows]}
+        return facts | {name: sorted(totals[name].items()) for name in self.tables[2:]}
 
     def gold(self):
         return {
@@ -101,11 +103,19 @@ class Story:
         """Gold may differ from the model only on days that it says are pending."""
         expected, pending = self.expected(), pending_restatements(self.house.workspace())
         assert self.house.rows("test_clean.t", *COLUMNS) == expected["fact"]
-        for name, rows in self.gold().items():
+        gold = self.gold()
+        for name, rows in gold.items():
             held = pending.get(f"test_mart.{name}", [])
             differing = set(rows) ^ set(expected[name])
-            waiting = {row[0] for row in rows if name == "fact" and row[1] in held}
-            assert not [row for row in differing if row[-2] not in held and row[0] not in waiting], name
+            if name in ("fact", "valued"):
+                waiting = {row[0] for row in (*rows, *expected[name]) if row[1] in held}
+                assert not [row for row in differing if row[1] not in held and row[0] not in waiting], name
+            elif name == "twice":
+                sums = sum((Counter({when: amount}) for _, when, amount in gold["valued"]), Counter())
+                assert not [row for row in set(rows) ^ set(sums.items()) if row[0] not in held], name
+            else:
+                moved = self.house.workspace().table(f"test_mart.{name}").progress().held
+                assert not [row for row in differing if str(row[0]) not in moved], name
 
     def on_days(self, days):
         return {name: sorted(row for row in rows if row[-2] in days) for name, rows in self.gold().items()}

@@ -1,0 +1,43 @@
+"""The plan that a model is built by."""
+
+from collections.abc import Mapping
+
+from medallion_assets.contract.model_tables import ModelTable
+from medallion_assets.contract.plan.choice import best_plan, claimed_plan, whole_plan
+from medallion_assets.contract.plan.needs import Plan
+from medallion_assets.contract.plan.relations import Cause
+from medallion_assets.contract.spec import TableSpec
+
+FALSE_CLAIM = Cause("a test that showed its `by`, `lookback`, `lookahead` or `per` to be false")
+_known: dict[tuple[object, ...], Plan] = {}
+
+
+def plan_of(model: ModelTable, tables: Mapping[str, TableSpec]) -> Plan:
+    """A select's comes from its tree alone. A Polars function's is what it claims, proven if that can be."""
+    inputs = {name: tables[table] for name, table in model.short_names.items()}
+    shapes = [
+        (spec.columns, *spec.partition_columns, spec.storage.retain_rows) for spec in (model.spec, *inputs.values())
+    ]
+    case = (model.recipe.digest, model.is_enriched, repr(model.sources), *shapes)
+    if case not in _known:
+        _known[case] = _planned(model, inputs)
+    return _known[case]
+
+
+def _planned(model: ModelTable, inputs: Mapping[str, TableSpec]) -> Plan:
+    if model.code.is_sql:
+        from medallion_assets.contract.plan.sql_plan import sql_plan
+
+        return sql_plan(model, inputs)
+    if not model.day_inputs:
+        return whole_plan(model, Cause("its being Python with no input `by: partition`"))
+    from medallion_assets.layers.derived.polars_query import polars_query
+
+    claimed = claimed_plan(model, inputs)
+    if not model.contract.per and (query := polars_query(model, inputs)):
+        proven = best_plan(model, query, inputs)
+        by_day = {name for name in inputs if proven.is_daily and proven.reads_by_partition(name)}
+        is_as_good = by_day >= model.day_inputs.keys() and proven.whole.keys() <= claimed.whole.keys()
+        if is_as_good and proven.has_only_days_of_inputs:
+            return proven
+    return claimed

@@ -1,0 +1,13 @@
+from medallion_assets.lake.progress import Progress
+
+
+class ModelProgress(Progress):
+    """What a model's table records with its rows."""
+
+    model: str = ""  # the digest of the code that the rows were built with
+    rules: str = ""  # the row rules that they were held to
+    held: list[str] = []  # Gold's days that wait for a restatement
+    held_for_code: list[str] = []  # those of them that a changed model brought about
+    held_rows: dict[str, list[tuple[int, int]]] = {}  # by input: the records of rows that are read as they were
+    equals_query: bool = False  # False in format 1, where a model ran on each day alone, whatever it meant
+    false_claim: str | None = None  # the digest of a model whose claims failed their test

@@ -1,0 +1,157 @@
+"""From a product's tables as their models give them to the tables that are published, while certified days stay."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from medallion_assets.contract.days import Day, date_of, day_text, in_order
+from medallion_assets.contract.model_tables import Product
+from medallion_assets.lake.releases import Certification
+from medallion_assets.layers import tasks
+from medallion_assets.layers.audit import Audit
+from medallion_assets.layers.declared_checks import State
+from medallion_assets.layers.derived import output
+from medallion_assets.layers.derived.build import Build
+from medallion_assets.layers.derived.progress import ModelProgress
+from medallion_assets.layers.gold.holds import Held, days_that_differ, hold_back
+from medallion_assets.layers.gold.moves import Record, as_before_moves, crossing_rows
+from medallion_assets.layers.waiting import Doubt, wait
+from medallion_assets.layers.workspace import Workspace
+
+MayRestate = Callable[[str, Day], bool]
+MOVED = "moved_across_certified_day"
+
+
+@dataclass
+class Publishable:
+    state: State
+    progress: ModelProgress
+    changed: set[Day]
+    waiting: set[Day]  # certified days that the model would change
+    restated: set[Day]  # certified days that `late_data: allow` lets change
+
+
+class Holds:
+    """Each table's open days are built from its inputs as they are published, so that a release agrees with itself."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        product: Product,
+        builds: Mapping[str, Build],
+        states: Mapping[str, State],
+        certifications: Mapping[str, Certification | None],
+        may_restate: MayRestate,
+    ) -> None:
+        self._workspace, self._lake, self._product = workspace, workspace.lake, product
+        self._builds, self._certifications, self._may_restate = builds, certifications, may_restate
+        self._states = dict(states)  # as published, once that is known
+        self._held_days: dict[str, set[Day]] = {}
+        self._held_rows: dict[str, set[Record]] = {}
+        self._unheld_moves: dict[str, Doubt] = {}
+
+    def publishable(self) -> dict[str, Publishable]:
+        try:
+            self._hold_moved_rows()
+            return {name: self._table(build) for name, build in self._builds.items()}
+        finally:
+            for name in self._held_rows:
+                self._states[name].table.discard()
+
+    def _is_open(self, build: Build, day: Day) -> bool:
+        certification = self._certifications[build.model.name]
+        return not (certification and certification.covers(day)) or self._may_restate(build.model.name, day)
+
+    def _may_change(self, build: Build, day: Day) -> bool:
+        before = build.before
+        allows_late_data = self._product.contract.late_data == "allow" and before.model == build.model.recipe.digest
+        return self._is_open(build, day) or (allows_late_data and day_text(day) not in before.held_for_code)
+
+    def _hold_moved_rows(self) -> None:
+        histories = {}
+        for build in self._builds.values():
+            if all(self._may_change(build, day) for day in build.changed_days):
+                continue
+            for name, table in build.model.short_names.items():
+                if table in self._builds:
+                    continue
+                source = self._workspace.project.source_of.get(table)
+                history = None
+                if source and source.history and source.name == table:
+                    history = histories[table] = self._workspace.table(source.history.name).view
+                held = {record for each in self._builds.values() for record in each.before.held_rows.get(table, ())}
+                crossing = crossing_rows(build, name, history, held, partial(self._may_change, build))
+                if crossing is None:
+                    self._keep_doubt(build)
+                elif crossing.days and history:
+                    self._held_rows.setdefault(table, set()).update(crossing.records)
+                elif crossing.days:
+                    self._unheld_moves[build.model.name] = _doubt(build, table, crossing.days)
+        for table, records in self._held_rows.items():
+            held_input = as_before_moves(self._states[table].table, histories[table], records)
+            self._states[table], self._held_days[table] = held_input
+
+    def _keep_doubt(self, build: Build) -> None:
+        """The state that showed the move is no longer kept."""
+        for finding in build.audit.before.findings:
+            if finding.reason == MOVED:
+                self._unheld_moves[build.model.name] = Doubt(MOVED, finding.message)
+
+    def _table(self, build: Build) -> Publishable:
+        name, before, published = build.model.name, build.before, build.table.view
+        waiting = {day for day in build.changed_days if not self._may_change(build, day)}
+        restated = {day for day in build.changed_days - waiting if not self._is_open(build, day)}
+        held = self._from_published_inputs(build)
+        if waiting:
+            kept = tasks.one(self._lake, hold_back, build.table, held.view, waiting)
+            # A table that has the moved rows themselves holds them by its own key.
+            if kept.days == waiting and name in self._unheld_moves and not self._lake.overlay:
+                wait(build.audit, self._unheld_moves[name])
+            held = Held(kept.view, kept.days | held.days)
+        if held.days - waiting:
+            output.check_unique_key(build.audit, held.view, held.days - waiting)
+        changed = set(held.view.without(published).plus(published.without(held.view).files).by_day())
+
+        progress = build.progress.model_copy()
+        if held.days and progress.version == before.version:
+            progress = progress.after_changing(held.days)
+        progress.days = progress.days | dict.fromkeys(map(day_text, held.days), progress.version)
+        progress.inputs = {each: self._states[each].mark for each in progress.inputs}
+        progress.held = list(map(day_text, in_order(held.days)))
+        same_model = before.model == progress.model
+        progress.held_for_code = [day for day in progress.held if not same_model or day in before.held_for_code]
+        progress.held_rows = {
+            each: sorted(self._held_rows[each]) for each in progress.inputs if each in self._held_rows
+        }
+        if not changed:
+            progress.changed_at = before.changed_at
+        self._states[name], self._held_days[name] = State(build.table, (held.view, progress)), held.days
+        return Publishable(self._states[name], progress, changed, waiting, restated)
+
+    def _from_published_inputs(self, build: Build) -> Held:
+        model, reached = build.model, set[Day]()
+        reads_others = False
+        for name, table in model.short_names.items():
+            if held := self._held_days.get(table):
+                if build.inputs.plan.is_daily and build.inputs.plan.reads_by_partition(name):
+                    reached |= {day for day in build.inputs.reach.of_days(name, held) if self._may_change(build, day)}
+                else:
+                    reads_others = True
+        if not (reached or reads_others):
+            return Held(build.view, set())
+        again = Build(self._lake, model, build.table, self._states, Audit(self._lake, model.spec))
+        # Rows that the contract refuses are not published, and the last good ones stay.
+        view = again.only(None if reads_others else reached) or build.table.view
+        if reads_others:
+            reached = {day for day in (*view.by_day(), *build.view.by_day()) if self._may_change(build, day)}
+        days = tasks.one(self._lake, days_that_differ, view, build.view, reached)
+        return Held(build.view.without(build.view.on_days(days)).plus(view.on_days(days).files), days)
+
+
+def _doubt(build: Build, table: str, days: set[Day]) -> Doubt:
+    dates = sorted(filter(None, map(date_of, days)))
+    return Doubt(
+        MOVED,
+        f"rows of {table} have moved between a certified day and an open one, and would count twice or not at all. "
+        f"To review the restatement: `medallion replay start {build.model.name} --from {dates[0]} --to {dates[-1]}`",
+    )
