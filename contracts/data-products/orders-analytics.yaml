@@ -66,10 +66,6 @@ tables:
   fact_orders:
     description: One row for each order, cancelled ones too.
     model: contracts/models/fact_orders.sql
-    inputs:
-      orders: {table: commerce_enriched.orders, by: partition}
-      items: {table: commerce_clean.order_items, by: [order_id]}
-      customers: {table: commerce_mart.dim_customer, by: [customer_id]}
     key: [order_id]
     partition: order_date
     columns:
@@ -192,8 +188,6 @@ tables:
   agg_monthly_active_customers:
     description: Customers with an order in the month that is not cancelled.
     model: contracts/models/agg_monthly_active_customers.sql
-    inputs:
-      orders: {table: commerce_mart.fact_orders, by: partition, lookback: 30}
     key: [month]
     partition: month_end
     columns:

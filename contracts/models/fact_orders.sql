@@ -1,5 +1,5 @@
 with
-    units as (select order_id, sum(quantity) as units from items group by order_id),
+    units as (select order_id, sum(quantity) as units from commerce_clean.order_items group by order_id),
     -- An order from before the first snapshot takes the customer's first known version.
     versions as (
         select
@@ -8,8 +8,8 @@ with
                 max(customers.valid_from) filter (where customers.valid_from <= orders.created_at),
                 min(customers.valid_from)
             ) as valid_from
-        from orders
-        join customers using (customer_id)
+        from commerce_enriched.orders
+        join commerce_mart.dim_customer as customers using (customer_id)
         group by orders.order_id
     )
 select
@@ -25,6 +25,6 @@ select
     orders.units_per_eur,
     orders.total_eur,
     orders._provisional and orders.currency <> 'EUR' as is_provisional
-from orders
+from commerce_enriched.orders
 left join units using (order_id)
 left join versions using (order_id)

@@ -20,7 +20,7 @@ def streams_through(workspace: Workspace, product: Product, zone: str, now: dt.d
 
 def _passed(workspace: Workspace, source: Source, zone: str, now: dt.datetime) -> dt.date:
     table = workspace.table(source.name)
-    shown = getattr(table.progress_as(SilverProgress), "source_time", None)
+    shown = table.progress_as(SilverProgress).source_time
     if shown is None and source.history:
         shown = latest_time(workspace.table(source.history.name).view, "_source_ts")  # format 1 noted none
     # In a change stream, a row's day may be one that is planned, such as that of a delivery.

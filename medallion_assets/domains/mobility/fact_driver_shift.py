@@ -5,6 +5,7 @@ import polars as pl
 from medallion_assets.models import day_start, join_in_force, local_day
 
 LONGEST_SHIFT = dt.timedelta(hours=20)  # after that, the driver's going offline is taken to be lost
+_DRIVER = ["region", "driver_id"]
 
 
 def fact_driver_shift(
@@ -13,15 +14,15 @@ def fact_driver_shift(
     """Each shift, cut at local midnight so that a day can be certified while its night shift goes on."""
     time, kind = pl.col("event_time"), pl.col("event_type")
     ends = {
-        "offline": pl.when(kind.shift(-1).over("driver_id") == "offline").then(time.shift(-1).over("driver_id")),
-        "next_shift": time.shift(-1).over("driver_id"),
+        "offline": pl.when(kind.shift(-1).over(_DRIVER) == "offline").then(time.shift(-1).over(_DRIVER)),
+        "next_shift": time.shift(-1).over(_DRIVER),
         "timeout": time + LONGEST_SHIFT,
         "open": pl.col("known_until"),
     }
     end = pl.min_horizontal(ends.values())
     last_day = local_day("last_instant", "region", regions)
     parts = (
-        events.with_columns(known_until=time.max())
+        events.join(known_until(events), on=["region", "business_date"])
         .filter(kind.is_in(["online", "offline"]), pl.col("driver_id").is_not_null())
         .sort("event_time", kind == "online", "event_id")
         .with_columns(end=end, ended_by=pl.coalesce(pl.when(end == at).then(pl.lit(why)) for why, at in ends.items()))
@@ -49,18 +50,25 @@ def fact_driver_shift(
     return shifts.with_columns(idle_s=pl.col("online_s") - pl.col("on_trip_s"))
 
 
+def known_until(events: pl.LazyFrame) -> pl.LazyFrame:
+    """For the shifts that begin on a day: the region's latest event of that day and the next."""
+    latest = events.group_by("region", "business_date").agg(known_until=pl.col("event_time").max())
+    of_the_next = latest.with_columns(pl.col("business_date") - dt.timedelta(days=1))
+    return pl.concat([latest, of_the_next]).group_by("region", "business_date").max()
+
+
 def driven(parts: pl.LazyFrame, trips: pl.LazyFrame) -> pl.LazyFrame:
     start, end = pl.col("started_at"), pl.col("until")
     rides = (
         trips.drop_nulls("started_at")
-        .select("driver_id", start, until=pl.max_horizontal(start, pl.coalesce("ended_at", "last_ping_at")))
+        .select(*_DRIVER, start, until=pl.max_horizontal(start, pl.coalesce("ended_at", "last_ping_at")))
         .sort("started_at", "until")
         # Shared rides overlap, and that time counts once.
-        .with_columns(since=pl.max_horizontal(start, end.cum_max().shift().over("driver_id")))
+        .with_columns(since=pl.max_horizontal(start, end.cum_max().shift().over(_DRIVER)))
     )
     within = seconds(pl.max_horizontal("since", "online_from"), pl.min_horizontal(end, "online_to"))
     return (
-        parts.join(rides, on="driver_id")
+        parts.join(rides, on=_DRIVER)
         .group_by("shift_id", "business_date")
         .agg(
             trips=start.is_between("online_from", "online_to", closed="left").sum(),

@@ -2,9 +2,10 @@ import datetime as dt
 
 import polars as pl
 
-# A payment is missing once its processor has reported a day this much later. At most the contract's lookahead.
-SETTLES_WITHIN = dt.timedelta(days=3)
+# A payment is missing once its processor has reported a day this much later, within a week.
+SETTLES_WITHIN, REPORTED_WITHIN = dt.timedelta(days=3), dt.timedelta(days=7)
 _ITEM = ["processor", "payment_reference", "kind", "reference"]
+_DAY = ["processor", "region", "business_date"]
 
 
 def fact_payment_settlement(
@@ -51,10 +52,18 @@ def fact_payment_settlement(
         )
     )
     # Fees and refunds are reported sooner than captures, so they say nothing of what is overdue.
-    reported = lines.filter(kind="capture").group_by("processor").agg(reported_through=pl.col("business_date").max())
+    reported_on = pl.col("business_date")
+    overdue_days = (
+        lines.filter(kind="capture")
+        .select(_DAY)
+        .unique()
+        .with_columns(business_date=pl.date_ranges(reported_on - REPORTED_WITHIN, reported_on - SETTLES_WITHIN))
+        .explode("business_date")
+        .unique()
+        .with_columns(is_overdue=True)
+    )
     trip_of = related_payments.group_by("processor", "payment_reference").agg(pl.col("trip_id").min())
     paid, settled = pl.col("event_id").is_not_null(), pl.col("line_id").is_not_null()
-    is_overdue = pl.col("reported_through") >= pl.col("business_date") + SETTLES_WITHIN
     same_currency = (pl.col("currency") == pl.col("settled_currency")) & pl.col("one_currency")
     # Exported without charge_id, a dispute does not say whose it is.
     names_no_charge = (pl.col("processor") == "stripe") & (pl.col("payment_reference") == pl.col("reference"))
@@ -63,7 +72,7 @@ def fact_payment_settlement(
         "not_a_payment": pl.col("kind").is_in(["fee", "other"]),
         "chargeback": (pl.col("kind") == "chargeback") & (pl.col("trip_id").is_not_null() | names_no_charge),
         "missing_payment": ~paid,
-        "missing_settlement": ~settled & is_overdue,
+        "missing_settlement": ~settled & pl.col("is_overdue"),
         "awaiting_settlement": ~settled,
         "matched": same_currency & (pl.col("amount") == pl.col("settled_amount")),
         "amount_differs": pl.lit(True),
@@ -74,7 +83,7 @@ def fact_payment_settlement(
         .join(of_the_days, left_on=pl.coalesce("event_id", "line_id"), right_on="anchor", how="semi")
         .with_columns(pl.coalesce(name, f"{name}_right") for name in ("region", "business_date"))
         .join(trip_of, on=["processor", "payment_reference"], how="left")
-        .join(reported, on="processor", how="left")
+        .join(overdue_days, on=_DAY, how="left")
         .join(trips.select("trip_id", "city_id"), on="trip_id", how="left")
         .select(
             *_ITEM, "region", "business_date", "trip_id", "city_id",

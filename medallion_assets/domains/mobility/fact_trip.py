@@ -2,6 +2,8 @@ import polars as pl
 
 from medallion_assets.models import join_in_force
 
+_TRIP = ["trip_id", "region", "business_date"]
+
 
 def fact_trip(
     trips: pl.LazyFrame,
@@ -16,8 +18,8 @@ def fact_trip(
     def seconds(start: str, end: str) -> pl.Expr:
         return (pl.col(end) - pl.col(start)).dt.total_seconds()
 
-    driven = routes.select("trip_id", "distance_km", "route", "pings", "flagged_pings", "last_ping_at")
-    facts = trips.join(driven, on="trip_id", how="left")
+    driven = routes.select(*_TRIP, "distance_km", "route", "pings", "flagged_pings", "last_ping_at")
+    facts = trips.join(driven, on=_TRIP, how="left")
     facts = facts.join(
         matches.select("trip_id", "matched_at", "offers", "declines", "driver_id", "vehicle_id"),
         on="trip_id",

@@ -10,14 +10,15 @@ COARSE = 7  # H3 cells of about 5 km²
 def trip_routes(events: pl.LazyFrame, trips: pl.LazyFrame, pings: pl.LazyFrame) -> pl.LazyFrame:
     """The way that each trip's unflagged pings took. Apart from its lifecycle, which has to outlive the pings."""
     rides = trip_lifecycles(events, trips).drop_nulls("started_at")
-    spans = rides.select("trip_id", "started_at", "ended_at", at_the_wheel="driver_id")
+    spans = rides.select("trip_id", "region", "started_at", "ended_at", at_the_wheel="driver_id", day="business_date")
+    is_in_time = (pl.col("business_date") - pl.col("day")).dt.total_days().is_between(0, 1)
     # A driver who gave the trip up may go on sending its id.
     is_own = pl.col("driver_id").eq_missing(pl.col("at_the_wheel"))
-    own = pings.join(spans, on="trip_id").filter(is_own | ~is_own.any().over("trip_id"))
+    own = pings.join(spans, on=["trip_id", "region"]).filter(is_in_time).filter(is_own | ~is_own.any().over("trip_id"))
     time, is_good = pl.col("event_time"), ~pl.col("is_jump")
     cell = pl.col("cell").filter(is_good)
     return (
-        flag_jumps(own.drop("at_the_wheel"), "trip_id")
+        flag_jumps(own.drop("at_the_wheel", "day", "region", "business_date"), "trip_id")
         # The way to the pickup helps to judge the pings, and is no part of the route.
         .filter(time >= pl.col("started_at"), (time <= pl.col("ended_at")).fill_null(True))
         .sort("event_time", "latitude")

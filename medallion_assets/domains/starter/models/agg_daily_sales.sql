@@ -1,4 +1,4 @@
 select order_date, count(*) as orders, sum(amount) as revenue
-from orders
+from sales_clean.orders
 where status <> 'cancelled'
 group by order_date

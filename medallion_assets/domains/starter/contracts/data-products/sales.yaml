@@ -6,8 +6,6 @@ tables:
   agg_daily_sales:
     description: Orders and their value by day, without cancelled ones.
     model: models/agg_daily_sales.sql
-    inputs:
-      orders: {table: sales_clean.orders, by: partition}
     key: [order_date]
     partition: order_date
     columns:
