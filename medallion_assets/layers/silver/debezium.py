@@ -40,7 +40,7 @@ def read_changes(
 
     rows = messages.with_columns(refuse(~found[json_text.VALID], "invalid_json"))
     rows = _with_operation(rows, found[f"{root}/op"], places["_in_snapshot"], root, contract)
-    rows = rows.hstack(places.drop("_in_snapshot"))
+    rows = pl.concat([rows, places.drop("_in_snapshot")], how="horizontal")
     rows = rows.with_columns(refuse(pl.col("_position").is_null() & ~pl.col("_control"), "bad_position"))
     rows, unknown = fields.inspect_names(rows, found, after)
     has_row = rows["_op"].is_in(["c", "r", "u"]).fill_null(False)
@@ -84,6 +84,9 @@ def _only(typed: Typed, where: pl.Series) -> Typed:
 
 def _is_placeholder(raw: pl.Series, placeholder: str, kind: str) -> pl.Series:
     spellings = _spellings(placeholder)
+    # Lengths are known without reading the values, and most columns have none so long.
+    if not (raw.str.len_bytes() >= min(map(len, spellings))).any():
+        return pl.repeat(False, len(raw), eager=True)
     if kind in ("string", "binary", "decimal", "list", "struct"):
         return raw.is_in(spellings).fill_null(False)
     return raw.eq_missing(spellings[0])

@@ -45,10 +45,9 @@ class ChangeFold:
         stored = history.scan().filter(self.quarantined.counted)
         return with_columns_of(stored, self.quarantined.history)
 
-    def with_quarantined(self, changes: pl.DataFrame, keys: pl.DataFrame) -> pl.DataFrame:
-        """These keys' changes, and among them those that are in quarantine."""
+    def with_quarantined(self, changes: pl.DataFrame, refused: pl.DataFrame) -> pl.DataFrame:
+        """Some keys' changes, and among them those that are in quarantine."""
         changes = changes.with_columns(_reason=pl.lit(None, pl.String))
-        refused = self.quarantined.of(keys)
         if refused.is_empty():
             return changes
         beside = changes.join(refused, on=self.key, how="semi")
@@ -93,9 +92,13 @@ class ChangeFold:
 
     def complete_rows(self, changes: pl.DataFrame) -> pl.DataFrame:
         """The current rows, from all of their keys' history in any order."""
+        return self.rows(self.all_in_order(changes)).filter(~is_unavailable(self.required))
+
+    def all_in_order(self, changes: pl.DataFrame) -> pl.DataFrame:
+        """From all of some keys' history, in any order."""
         changes = with_columns_of(changes.lazy(), self.quarantined.history).collect()
-        changes = order.in_log_order(self.with_quarantined(changes, changes.select(self.key)), self.key)
-        return self.rows(self.in_order(changes)).filter(~is_unavailable(self.required))
+        changes = self.with_quarantined(changes, self.quarantined.of(changes.select(self.key)))
+        return self.in_order(order.in_log_order(changes, self.key))
 
     def _places(self, history: View) -> pl.LazyFrame:
         # Each delivery of a broken change has a quarantine row.

@@ -80,7 +80,7 @@ class ChangeMerger(Merger):
 
     def _record_truncates(self, new: list[pl.DataFrame]) -> tuple[pl.DataFrame, Merged]:
         known = self.history.base.between("_op", "t", "t").scan().filter(_op="t").collect()
-        known = known.with_columns(_implied=pl.lit(None, pl.Boolean), _reason=pl.lit(None, pl.String))
+        known = known.with_columns(_implied=pl.lit(None, pl.Boolean))
         table = ["_source_table"]
         return self._record(order.in_log_order(pl.concat([known, *new], how="diagonal"), table), table)
 
@@ -88,17 +88,27 @@ class ChangeMerger(Merger):
         keys, fold = self.keys_of(rows, touched), self.fold_over(self.history.base)
         changes = self.history.base.matching(keys).collect().with_columns(_implied=pl.lit(None, pl.Boolean))
         if rows is not None:
-            changes = pl.concat([changes, rows], how="diagonal")
+            changes = pl.concat([changes, rows], how="diagonal") if changes.height else rows
             if self.source.contract.tombstones == "delete":
                 changes = self._with_tombstones_placed(changes)
-        changes = order.in_log_order(fold.with_quarantined(changes, keys), self.key)
-        changes, merged = self._record(changes, self.key)
-        deferred = self._keys_to_defer(changes)
+        changes, merged = self._record(order.in_log_order(changes, self.key), self.key)
+        changes = changes.with_columns(_reason=pl.lit(None, pl.String))
+        # Few keys have quarantined changes. They are put in order apart, which spares copying all the others.
+        refused = self.quarantined.of(keys)
+        parts = [changes]
+        if refused.height:
+            beside = changes.join(refused, on=self.key, how="semi")
+            parts.append(order.in_log_order(fold.with_quarantined(beside, refused), self.key))
+        deferred = self.keys_of(*map(self._keys_to_defer, parts))
         if deferred.height:
             self.deferred.touch(deferred)
-            changes = changes.join(deferred, on=self.key, how="anti", maintain_order="left")
+            parts = [part.join(deferred, on=self.key, how="anti", maintain_order="left") for part in parts]
             keys = keys.join(deferred, on=self.key, how="anti")
-        return self._folded(fold, changes, keys, merged)
+        current, *with_quarantined = (self._current_rows(fold, part) for part in parts)
+        if with_quarantined:
+            others = current.join(refused, on=self.key, how="anti", maintain_order="left")
+            current = pl.concat([others, *with_quarantined], how="diagonal")
+        return self._merged(merged, current, keys, fold)
 
     def _keys_to_defer(self, changes: pl.DataFrame) -> pl.DataFrame:
         disputed = order.disputed_events(changes, self.key)
@@ -163,12 +173,10 @@ class ChangeMerger(Merger):
     def merge_again(self, keys: pl.DataFrame) -> Merged:
         fold = self.fold_over(self.history.view)
         needed = self._moves.linked_to(keys) if self._moves else keys
-        changes = fold.with_quarantined(self.history.view.matching(needed).collect(), needed)
-        merged = self._folded(fold, order.in_log_order(changes, self.key), keys, Merged(changes))
-        merged.current = merged.current.join(keys, on=self.key, how="semi", maintain_order="left")
-        if merged.incomplete is not None:
-            merged.incomplete = merged.incomplete.join(keys, on=self.key, how="semi")
-        return merged
+        changes = fold.with_quarantined(self.history.view.matching(needed).collect(), self.quarantined.of(needed))
+        current = self._current_rows(fold, order.in_log_order(changes, self.key))
+        current = current.join(keys, on=self.key, how="semi", maintain_order="left")
+        return self._merged(Merged(current), current, keys, fold)
 
     def conclude(self, deleted: int) -> None:
         if self.progress.has_open_snapshot:
@@ -198,7 +206,7 @@ class ChangeMerger(Merger):
 
     def _with_tombstones_placed(self, changes: pl.DataFrame) -> pl.DataFrame:
         """A tombstone takes the place of its key's previous record, be that a redelivery."""
-        repeated_last = self._repeated_before.with_columns(_repeated_last=True, _reason=pl.lit(None, pl.String))
+        repeated_last = self._repeated_before.with_columns(_repeated_last=True)
         arrival = IDENTITY if self._redoing else [_IS_NEW, "_repeated_last", *IDENTITY]
         changes = changes.join(repeated_last, on=IDENTITY, how="left").sort(*self.key, *arrival)
         source_row = pl.when(~pl.col("_tombstone").fill_null(False) | order.starts_key([*self.key, "_epoch"]))
@@ -211,12 +219,14 @@ class ChangeMerger(Merger):
         self._repeated_begun.append(deletes.filter(first_of_repeated).select(IDENTITY))
         return changes.drop("_repeated_last")
 
-    def _folded(self, fold: ChangeFold, changes: pl.DataFrame, keys: pl.DataFrame, merged: Merged) -> Merged:
+    def _current_rows(self, fold: ChangeFold, changes: pl.DataFrame) -> pl.DataFrame:
         ordered = fold.in_order(changes)
         backwards = order.gone_backwards(ordered, self.key).filter(pl.col("_batch") > self.accepted_batch)
         if backwards.height:
             self._backwards.append(backwards.sort("_source_ts").head(1).drop(self.key))
-        rows = fold.rows(ordered)
+        return fold.rows(ordered)
+
+    def _merged(self, merged: Merged, rows: pl.DataFrame, keys: pl.DataFrame, fold: ChangeFold) -> Merged:
         merged.current, merged.replaces = rows, keys
         if rows["_unavailable"].null_count() < rows.height:
             # A row that lacks a required value is held back until history has it.

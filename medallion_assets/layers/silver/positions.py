@@ -4,6 +4,7 @@ A position is fixed-width text, so that one order serves every connector.
 """
 
 import json
+import re
 
 import polars as pl
 import polars_hash as plh
@@ -28,6 +29,9 @@ _TABLE = ("db", "schema", "table")
 # Every connector may have these, and none of them is a position.
 _COMMON = {"version", "connector", "name", "ts_ms", "ts_us", "ts_ns", "snapshot", *_TABLE}
 _SAMPLE_ROWS = 16
+_TABLE_MEMBER = r'"(?:db|schema|table)"\s*:\s*"(?:[^"\\]|\\.)*"'
+# As a literal, a column takes no memory, and costs nothing to sort.
+_NO_TEXT = pl.lit(None, pl.String)
 
 
 def likely_pointers(text: pl.Series, root: str) -> list[str]:
@@ -36,7 +40,7 @@ def likely_pointers(text: pl.Series, root: str) -> list[str]:
     likely = max(_CONNECTORS, key=lambda names: sample.str.contains(f'"{names[0]}"', literal=True).sum())
     # A connector before it would win, so its telling field is needed too.
     earlier = [names[0] for names in _CONNECTORS[: _CONNECTORS.index(likely)]]
-    return [f"{root}/op", f"{root}/ts_ms", *_pointers(root, ("ts_ms", *_TABLE, *earlier, *likely))]
+    return [f"{root}/op", f"{root}/ts_ms", *_pointers(root, ("ts_ms", *earlier, *likely))]
 
 
 def read_places(text: pl.Series, found: pl.DataFrame, root: str) -> pl.DataFrame:
@@ -44,11 +48,11 @@ def read_places(text: pl.Series, found: pl.DataFrame, root: str) -> pl.DataFrame
 
     `_position` is empty if there is none, and null if it is unreadable. `found` has the likely pointers.
     """
-    op, table = found[f"{root}/op"], found.select(_pointers(root, _TABLE))
+    op = found[f"{root}/op"]
     places = _log_places(text, found, root).with_columns(
         _source_ts=_moment(found[f"{root}/source/ts_ms"]),
         _sent_at=_moment(found[f"{root}/ts_ms"]),
-        _source_table=_table_names(table),
+        _source_table=_source_tables(text, op.is_not_null(), root),
     )
     is_read = op.eq_missing('"r"') | places["_in_snapshot"]
     is_unplaced = op.is_not_null() & (places["_position"].fill_null("") == "")
@@ -93,7 +97,7 @@ def _places(source: pl.DataFrame) -> pl.DataFrame:
     for names, form in forms.items():
         if set(names) <= set(source.columns):
             position = pl.when(_given(names[0])).then(form).otherwise(position)
-    in_snapshot, gtid = pl.repeat(False, pl.len()), pl.repeat(None, pl.len(), dtype=pl.String)
+    in_snapshot, gtid = pl.repeat(False, pl.len()), _NO_TEXT
     if "snapshot" in source:
         # Before Debezium 1.4, MySQL's snapshot reads came as creates.
         in_snapshot = _given("file") & ~_given("lsn") & pl.col("snapshot").is_in(['"true"', "true", '"last"'])
@@ -107,41 +111,59 @@ def _gtid(written: pl.Expr) -> pl.Expr:
     return pl.concat_str(pl.coalesce(parts[0], parts[1]), _digits(parts[2], GTID_NUMBER_LENGTH), separator=":")
 
 
-def _table_names(parts: pl.DataFrame) -> pl.Series:
+def _source_tables(text: pl.Series, is_change: pl.Series, root: str) -> pl.Expr:
+    """Most records spell the first one's table, which is quicker to search for than to parse."""
+    if not is_change.any():
+        return pl.lit("")
+    first: str = text[is_change.arg_max() or 0]
+    fields, is_same = _source_fields(pl.Series([first]), root, _TABLE), is_change
+    named = [(value or "").startswith('"') for value in fields.row(0)]
+    if '"table"' not in first:
+        is_same = is_same & ~text.str.contains('"table"', literal=True)
+    elif named[-1] and len(re.findall(_TABLE_MEMBER, first)) == sum(named):
+        for spelling in re.findall(rf"{_TABLE_MEMBER}(?:\s*,\s*{_TABLE_MEMBER})*", first):
+            is_same = is_same & text.str.contains(spelling, literal=True)
+    else:  # the row has fields of those names too
+        is_same = is_same & False
+    usual, others = _table_names(fields)[0], (is_change & ~is_same).arg_true()
+    if others.is_empty():
+        return pl.lit(usual)
+    names = pl.repeat(usual, len(text), eager=True)
+    return pl.lit(names.scatter(others, _table_names(_source_fields(text[others], root, _TABLE))))
+
+
+def _table_names(fields: pl.DataFrame) -> pl.Series:
     """As db.schema.table, with the parts that are there. Empty if no table is named."""
-    # Neighbours are mostly of one table, so its name is put together once for each run of them.
-    starts = parts.select(pl.any_horizontal(pl.all().ne_missing(pl.all().shift(1, fill_value="")))).to_series()
-    names = pl.DataFrame([json_text.unquote(part) for part in parts.filter(starts)])
-    joined = pl.when(pl.last().is_not_null()).then(pl.concat_str(pl.all(), separator=".", ignore_nulls=True))
-    return names.select(joined.fill_null("")).to_series().gather(starts.cum_sum() - 1)
+    parts = [pl.when(_given(name)).then(pl.col(name).str.strip_chars('"')) for name in _TABLE]
+    joined = pl.when(_given("table")).then(pl.concat_str(parts, separator=".", ignore_nulls=True))
+    return fields.select(joined.fill_null("")).to_series()
 
 
-def _snapshot_marks(text: pl.Series, is_read: pl.Series, root: str) -> pl.Series:
+def _snapshot_marks(text: pl.Series, is_read: pl.Series, root: str) -> pl.Series | pl.Expr:
     """Of a read: first, last, incremental and the like, as the connector has it, or else true."""
-    marks = text.clear(len(text))
     if not is_read.any():
-        return marks
+        return _NO_TEXT
     reads = is_read.arg_true()
     marked = reads.filter(text[reads].str.contains(r'(?i)"snapshot"\s*:\s*"(first|last|incremental)'))
     given = json_text.unquote(_source_fields(text[marked], root, ("snapshot",))["snapshot"]).str.to_lowercase()
-    return marks.scatter(reads, "true").scatter(marked, given.fill_null("true"))
+    return text.clear(len(text)).scatter(reads, "true").scatter(marked, given.fill_null("true"))
 
 
-def _before_hashes(text: pl.Series, wanted: pl.Series, root: str) -> pl.Series:
+def _before_hashes(text: pl.Series, wanted: pl.Series, root: str) -> pl.Series | pl.Expr:
     """Statements that share a binlog position may set a value twice. Only `before` tells that from a repeat."""
-    hashes = pl.repeat(None, len(text), dtype=pl.Int64, eager=True)
     rows = wanted.arg_true()
     if rows.is_empty():
-        return hashes
+        return pl.lit(None, pl.Int64)
+    hashes = pl.repeat(None, len(text), dtype=pl.Int64, eager=True)
     pointer = f"{root}/before"
     hashed = plh.NonCryptographicHashingNameSpace(pl.col(pointer)).xxhash32().cast(pl.Int64)
     return hashes.scatter(rows, json_text.extract(text[rows], [pointer]).select(hashed).to_series())
 
 
 def _with_what_the_unplaced_tell(places: pl.DataFrame, text: pl.Series, rows: pl.Series, root: str) -> pl.DataFrame:
-    nothing = text.clear(len(text))
     if rows.is_empty():
-        return places.with_columns(_stream_position=nothing, _unknown_connector=nothing)
+        return places.with_columns(_stream_position=_NO_TEXT, _unknown_connector=_NO_TEXT)
+    nothing = text.clear(len(text))
     source = _source_fields(text[rows], root, ("connector", "sequence"))
     connector = json_text.unquote(source["connector"]).str.to_lowercase()
     is_unknown = (~connector.is_in(_KNOWN_CONNECTORS)).fill_null(False)

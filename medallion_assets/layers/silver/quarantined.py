@@ -48,7 +48,7 @@ class QuarantinedRows:
 
     def of(self, keys: pl.DataFrame) -> pl.DataFrame:
         """With no values but their key."""
-        if not self.quarantine.files:
+        if not self.quarantine.files or keys.is_empty():
             return self.history.empty().with_columns(_reason=pl.lit(None, pl.String))
         rows = with_columns_of(self.keyed().join(keys.lazy(), on=self.key, how="semi"), self.history).collect()
         # Format 1 did not keep a quarantined record's place.

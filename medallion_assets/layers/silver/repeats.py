@@ -10,7 +10,7 @@ from medallion_assets.layers.silver.order import IS_PLACED, IS_READ, starts_key
 def identity_of(columns: Sequence[str]) -> pl.Expr:
     """What a redelivery has in common with its original."""
     time_if_unplaced = pl.when(~IS_PLACED).then("_source_ts")
-    return pl.struct(*columns, "_op", "_epoch", "_position", "_unavailable", "_reason", time_if_unplaced)
+    return pl.struct(*columns, "_op", "_epoch", "_position", "_unavailable", time_if_unplaced)
 
 
 def find_repeats(changes: pl.DataFrame, key: Sequence[str], columns: Sequence[str]) -> pl.Series:
@@ -31,7 +31,7 @@ def find_repeats(changes: pl.DataFrame, key: Sequence[str], columns: Sequence[st
 
 def _values_that_come_back(rows: pl.DataFrame, key: Sequence[str]) -> pl.Series:
     """With no position, arrival is the order. So equal values are a repeat only in a row, or after a later time."""
-    unplaced = rows.filter(~IS_PLACED & ~IS_READ & pl.col("_reason").is_null())
+    unplaced = rows.filter(~IS_PLACED & ~IS_READ)
     is_stale = pl.col("_source_ts") < pl.col("_source_ts").cum_max().over(*key, "_epoch")
     unplaced = unplaced.filter(~(pl.col("_seen") & is_stale.fill_null(False)))
     return unplaced.filter("_seen", pl.col("_identity").ne_missing(pl.col("_identity").shift(1)))["_row"]

@@ -140,6 +140,8 @@ def _is_constant(values: pl.Series) -> bool:
     # Not floats, among which 0.0 equals -0.0.
     if values.dtype.is_nested() or values.dtype.is_float() or values.is_empty():
         return False
+    if values.has_nulls():
+        return values.null_count() == len(values)
     first = values.slice(0, 1)
     return first.equals(values.slice(-1)) and bool(values.eq_missing(first).all())
 
@@ -179,8 +181,9 @@ class _OnDisk(Spill):
     def scan(self, start: int, rows: int) -> pl.LazyFrame:
         with pa.memory_map(str(self.path)) as file:
             part = pl.DataFrame(pa.ipc.open_file(file).read_all().slice(start, rows))
-        shared = [each.new_from_index(0, part.height) for each in self.constants]
-        return part.hstack(shared).select(self.columns).lazy()
+        # As a literal, a column takes no memory, and costs nothing to sort.
+        shared = [pl.lit(each).first() for each in self.constants]
+        return part.with_columns(shared).select(self.columns).lazy()
 
 
 @dataclass(frozen=True)

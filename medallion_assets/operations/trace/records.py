@@ -7,10 +7,10 @@ import polars as pl
 
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.lake.table import Table
-from medallion_assets.layers.silver import order, resets
+from medallion_assets.layers.silver import resets
 from medallion_assets.layers.silver.fold import ChangeFold
 from medallion_assets.layers.silver.left_out import IS_MOVED_IN, Moves, with_values_filled
-from medallion_assets.layers.silver.quarantined import IS_QUARANTINED, with_columns_of
+from medallion_assets.layers.silver.quarantined import IS_QUARANTINED
 from medallion_assets.layers.silver.splitter import IDENTITY, Splitter, is_unavailable
 from medallion_assets.layers.silver.stored import StoredSilver
 from medallion_assets.operations.read_only_lake import ReadOnlyLake
@@ -65,13 +65,13 @@ class Records:
             self._list_history(node, changes.sort(*sequence, "_batch_day", *IDENTITY), made_it)
             return
         fold, made_it = self._fold(history, key, known), made_it & (pl.col("_op") != "d")
-        self._list_history(node, _in_order(fold, changes).filter(~IS_QUARANTINED), made_it)
+        self._list_history(node, fold.all_in_order(changes).filter(~IS_QUARANTINED), made_it)
         if changes.filter(made_it, pl.col("_unavailable").is_not_null()).height:
             if changes.filter(IS_MOVED_IN).height:
                 # The value may have been left behind under a key that the row had before.
                 keys = Moves.of(history.view, key).linked_to(changes.select(key))
                 changes = history.view.matching(keys).filter(known).collect()
-            node.filled_from = self._filled(_in_order(fold, changes), key, made_it, history)
+            node.filled_from = self._filled(fold.all_in_order(changes), key, made_it, history)
 
     def _list_history(self, node: Row, changes: pl.DataFrame, made_it: pl.Expr) -> None:
         node.history_count, node.history = changes.height, self._changes(*changes.tail(SHOWN_HISTORY).to_dicts())
@@ -113,8 +113,3 @@ class Records:
         if known.get("file"):
             known["file"] = f"landing/{self._source.source}/{self._source.table}/{known['file']}"
         return Record(self._source.bronze.name, row["_batch"], row["_ordinal"], row["_raw_sha256"], **known)
-
-
-def _in_order(fold: ChangeFold, changes: pl.DataFrame) -> pl.DataFrame:
-    changes = with_columns_of(changes.lazy(), fold.quarantined.history).collect()
-    return fold.in_order(order.in_log_order(fold.with_quarantined(changes, changes.select(fold.key)), fold.key))
