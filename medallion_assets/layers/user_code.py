@@ -38,6 +38,12 @@ def check_arguments(code: Code, positional: int, names: Collection[str]) -> None
         raise ContractError(f"{code.reference} must take {wanted}: {error}. Mend its arguments.") from None
 
 
+def check_model_arguments(code: Code, names: Collection[str]) -> None:
+    # This loads it, and a module may build expressions as it loads.
+    with arithmetic.exact():
+        check_arguments(code, 0, names)
+
+
 def _as_annotated(
     function: Callable[..., Any], positional: Sequence[Any], named: dict[str, Any]
 ) -> inspect.BoundArguments:

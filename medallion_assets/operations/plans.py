@@ -6,6 +6,7 @@ from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.contract.plan.choice import whole_plan
 from medallion_assets.contract.plan.needs import Need, Plan
 from medallion_assets.contract.plan.relations import Cause
+from medallion_assets.lake.table import Table
 from medallion_assets.layers.derived.planning import FALSE_CLAIM, plan_of
 from medallion_assets.layers.derived.progress import ModelProgress
 from medallion_assets.layers.workspace import Workspace
@@ -22,16 +23,19 @@ class HowBuilt:
     inputs: list[str]  # a sentence each, where they are not all read by day or by the key
 
 
-def how_built(workspace: Workspace) -> list[HowBuilt]:
-    return [_described(model, _plan(workspace, model)) for model in workspace.project.models.values()]
+def how_built(workspace: Workspace, *, with_lake: bool = True) -> list[HowBuilt]:
+    """The lake knows which claims have failed their test."""
+    built = []
+    for model in workspace.project.models.values():
+        plan = plan_of(model, workspace.project.tables)
+        if with_lake and _has_false_claim(workspace.lake.table(model.spec), model):
+            plan = whole_plan(model, FALSE_CLAIM)
+        built.append(_described(model, plan.for_changes or plan))
+    return built
 
 
-def _plan(workspace: Workspace, model: ModelTable) -> Plan:
-    table = workspace.lake.table(model.spec)
-    if not why_unusable(table) and table.progress_as(ModelProgress).false_claim == model.recipe.digest:
-        return whole_plan(model, FALSE_CLAIM)
-    plan = plan_of(model, workspace.project.tables)
-    return plan.for_changes or plan
+def _has_false_claim(table: Table, model: ModelTable) -> bool:
+    return not why_unusable(table) and table.progress_as(ModelProgress).false_claim == model.recipe.digest
 
 
 def _described(model: ModelTable, plan: Plan) -> HowBuilt:

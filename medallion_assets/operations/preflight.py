@@ -43,12 +43,12 @@ def preflight(workspace: Workspace) -> None:
         tokens.checked_key(workspace)
 
 
-def check_all(workspace: Workspace) -> None:
+def check_all(workspace: Workspace, *, with_lake: bool) -> None:
     """All that a run would refuse or block whatever its data. No key is asked for, so that it can run in CI."""
     project = workspace.project
     check_schedules(project)
     results = [(model.path, partial(_try_result, project, model)) for model in project.models.values()]
-    _try_all(project, [*_code_trials(workspace), *_lake_trials(workspace, project.tables)])
+    _try_all(project, [*_code_trials(workspace), *(_lake_trials(workspace, project.tables) if with_lake else ())])
     _try_all(project, results)
 
 
@@ -110,7 +110,7 @@ def _try_model(project: Project, model: ModelTable) -> None:
         user_code.check_arguments(reader, 1, ())
     frames = model.empty_inputs(project.tables)
     if not model.code.is_sql:
-        user_code.check_arguments(model.code, 0, frames)
+        user_code.check_model_arguments(model.code, frames)
     try:
         made = _columns_made(model, frames)
     except ImpureCodeError:

@@ -25,8 +25,8 @@ def check(
     changes = since_release(workspace) if against is None else since_commit(workspace.project, against)
     # A half-made breaking change often fails its models too, and the break is the greater news.
     if not changes.refused:
-        check_all(workspace)
-    built = [] if changes.refused else how_built(workspace)
+        check_all(workspace, with_lake=against is None)
+    built = [] if changes.refused else how_built(workspace, with_lake=against is None)
     if output == Format.JSON:
         contracts = [asdict(each) | {"refused": each.refused} for each in changes.comparisons]
         compared = {"against": changes.against, "contracts": contracts, "not_compared": changes.unreadable}

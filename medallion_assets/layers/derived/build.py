@@ -85,7 +85,7 @@ class Build:
         """Rebuild what is stale and the days asked for, into `view` and `progress`."""
         equals_query = True
         if upgrade.is_unchecked(self.lake, self.model, self.table):
-            doubt = tasks.one(self.lake, upgrade.difference, self.rows, self.table, self.inputs)
+            doubt = tasks.one(self.lake, upgrade.difference, self._builder(self.inputs), self.table)
             if doubt is None:
                 upgrade.note_as_checked(self.lake, self.table)
             elif is_confirmed(self.lake, self.model.name, doubt):

@@ -19,6 +19,7 @@ from medallion_assets.layers.purity.sql_text import check_sql
 from medallion_resources import duck
 from medallion_resources.errors import ContractError, MedallionError
 
+_MEMORY_PER_INPUT = 5
 _BATCH_ROWS = 100_000
 SPILL_PER_MEMORY = 20
 _passed: set[tuple[object, ...]] = set()
@@ -59,6 +60,11 @@ class Runner:
     scratch: Path | None = None  # where SQL may spill
 
     def run(self, inputs: Given) -> pl.DataFrame:
+        if not self.code.is_sql:
+            frames = {name: given for name, given in inputs.items() if isinstance(given, pl.DataFrame)}
+            # Polars cannot spill, so a model over large inputs may use a few times their size.
+            most = max(self.memory, int(_MEMORY_PER_INPUT * sum(frame.estimated_size() for frame in frames.values())))
+            return user_code.call_model(self.code, {name: frame.lazy() for name, frame in frames.items()}, most)
         parts, size = [], 0.0
         with contextlib.closing(self.parts(inputs)) as made:
             for part in made:
@@ -69,11 +75,7 @@ class Runner:
         return pl.concat(parts)
 
     def parts(self, inputs: Given) -> Generator[pl.DataFrame, None, None]:
-        """The result as it comes, in at least one part."""
-        if not self.code.is_sql:
-            frames = {name: given.lazy() for name, given in inputs.items() if isinstance(given, pl.DataFrame)}
-            yield user_code.call_model(self.code, frames, self.memory)
-            return
+        """A select's result as it comes, in at least one part."""
         named = dict(inputs) | {full: inputs[name] for full, name in full_names(self.code.text, self.tables).items()}
         try:
             with self._connected(named) as connection:

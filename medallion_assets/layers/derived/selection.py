@@ -10,6 +10,8 @@ from medallion_assets.contract.days import date_of, in_order
 from medallion_assets.contract.plan.terms import DATE_OF, SLICE_DATE, Step, database
 from medallion_assets.lake.view import View
 
+_MICROSECONDS = 86_400 * 10**6  # in a day
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -74,7 +76,11 @@ def selected(view: View, column: str, steps: Sequence[Step], wanted: pl.Series) 
     if _goes_by_day(kind, steps) and column == view.spec.partition:
         return Selection(view.on_days(set(wanted.cast(pl.Date))))
     if _goes_by_day(kind, steps) and kind != pl.Date:
-        return Selection(view, is_among(pl.col(column).cast(pl.Date), wanted.cast(pl.Date)))
+        days = wanted.cast(pl.Date)
+        if len(days) and not days.has_nulls():
+            first, last = days.to_physical().sort().gather([0, -1])
+            view = view.between(column, first * _MICROSECONDS, (last + 1) * _MICROSECONDS)
+        return Selection(view, is_among(pl.col(column).cast(pl.Date), days))
     return having(view, wanted.alias(column))
 
 

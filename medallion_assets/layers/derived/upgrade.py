@@ -1,8 +1,11 @@
 """Rows that format 1 built, a day at a time. They may not be what the query gives, and that may have been meant."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 import polars as pl
 
-from medallion_assets.contract.days import day_text, in_order, parse_day
+from medallion_assets.contract.days import Day, date_of, day_text, in_order, parse_day
 from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.contract.plan.choice import claimed_plan
 from medallion_assets.lake.changes import differing_rows
@@ -10,9 +13,10 @@ from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.audit import Audit, key_texts
 from medallion_assets.layers.declared_checks import State
-from medallion_assets.layers.derived.inputs import Inputs, below
+from medallion_assets.layers.derived.claims import ClaimTest
+from medallion_assets.layers.derived.inputs import GROUP_ROWS, Inputs, below
 from medallion_assets.layers.derived.progress import ModelProgress
-from medallion_assets.layers.derived.slices import ModelRows
+from medallion_assets.layers.derived.slices import SliceBuilder
 from medallion_assets.layers.waiting import Doubt
 
 REASON = "differs_from_query"
@@ -31,34 +35,29 @@ def note_as_checked(lake: Lake, table: Table) -> None:
     lake.store.write(_note(table), _state(table))
 
 
-def difference(rows: ModelRows, table: Table, inputs: Inputs) -> Doubt | None:
-    """Between the stored rows and one run over the inputs that they were built from."""
-    model, spec, progress = rows.model, rows.model.spec, table.progress_as(ModelProgress)
-    columns = list(model.contract.columns)
+def difference(builder: SliceBuilder, table: Table) -> Doubt | None:
+    """Between the stored rows and what the query gives over the inputs that they were built from."""
+    model, spec, progress = builder.model, builder.model.spec, table.progress_as(ModelProgress)
+    inputs = Inputs(model, _as_read(builder.inputs, progress), builder.inputs.plan)
+    builder = replace(builder, inputs=inputs)
     specs = {name: state.table.spec for name, state in inputs.states.items()}
-    claimed = Inputs(model, _as_read(inputs, progress), claimed_plan(model, specs))
-    audit = Audit(rows.lake, spec)
-    parts = list(rows.in_parts(claimed.whole(), audit))
-    if any(part is None for part in parts):
-        return _doubt(model, "its query, run over the whole inputs, breaks the contract")
-    made = pl.concat(part.select(columns) for part in parts if part is not None)
-    days = {*spec.days_in(made), *table.view.by_day()}
-    days -= below(claimed.horizon_with(progress.kept_from), days) | set(map(parse_day, progress.held))
-    stored = table.view.on_days(days).read(columns)
-    # Where an input's state is no longer kept, the days that it has changed since are built as they were before.
-    stale = claimed.stale_days(progress.inputs)
-    stale = days if stale is None else stale & days
-    by_day = [
-        rows.of(
-            claimed.whole(claimed.plan.whole) | claimed.read(claimed.selections([day], None)),
-            audit,
-            spec.on_days([day]),
-        )
-        for day in stale
-    ]
-    stored = pl.concat([stored.filter(~spec.on_days(stale)), *(p.select(columns) for p in by_day if p is not None)])
-    differing = differing_rows(stored, made.filter(spec.on_days(days)), spec.key)
-    if differing.is_empty():
+    as_claimed = replace(builder, inputs=inputs.by(claimed_plan(model, specs)))
+    stale = as_claimed.inputs.stale_days(progress.inputs)
+    held, horizon = set(map(parse_day, progress.held)), inputs.horizon_with(progress.kept_from)
+    columns, audit = list(model.contract.columns), Audit(builder.rows.lake, spec)
+    found = [spec.empty().select(columns)]
+    for days, made in _query_rows(builder, {*table.view.by_day(), *inputs.all_days()}, audit):
+        if made is None:
+            return _doubt(model, "its query, run over the whole inputs, breaks the contract")
+        days |= spec.days_in(made)
+        days -= below(horizon, days) | held
+        # Where an input's state is no longer kept, the days that it has changed since are built as they were before.
+        unknown = days if stale is None else stale & days
+        before = [as_claimed.rows_of([day], None, audit) for day in unknown]
+        stored = [table.view.on_days(days - unknown).read(columns), *(rows for rows in before if rows is not None)]
+        then = pl.concat(rows.select(columns) for rows in stored)
+        found.append(differing_rows(then, made.filter(spec.on_days(days)), spec.key))
+    if (differing := pl.concat(found)).is_empty():
         return None
     dates = [day_text(day) for day in in_order(spec.days_in(differing))]
     more = f" and {len(dates) - _SHOWN} more" if len(dates) > _SHOWN else ""
@@ -71,6 +70,22 @@ def difference(rows: ModelRows, table: Table, inputs: Inputs) -> Doubt | None:
         f"over the whole inputs its query gives other {what} for {varying.height:,} of its keys ({keys}), "
         f"on {', '.join(dates[:_SHOWN])}{more}",
     )
+
+
+def _query_rows(builder: SliceBuilder, days: set[Day], audit: Audit) -> Iterator[tuple[set[Day], pl.DataFrame | None]]:
+    """In parts, where a proven plan allows. Over inputs too large for one run, a claim that passes its test stands."""
+    inputs, plan = builder.inputs, builder.inputs.plan
+    if plan.is_daily and plan.is_proven and plan.has_only_days_of_inputs:
+        for group in inputs.groups(days, builder.rows.runs):
+            yield set(group), builder.rows_of(group, None, audit)
+        return
+    dated = in_order(day for day in inputs.all_days() if date_of(day))
+    is_large = plan.is_daily and not plan.is_proven and inputs.rows > GROUP_ROWS
+    if is_large and all(ClaimTest(builder, None).holds_on(day, None) for day in {*dated[:1], *dated[-1:]}):
+        return
+    parts = list(builder.rows.in_parts(inputs.whole(), audit))
+    fitting = [part for part in parts if part is not None]
+    yield days, pl.concat(fitting) if len(fitting) == len(parts) else None
 
 
 def _doubt(model: ModelTable, what: str) -> Doubt:

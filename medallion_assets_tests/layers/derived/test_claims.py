@@ -61,6 +61,15 @@ def test_a_model_that_moves_its_rows_to_far_days_loses_none(house, size):
     assert revenue(house) == money({10: 10, 11: 5})
 
 
+def test_an_expression_that_a_module_builds_as_it_loads_is_exact_too(house):
+    shop(house, "t.group_by('day').agg(orders=pl.len() - 2 + LESS, revenue=pl.sum('amount'))")
+    path = house.root / "models/daily.py"
+    path.write_text(f"{path.read_text()}\nLESS = pl.len() - pl.len() * 2")
+    house.land(order(1, 1, 1, 10))
+    house.run()
+    assert house.rows("test_mart.daily", "orders") == [(-2,)]
+
+
 def test_a_true_claim_that_cannot_be_proven_goes_on_by_day(house, size):
     shop(house, f"{SUMS}.collect()").land(order(1, 1, 1, 10), order(2, 2, 2, 20))
     house.run()
