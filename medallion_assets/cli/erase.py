@@ -8,7 +8,9 @@ from medallion_assets.cli.console import ProjectOption, counted, open_workspace,
 from medallion_resources.errors import UsageError
 
 if TYPE_CHECKING:
+    from medallion_assets.layers.workspace import Workspace
     from medallion_assets.operations.erase import Plan, Receipt
+    from medallion_assets.operations.erase.requests import Request
 
 _SHOWN_FILES = 10
 
@@ -42,7 +44,9 @@ def erase(
         if from_file:
             raise UsageError("Say what the ids are, as in `medallion erase customer --from-file ids.txt --by NAME`.")
         requests = waiting(workspace.lake)
-        lines = [f"Request {each.id} of {each.by} waits: {counted(len(each.ids), each.kind)}." for each in requests]
+        lines = [f"Request {each.id} of {each.by} waits: {_asked_for(each)}." for each in requests]
+        if not lines and erasure.has_work(workspace.lake):
+            lines = ["Rows have passed to or from erased people, and what refers to them is yet to follow."]
         say(*lines or ["No erasure is waiting."])
         if dry_run or later:
             return
@@ -66,11 +70,25 @@ def erase(
         _show_receipt(receipt)
 
 
+def erase_late_rows(workspace: "Workspace") -> None:
+    """After a run, which may have shown that stored rows refer to an erased person's."""
+    from medallion_assets.operations.erase import finish_erasures
+
+    for receipt in finish_erasures(workspace, only_late_rows=True):
+        say("", "Rows that refer to an erased person's late records were stored, and are erased now:")
+        _show_records(receipt.erased, receipt.unlinked)
+        say(*receipt.summary)
+
+
 def _lines_of(file: Path | None) -> list[str]:
     try:
         return [line for line in file.read_text(encoding="utf-8-sig").splitlines() if line.strip()] if file else []
     except (OSError, UnicodeError):
         raise UsageError(f"{file} cannot be read as UTF-8 text. Give a file with one id to a line.") from None
+
+
+def _asked_for(request: "Request") -> str:
+    return counted(len(request.ids), request.kind) if request.ids else "rows that refer to erased people's"
 
 
 def _show_records(erased: dict[str, int], unlinked: dict[str, int]) -> None:

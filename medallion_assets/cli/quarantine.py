@@ -55,8 +55,10 @@ def quarantine(
 
 
 def _describe(row: dict[str, Any]) -> dict[str, Any]:
+    from medallion_assets.contract.source_tables import ORIGIN_FIELDS
+
     payload = row.pop("payload")
-    described = {name.removeprefix("_"): value for name, value in row.items()}
+    described = {ORIGIN_FIELDS.get(name, name.removeprefix("_")): value for name, value in row.items()}
     return described | {"record": None if payload is None else payload.decode(errors="backslashreplace")}
 
 

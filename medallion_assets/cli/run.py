@@ -3,6 +3,7 @@ from pathlib import Path
 import typer
 
 from medallion_assets.cli.console import ProjectOption, open_workspace
+from medallion_assets.cli.erase import erase_late_rows
 
 
 def run(project: ProjectOption = None) -> None:
@@ -25,4 +26,6 @@ def run_project(project: Path | None, *, certify: bool = False) -> int:
     bugs = catch_up(workspace.project, groups, watcher, certify=certify)
     if not (bugs or watcher.has_errors):
         watcher.notes += changes_not_applied(workspace)
-    return watcher.summarise([step for calendar in groups for step in calendar.steps], bugs)
+    status = watcher.summarise([step for calendar in groups for step in calendar.steps], bugs)
+    erase_late_rows(workspace)
+    return status

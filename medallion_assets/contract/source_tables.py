@@ -32,13 +32,21 @@ _IDENTITY = (
     engine_column("_ordinal", "long", "The record's place in its batch.", required=True),
     engine_column("_ingested_at", "timestamptz", "When the record reached Bronze.", required=True, for_models=True),
 )
+# Lake format 1 had two names that Iceberg reserves.
 _ORIGIN = (
-    engine_column("_file", "string", "The landing file, relative to the table's landing folder.", bounds=False),
+    replace(
+        engine_column(
+            "_landing_file", "string", "The landing file, relative to the table's landing folder.", bounds=False
+        ),
+        renamed_from="_file",
+    ),
     engine_column("_line", "long", "The line in that file; for Avro and Parquet, the row."),
     engine_column("_topic", "string", "The Kafka topic."),
-    engine_column("_partition", "int", "The Kafka partition."),
+    replace(engine_column("_kafka_partition", "int", "The Kafka partition."), renamed_from="_partition"),
     engine_column("_offset", "long", "The Kafka offset."),
 )
+# What each of those is called in a command's JSON.
+ORIGIN_FIELDS = {column.name: (column.renamed_from or column.name).removeprefix("_") for column in _ORIGIN}
 _PROOF = (
     engine_column("_raw_sha256", "string", "SHA-256 of the Bronze payload.", required=True, bounds=False),
     engine_column("_splitter", "string", "The digest of the contract and code that read it.", required=True),

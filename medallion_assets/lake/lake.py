@@ -16,7 +16,7 @@ from pyiceberg.table.update import SetPropertiesUpdate, TableUpdate
 from medallion_assets.contract.code import Recipe
 from medallion_assets.contract.iceberg_schema import iceberg_schema, partition_spec, table_properties
 from medallion_assets.contract.spec import TableSpec
-from medallion_assets.lake import custody, refs
+from medallion_assets.lake import custody, history, refs
 from medallion_assets.lake.ledger_table import LEDGER, Entry, LedgerProgress
 from medallion_assets.lake.table import Table
 from medallion_resources.cluster import Cluster
@@ -103,6 +103,8 @@ class Lake:
             if self.load(LEDGER.name):
                 self.set_refs(LEDGER.name, SetPropertiesUpdate(updates={"medallion.abandoned": unfinished[0]}))
             stored = self.set_refs(spec.name, *map(refs.drop, unfinished))
+        if not self.overlay:
+            stored = self._migrated(spec, stored)
         table = self._table(spec, stored, anew=anew)
         try:
             yield table
@@ -141,6 +143,14 @@ class Lake:
         content = self.store.read(_recipe_file(digest)) if digest.isalnum() else None
         found = None if content is None else Recipe(content.decode(errors="replace"))
         return found if found and found.digest == digest else None
+
+    def _migrated(self, spec: TableSpec, stored: IcebergTable) -> IcebergTable:
+        """The other layers' steps commit a pending evolution themselves, after their audit."""
+        if history.removal(stored.metadata, ()):
+            stored = self.change_refs(spec.name, lambda now: history.removal(now, ()))
+        if spec.layer == "bronze" and (table := self._table(spec, stored)).pending_evolution:
+            stored = table.commit(table.view, table.progress(), same_rows=True).stored
+        return stored
 
     def _apart(self, name: str) -> str:
         return f"{self.overlay.branch}.{name}" if self.overlay else name

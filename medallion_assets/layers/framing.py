@@ -91,7 +91,7 @@ def kafka_coordinates(payloads: pl.Series, contract: SourceContract) -> pl.DataF
     milliseconds = pl.col("ts").cast(pl.Int64, strict=False)
     return found.select(
         _topic=pl.col("topic").str.head(249),
-        _partition=pl.col("partition").cast(pl.Int32, strict=False),
+        _kafka_partition=pl.col("partition").cast(pl.Int32, strict=False),
         _offset=pl.col("offset").cast(pl.Int64, strict=False),
         _timestamp=(pl.when(milliseconds.is_between(0, 10**14)).then(milliseconds) * 1000).cast(
             pl.Datetime("us", "UTC")

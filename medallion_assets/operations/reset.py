@@ -6,7 +6,7 @@ from medallion_assets.contract.source_tables import Source
 from medallion_assets.lake import ledger
 from medallion_assets.layers.bronze.files import LandingFiles
 from medallion_assets.layers.bronze.progress import BronzeProgress
-from medallion_assets.layers.bronze.topic import TopicPosition, cluster_of, described
+from medallion_assets.layers.bronze.topic import TopicPosition, cluster_of, described, position_of
 from medallion_assets.layers.silver.resets import BACKWARDS, EpochEnd, record_reset
 from medallion_assets.layers.waiting import doubts_of
 from medallion_assets.layers.workspace import Workspace
@@ -62,7 +62,7 @@ def _begin_epoch(workspace: Workspace, source: Source, progress: BronzeProgress,
 def _broken_position(workspace: Workspace, source: Source, progress: BronzeProgress) -> TopicPosition:
     topic = source.contract.topic or ""
     with cluster_of(workspace, source).connect() as connection:
-        position = TopicPosition(source, connection.state(topic), progress.topics.get(topic))
+        position = position_of(connection, source, progress.topics.get(topic))
     if not (position.recreation or position.lost):
         raise UsageError(
             f"The topic {topic} goes on from where {source.bronze.name} left off, so there are no offsets to reset. "

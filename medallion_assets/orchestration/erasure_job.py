@@ -7,8 +7,7 @@ import dagster as dg
 from medallion_assets.contract.project import Project, load_project
 from medallion_assets.contract.table import Schedule
 from medallion_assets.layers.workspace import Workspace
-from medallion_assets.operations.erase import finish_erasures
-from medallion_assets.operations.erase.requests import waiting
+from medallion_assets.operations.erase import finish_erasures, has_work
 from medallion_assets.orchestration.schedules import schedule_for
 from medallion_resources.errors import MedallionError
 
@@ -39,6 +38,6 @@ def erasure_definitions(project: Project) -> tuple[dg.JobDefinition, dg.Schedule
         erase()
 
     def request(_: dt.date) -> dg.RunRequest | dg.SkipReason:
-        return dg.RunRequest() if waiting(Workspace.of(project).lake) else dg.SkipReason("No erasure is waiting.")
+        return dg.RunRequest() if has_work(Workspace.of(project).lake) else dg.SkipReason("No erasure is waiting.")
 
     return job, schedule_for("erasure", when, job, request, "Erases the people whose requests wait.")

@@ -14,7 +14,10 @@ from medallion_resources.lake_format import FORMAT_VERSION
 
 def assert_answers(house, recorded):
     for each in recorded:
-        assert answer(house, *each["query"]) == each["rows"], each["query"]
+        # These two columns were renamed in format 2.
+        query = [part.replace('"_file"', "_landing_file as _file") for part in each["query"]]
+        query = [part.replace('"_partition"', "_kafka_partition as _partition") for part in query]
+        assert answer(house, *query) == each["rows"], query
 
 
 def versions(house):

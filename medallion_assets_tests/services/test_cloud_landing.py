@@ -73,7 +73,11 @@ def test_only_new_objects_are_downloaded_and_of_a_grown_log_only_the_tail_is_tak
         assert Backlog(cloud.workspace()).pending("raw_app.t").count == 1
         cloud.run()
     assert {each.url.rpartition("/")[2] for each in requests if "/landing/" in each.url} == {"log.jsonl"}
-    assert cloud.rows("raw_app.t", "_file", "_line") == [("log.jsonl", 1), ("log.jsonl", 2), ("old.jsonl.gz", 1)]
+    assert cloud.rows("raw_app.t", "_landing_file", "_line") == [
+        ("log.jsonl", 1),
+        ("log.jsonl", 2),
+        ("old.jsonl.gz", 1),
+    ]
     assert ids(cloud) == [1, 2, 3]
     assert not any((cloud.root / "lake/scratch").rglob("*.jsonl*"))
 

@@ -11,6 +11,7 @@ from medallion_assets.operations.replay.promote import roll_back_replay
 from medallion_assets.orchestration import run_history
 from medallion_assets.orchestration.instance import open_instance
 from medallion_assets_tests.operations.erase import support as people
+from medallion_assets_tests.operations.erase import test_children as children
 from medallion_assets_tests.operations.replay.support import WRONG, approve, ship_splitter, start
 from medallion_assets_tests.orchestration.daemon import dev_server, eventually, process_tree
 from medallion_assets_tests.services.servers import PASSWORD
@@ -83,6 +84,14 @@ def test_an_erased_person_is_in_no_object_and_no_local_file(cloud, tmp_path):
     assert not store.may_keep_deleted()
     cloud.s3.put_bucket_versioning(Bucket=cloud.bucket, VersioningConfiguration={"Status": "Enabled"})
     assert store.may_keep_deleted()
+
+
+def test_children_and_file_names_of_an_erased_person_are_in_no_object(cloud, tmp_path):
+    children.meet_every_case(cloud)
+    assert people.files_with(cloud.downloaded(tmp_path / "after"), children.HIS)
+    assert people.files_with(cloud.downloaded(tmp_path / "after"), *children.TRACES) == []
+    assert people.files_with(cloud, *children.TRACES) == []
+    assert not [key for key in cloud.objects("lake/") if any(trace in key for trace in children.TRACES)]
 
 
 def test_the_daemon_takes_in_a_new_object_and_its_history_is_bounded(cloud, monkeypatch):

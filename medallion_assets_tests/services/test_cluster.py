@@ -150,7 +150,7 @@ def test_workers_read_a_topic_and_compact_it_though_one_is_killed_in_each(cloud,
             work()
             killed.unlink()
             cluster.with_workers(2)
-            assert cloud.rows(BRONZE, "_partition", "_offset") == [(at, n) for at in range(2) for n in range(250)]
+            assert cloud.rows(BRONZE, "_kafka_partition", "_offset") == [(at, n) for at in range(2) for n in range(250)]
     assert cloud.rows(SILVER, "id", "v") == [(0, 249), (1, 249)]
     assert len(cloud.iceberg(BRONZE).inspect.files()) == 1
 

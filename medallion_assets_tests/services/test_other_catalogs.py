@@ -11,6 +11,7 @@ from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.schema import Schema
 from pyiceberg.types import LongType, NestedField
 
+from medallion_assets.lake import history
 from medallion_assets_tests.services import servers
 from medallion_assets_tests.services.cloud import CloudLakehouse
 from medallion_assets_tests.shop import money, open_shop, order, revenue
@@ -25,7 +26,8 @@ class RestLakehouse(CloudLakehouse):
         return RestCatalog("medallion", **self.settings["catalog"], **self.io_properties())
 
 
-def test_a_rest_catalog_serves_one_writer(tmp_path, secrets):
+def test_a_rest_catalog_serves_one_writer(tmp_path, secrets, monkeypatch):
+    monkeypatch.setattr(history, "RECENT_SNAPSHOTS", 1)
     with servers.seaweedfs() as (store, catalog):
         house = open_shop(RestLakehouse(tmp_path, store))
         # SeaweedFS keeps a catalog in a bucket of a special kind, and takes signed requests.
@@ -40,6 +42,7 @@ def test_a_rest_catalog_serves_one_writer(tmp_path, secrets):
         assert "lake/locks/test_clean.t.lease" in house.objects()
         assert "not verified" not in invoke(house, "verify")
         invoke(house, "maintain", "--grace", "0")
+        assert len(house.iceberg("test_clean.t").snapshots()) == 1
         assert house.workspace().lake.warehouse.metadata_locations() == house.snapshots()
         assert revenue(house) == money({1: 15, 2: 20})
 

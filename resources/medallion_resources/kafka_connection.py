@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NoReturn, Self, cast
+from typing import Any, NamedTuple, NoReturn, Self, cast
 
 import polars as pl
 import pyarrow as pa
@@ -21,7 +21,7 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
 
 from medallion_resources.errors import TopicError, UsageError
 from medallion_resources.kafka import VARIABLE_PREFIX
@@ -48,6 +48,14 @@ class TopicState:
     offsets: dict[int, range]  # what each partition holds, up to its first open transaction
 
 
+class Landmark(NamedTuple):
+    """Tells a message from another one that takes its offset after the log was cut back."""
+
+    offset: int
+    leader_epoch: int | None
+    timestamp_ms: int
+
+
 class Connection:
     def __init__(self, properties: Mapping[str, str], group: str, timeout_seconds: float) -> None:
         self._properties, self._group, self._timeout = properties, group, timeout_seconds
@@ -56,6 +64,7 @@ class Connection:
         causes: list[KafkaError] = []
         self._causes = causes
         self._config = _TUNING | dict(properties) | _QUIET | {"error_cb": causes.append}
+        self.last_read: dict[int, Landmark] = {}  # by partition
         self._admin: AdminClient = self._client(AdminClient, {})
 
     def __enter__(self) -> Self:
@@ -98,9 +107,48 @@ class Connection:
 
     def oldest_time(self, topic: str, wanted: Mapping[int, range]) -> dt.datetime | None:
         """The earliest timestamp among the first messages of these ranges."""
-        firsts = [frame.select("_partition", "_timestamp") for frame in self._fetched(topic, wanted, only_first=True)]
-        times = pl.concat(firsts).unique("_partition", keep="first")["_timestamp"] if firsts else pl.Series()
+        firsts = [
+            frame.select("_kafka_partition", "_timestamp") for frame in self._fetched(topic, wanted, only_first=True)
+        ]
+        times = pl.concat(firsts).unique("_kafka_partition", keep="first")["_timestamp"] if firsts else pl.Series()
         return cast("dt.datetime | None", times.min())
+
+    def truncated(self, topic: str, landmarks: Mapping[int, Landmark]) -> int | None:
+        """A partition whose log was cut back to before its landmark, and has grown past it again."""
+        if not landmarks:
+            return None
+        consumer: Consumer = self._client(Consumer, _READING | {"group.id": self._group})
+        with contextlib.closing(consumer), self._explaining(topic):
+            # Given the leader epoch, the client asks the broker where that epoch ended.
+            consumer.assign([_place(topic, partition, landmark) for partition, landmark in landmarks.items()])
+            unseen, deadline = set(landmarks), time.monotonic() + self._timeout
+            while unseen:
+                if time.monotonic() > deadline:
+                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+                event = consumer.poll(0.05)
+                if event is None:
+                    continue
+                partition, error = event.partition(), event.error()
+                if error and error.code() == KafkaError._AUTO_OFFSET_RESET and "truncation" in error.str():
+                    return partition
+                self._ends_reached([event], {})  # raises any other error
+                if partition in unseen and not (error and error.code() != KafkaError._PARTITION_EOF):
+                    # Compaction may have removed the landmark, and then a later message comes first.
+                    if not error and _takes_place_of(_landmark(event), landmarks[partition]):
+                        return partition
+                    unseen.remove(partition)
+                    consumer.pause([TopicPartition(topic, partition)])
+        return None
+
+    def settings(self, topic: str) -> dict[str, str]:
+        """Empty if the cluster does not tell them to this user."""
+        with contextlib.suppress(KafkaException):
+            cluster = self._admin.list_topics(topic, timeout=self._timeout)
+            if cluster.controller_id in cluster.brokers:
+                resource = ConfigResource(ResourceType.TOPIC, topic)
+                entries = self._admin.describe_configs([resource], request_timeout=self._timeout)[resource].result()
+                return {name: entry.value for name, entry in entries.items()}
+        return {}
 
     def mirror(self, topic: str, offsets: Mapping[int, int]) -> None:
         """Show these offsets under the consumer group."""
@@ -134,17 +182,22 @@ class Connection:
             unfinished, deadline = set(ends), time.monotonic() + self._timeout
             while unfinished:
                 events = consumer.consume(100 if only_first else _MESSAGES_PER_CALL, timeout=0.05)
-                frame = _frame([event for event in events if event.error() is None])
-                reached = dict(frame.group_by("_partition").agg(pl.col("_offset").max() + 1).iter_rows())
+                messages = [event for event in events if event.error() is None]
+                frame = _frame(messages)
+                reached = dict(frame.group_by("_kafka_partition").agg(pl.col("_offset").max() + 1).iter_rows())
                 finished = set(reached) if only_first else set()
                 if frame.height < len(events):
                     reached |= self._ends_reached(events, reached)
                 finished |= {partition for partition, offset in reached.items() if offset >= ends[partition]}
                 consumer.pause([TopicPartition(topic, partition) for partition in finished & unfinished])
                 unfinished -= finished
-                frame = frame.filter(pl.col("_offset") < pl.col("_partition").replace_strict(ends))
+                frame = frame.with_row_index("_row").filter(
+                    pl.col("_offset") < pl.col("_kafka_partition").replace_strict(ends)
+                )
+                for partition, row in frame.group_by("_kafka_partition").agg(pl.col("_row").max()).iter_rows():
+                    self.last_read[partition] = _landmark(messages[row])
                 if frame.height:
-                    yield frame.with_columns(_topic=pl.lit(topic))
+                    yield frame.drop("_row").with_columns(_topic=pl.lit(topic))
                 if frame.height or finished:
                     deadline = time.monotonic() + self._timeout
                 elif time.monotonic() > deadline:
@@ -207,6 +260,19 @@ class Connection:
         return re.sub(r" \(after \d+ms in state .*", "", " ".join(text.split())).rstrip(".")
 
 
+def _landmark(message: Message) -> Landmark:
+    return Landmark(message.offset() or 0, message.leader_epoch(), message.timestamp()[1])
+
+
+def _place(topic: str, partition: int, landmark: Landmark) -> TopicPartition:
+    epoch = -1 if landmark.leader_epoch is None else landmark.leader_epoch
+    return TopicPartition(topic, partition, landmark.offset, leader_epoch=epoch)
+
+
+def _takes_place_of(found: Landmark, known: Landmark) -> bool:
+    return found.offset == known.offset and found != known
+
+
 def _headers(message: Message) -> object:
     try:
         # A direct call would let the client's error surface later, outside this block.
@@ -225,7 +291,7 @@ def _frame(messages: list[Message]) -> pl.DataFrame:
             "payload": pl.Series(pa.array(map(Message.value, messages), pa.large_binary(), size=len(messages))),
             "key": pl.Series(pa.array(map(Message.key, messages), pa.large_binary(), size=len(messages))),
             "headers": pl.Series(pa.array(list(map(_headers, messages)), _HEADERS)),
-            "_partition": pl.Series(list(map(Message.partition, messages)), dtype=pl.Int32),
+            "_kafka_partition": pl.Series(list(map(Message.partition, messages)), dtype=pl.Int32),
             "_offset": pl.Series(list(map(Message.offset, messages)), dtype=pl.Int64),
             "_timestamp": microseconds.cast(pl.Datetime("us", "UTC")),
         }

@@ -16,7 +16,7 @@ Days = Mapping[str, dt.date]  # the batch day of each of some files
 
 
 def note_resent(writer: BatchWriter, names: Sequence[str]) -> None:
-    writer.add([pl.DataFrame({"_file": names, "_encoding": RESENT})])
+    writer.add([pl.DataFrame({"_landing_file": names, "_encoding": RESENT})])
 
 
 def note_awaited(writer: BatchWriter, awaited: Days, read: Days, missing: Days) -> dict[str, dt.date]:
@@ -25,7 +25,7 @@ def note_awaited(writer: BatchWriter, awaited: Days, read: Days, missing: Days) 
     ended = set(awaited.values()) - set(still.values()) - {awaited.get(name) for name in read}
     for day in sorted({*read.values(), *ended}):
         if names := [name for name in missing if missing[name] == day]:
-            writer.add([pl.DataFrame({"_file": names, "_encoding": AWAITED})], day)
+            writer.add([pl.DataFrame({"_landing_file": names, "_encoding": AWAITED})], day)
             still |= dict.fromkeys(names, day)
         elif day not in read.values():
             writer.add([pl.DataFrame({"_encoding": [DELIVERED]})], day)

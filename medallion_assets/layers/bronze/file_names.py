@@ -1,18 +1,77 @@
-"""The name that the lake knows a landing file by. It stays in progress and origins, where no erasure could reach it."""
+"""The name that the lake knows a landing file by. It stays in progress and origins, where no erasure could reach it.
+
+So in a source with subjects, a part that has an email address gives way to a keyed hash.
+"""
 
 import hashlib
+import hmac
 import re
+from collections.abc import Collection, Iterable
 
-from medallion_assets.contract.source import SourceContract
+from medallion_assets.contract.source_tables import Source
+from medallion_assets.lake import ledger
+from medallion_assets.layers.silver import tokens
+from medallion_assets.layers.suppression import subjects
+from medallion_assets.layers.workspace import Workspace
+from medallion_resources.token_key import TokenKey
 
-_ENDING = re.compile(r"(\.(csv|tsv|txt|log|json|jsonl|ndjson|avro|parquet))?(\.gz)?$", re.IGNORECASE)
+ENDING = re.compile(r"(\.(csv|tsv|txt|log|json|jsonl|ndjson|avro|parquet))?(\.gz)?$", re.IGNORECASE)
 _WITH_ADDRESS = re.compile(r"[^/=]+(@|%40)[^/]+\.[^\W\d_]{2}[^/]*")
+_UNKEYED = re.compile(r"email-[0-9a-f]{16}(?![0-9a-f])")
 
 
-def stored_name(name: str, contract: SourceContract) -> str:
-    """If the source has subjects, a part that has an email address gives way to its hash."""
-    if not (("@" in name or "%40" in name) and any(column.subject for column in contract.payload_fields.values())):
+def stored_names(
+    workspace: Workspace, source: Source, names: Iterable[str], known: Collection[str], *, to_store: bool = False
+) -> dict[str, str]:
+    """By real name. A file that is `known` by an older kind of name must not look new."""
+    stored, hidden = {}, []
+    has_subjects = any(column.subject for column in source.contract.payload_fields.values())
+    for name in names:
+        if name in known or not (has_subjects and gives_address_away(name)):
+            stored[name] = name
+        elif _unkeyed(name) in known:
+            stored[name] = _unkeyed(name)
+        else:
+            hidden.append(name)
+    if hidden:
+        key = (
+            key_for_writing(workspace)
+            if to_store
+            else subjects.first_key(workspace.lake, workspace.project.paths.token_key)
+        )
+        for number, name in enumerate(hidden, 1):
+            # With no key yet, no such file has been read.
+            stored[name] = keyed(name, key) if key else f"email-unread-{number}"
+    return stored
+
+
+def gives_address_away(name: str) -> bool:
+    return bool(_UNKEYED.search(_unkeyed(name)))
+
+
+def keyed(name: str, key: TokenKey) -> str:
+    """Made from the unkeyed hash, which is all that lake format 1 kept of a name."""
+
+    def hashed(found: re.Match[str]) -> str:
+        digest = hmac.new(key.secret.encode(), b"\xfffile name" + found[0].encode(), hashlib.sha256)
+        return f"email-{digest.hexdigest()[:24]}"
+
+    return _UNKEYED.sub(hashed, _unkeyed(name))
+
+
+def key_for_writing(workspace: Workspace) -> TokenKey:
+    """Under any other key every such file would look new, so the ledger says which it is."""
+    lake, file = workspace.lake, workspace.project.paths.token_key
+    if key := subjects.first_key(lake, file):
+        return key
+    key = tokens.key_for_writing(workspace)
+    ledger.record(lake, subjects.NAMES_KIND, subjects.SUBJECT, {"key": key.id})
+    return key
+
+
+def _unkeyed(name: str) -> str:
+    if "@" not in name and "%40" not in name:
         return name
-    stem = _ENDING.sub("", name, count=1)
+    stem = ENDING.sub("", name, count=1)
     hidden = _WITH_ADDRESS.sub(lambda found: f"email-{hashlib.sha256(found[0].encode()).hexdigest()[:16]}", stem)
     return hidden + name.removeprefix(stem)

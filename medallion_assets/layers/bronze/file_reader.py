@@ -142,7 +142,7 @@ class FileReader:
         encoding = "line" if kind == "json" else kind
         coordinates = kafka_coordinates(chunk["payload"], self.source.contract) if encoding == "line" else None
         located = chunk if coordinates is None else chunk.hstack(coordinates)
-        located = located.with_columns(_file=pl.lit(file.name), _encoding=pl.lit(encoding))
+        located = located.with_columns(_landing_file=pl.lit(file.name), _encoding=pl.lit(encoding))
         check_folders(located, file.name, self.source.contract)
         return located
 
@@ -199,7 +199,7 @@ class FileReader:
             else:
                 self._keep_without(file, kept, withheld.records)
 
-        writer.add((chunk.with_columns(_file=pl.lit(file.name)) for chunk in chunks()), day)
+        writer.add((chunk.with_columns(_landing_file=pl.lit(file.name)) for chunk in chunks()), day)
         return mark, day
 
     def _keep_without(self, file: LandingFile, kept: str, withheld: pl.DataFrame) -> None:

@@ -11,7 +11,7 @@ from medallion_assets.contract.source_tables import Source
 from medallion_assets.layers.bronze.batch_day import day_in_path, seems_dated
 from medallion_assets.layers.bronze.batches import BatchWriter
 from medallion_assets.layers.bronze.deliveries import note_awaited, note_resent
-from medallion_assets.layers.bronze.file_names import stored_name
+from medallion_assets.layers.bronze.file_names import stored_names
 from medallion_assets.layers.bronze.file_reader import FileReader, has_settled
 from medallion_assets.layers.bronze.ingest import ingest
 from medallion_assets.layers.bronze.manifests import is_manifest
@@ -29,21 +29,28 @@ _TRIGGER = re.compile(r"(^|[._-])(done|ok|ready|complete|success|finished|trigge
 class LandingFiles:
     """A table's landing files, set against what Bronze has read of them."""
 
-    def __init__(self, workspace: Workspace, source: Source, progress: BronzeProgress) -> None:
+    def __init__(
+        self, workspace: Workspace, source: Source, progress: BronzeProgress, *, to_ingest: bool = False
+    ) -> None:
         self.source = source
         self.marks = dict(progress.files)
         self.awaited = progress.awaited
         self._committed = progress.files
         self._read: dict[str, dt.date] = {}
         self._workspace, self._lake = workspace, workspace.lake
+        self._to_ingest = to_ingest
         marker = source.contract.marker
         self._listed, self.real_names = [], {}
-        for file in workspace.landing.files(source.source, source.table):
-            if file.path.name != marker and (file.size or not _TRIGGER.search(file.path.name)):
-                # One that was read before the source had subjects must not look new.
-                name = file.name if file.name in self.marks else stored_name(file.name, source.contract)
-                self._listed.append(file if name == file.name else replace(file, name=name))
-                self.real_names[name] = file.name
+        found = [
+            file
+            for file in workspace.landing.files(source.source, source.table)
+            if file.path.name != marker and (file.size or not _TRIGGER.search(file.path.name))
+        ]
+        names = self._stored_names(found)
+        for file in found:
+            name = names[file.name]
+            self._listed.append(file if name == file.name else replace(file, name=name))
+            self.real_names[name] = file.name
         self._files = [file for file in self._listed if file.size or file.problem]
         # A file that was touched but not changed is worth no commit, so its new stamp is noted beside the table.
         self._stamps_file = f"state/{source.bronze.name}.stamps.json"
@@ -115,8 +122,10 @@ class LandingFiles:
         if contract.mode != "full" or contract.marker:
             return []
         finished, uploads = {file.name: file.modified_at for file in self._listed}, []
-        for file in self._workspace.landing.uploads(self.source.source, self.source.table):
-            name = stored_name(file.name, contract)
+        begun = list(self._workspace.landing.uploads(self.source.source, self.source.table))
+        names = self._stored_names(begun)
+        for file in begun:
+            name = names[file.name]
             self.real_names.setdefault(name, file.name)
             if finished.get(name, 0) <= file.modified_at:
                 uploads.append(replace(file, name=name))
@@ -223,6 +232,10 @@ class LandingFiles:
         }
         if touched:
             self._lake.store.write(self._stamps_file, json.dumps(touched))
+
+    def _stored_names(self, files: list[LandingFile]) -> dict[str, str]:
+        names, known = [file.name for file in files], {*self.marks, *self.awaited}
+        return stored_names(self._workspace, self.source, names, known, to_store=self._to_ingest)
 
     def _has_marker(self, file: LandingFile) -> bool:
         marker = self.source.contract.marker

@@ -29,6 +29,8 @@ class TopicMark(BaseModel):
     cluster_id: str | None = None
     topic_id: str | None = None
     offsets: dict[int, int | None] = {}  # the next to read in each partition; None for the first that it still holds
+    landmarks: dict[int, tuple[int, int | None, int]] = {}  # the last message read: offset, leader epoch and timestamp
+    read_at: dt.datetime | None = None  # when the offsets last moved
 
 
 class BronzeProgress(Progress):

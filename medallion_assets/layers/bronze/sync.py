@@ -14,7 +14,7 @@ from medallion_assets.layers.bronze.batches import BatchWriter
 from medallion_assets.layers.bronze.event_place import placed
 from medallion_assets.layers.bronze.files import LandingFiles
 from medallion_assets.layers.bronze.progress import BronzeProgress, TopicMark
-from medallion_assets.layers.bronze.topic import TopicPosition, cluster_of
+from medallion_assets.layers.bronze.topic import cluster_of, position_of
 from medallion_assets.layers.bronze.topic_ingest import ingest_topic
 from medallion_assets.layers.outcome import Outcome
 from medallion_assets.layers.workspace import Workspace
@@ -30,16 +30,15 @@ def sync_bronze(workspace: Workspace, source: Source) -> Outcome:
         connection = stack.enter_context(cluster_of(workspace, source).connect()) if topic else None
         progress = table.progress_as(BronzeProgress)
         writer = BatchWriter(table, progress.batch, partial(placed, contract=source.contract))
-        files = LandingFiles(workspace, source, progress)
+        files = LandingFiles(workspace, source, progress, to_ingest=True)
         outcome = Outcome([])
         files.ingest(writer, outcome)
         outcome.notes += files.left_for_later() + files.note_missing(writer)
         marks: dict[str, TopicMark] = {}
         if topic and connection:
             try:
-                position = TopicPosition(source, connection.state(topic), progress.topics.get(topic))
-                ingest_topic(workspace, position, writer)
-                marks[topic] = position.mark_at_end()
+                position = position_of(connection, source, progress.topics.get(topic))
+                marks[topic] = ingest_topic(workspace, connection, position, writer, outcome.notes)
             except TopicError as error:
                 outcome.refused.append(str(error))
         topics = progress.topics | marks

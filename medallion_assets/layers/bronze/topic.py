@@ -1,7 +1,8 @@
 """Deciding what is new in a source's Kafka topic. Bronze's progress alone says where to start."""
 
 import datetime as dt
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from medallion_assets.contract.source_tables import Source
@@ -11,7 +12,7 @@ from medallion_resources.errors import ContractError, TopicError
 from medallion_resources.kafka import Kafka
 
 if TYPE_CHECKING:
-    from medallion_resources.kafka_connection import TopicState
+    from medallion_resources.kafka_connection import Connection, Landmark, TopicState
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class TopicPosition:
     source: Source
     state: "TopicState"
     mark: TopicMark | None
+    truncated: int | None = None  # a partition that no longer has the last message that was read of it
 
     @property
     def recreation(self) -> str | None:
@@ -44,6 +46,8 @@ class TopicPosition:
                 return f"partition {partition} is gone"
             if offset is not None and offset > (end := state.offsets[partition].stop):
                 return f"partition {partition} ends at offset {end:,}, and was read up to {offset:,}"
+        if self.truncated is not None:
+            return f"partition {self.truncated} was truncated, and other messages have the offsets that were read"
         return None
 
     @property
@@ -66,18 +70,39 @@ class TopicPosition:
             )
         return {partition: range(self._next(partition), held.stop) for partition, held in self.state.offsets.items()}
 
-    def mark_at_end(self) -> TopicMark:
+    def mark_at_end(self, last_read: "Mapping[int, Landmark] | None" = None) -> TopicMark:
         known = self.mark or TopicMark()
+        offsets: dict[int, int | None] = {partition: held.stop for partition, held in self.state.offsets.items()}
         return TopicMark(
             cluster_id=self.state.cluster_id or known.cluster_id,
             topic_id=self.state.topic_id or known.topic_id,
-            offsets={partition: held.stop for partition, held in self.state.offsets.items()},
+            offsets=offsets,
+            landmarks=known.landmarks | dict(last_read or {}),
+            read_at=known.read_at if offsets == known.offsets else dt.datetime.now(dt.UTC),
         )
 
     def _next(self, partition: int) -> int:
         # A first read takes what the topic still holds. A partition added since then is owed from its first offset.
         offset = self.mark.offsets.get(partition, 0) if self.mark else None
         return self.state.offsets[partition].start if offset is None else offset
+
+
+def position_of(connection: "Connection", source: Source, mark: TopicMark | None) -> TopicPosition:
+    """Offsets do not show a log that was truncated and grew again, so this fetches the last message that was read."""
+    from medallion_resources.kafka_connection import Landmark
+
+    topic = source.contract.topic
+    assert topic is not None
+    position = TopicPosition(source, connection.state(topic), mark)
+    if mark is None or position.recreation:
+        return position
+    landmarks = {}
+    for partition, last in mark.landmarks.items():
+        held = position.state.offsets[partition]
+        # With nothing new there is nothing to get wrong yet, and the landmark stays.
+        if last[0] in held and mark.offsets[partition] != held.stop:
+            landmarks[partition] = Landmark(*last)
+    return replace(position, truncated=connection.truncated(topic, landmarks))
 
 
 def described(lost: dict[int, range]) -> str:

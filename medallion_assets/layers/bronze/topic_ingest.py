@@ -14,13 +14,14 @@ from medallion_assets.layers.bronze.batches import CHUNK_BYTES, BatchWriter
 from medallion_assets.layers.bronze.progress import TopicMark
 from medallion_assets.layers.bronze.topic import TopicPosition, cluster_of
 from medallion_assets.layers.bronze.topic_schemas import WriterSchemas
+from medallion_assets.layers.bronze.topic_tombstones import expired_tombstones
 from medallion_assets.layers.suppression.screen import Screen, screen_for
 from medallion_assets.layers.workspace import Workspace
 from medallion_resources.errors import TopicError
 from medallion_resources.kafka import Kafka
 
 if TYPE_CHECKING:
-    from medallion_resources.kafka_connection import Connection
+    from medallion_resources.kafka_connection import Connection, Landmark
 
 STRETCH_OFFSETS = 500_000
 _LAST_OFFSETS = 100
@@ -37,13 +38,16 @@ class _Read(NamedTuple):
     records: int
     has_readable_value: bool
     lacks_schema: TopicError | None
+    last: "dict[int, Landmark]"  # by partition
 
 
-def ingest_topic(workspace: Workspace, position: TopicPosition, writer: BatchWriter) -> None:
+def ingest_topic(
+    workspace: Workspace, connection: "Connection", position: TopicPosition, writer: BatchWriter, notes: list[str]
+) -> TopicMark:
     """One batch, up to the ends that the partitions had. If this raises, nothing was added."""
     lake, source, unread = workspace.lake, position.source, position.unread()
     if not (stretches := _stretches(unread, apart=lake.cluster is not None)):
-        return
+        return position.mark_at_end()
     kafka, screen = cluster_of(workspace, source), screen_for(workspace, source)
     reader = _Reader(lake, kafka, source, screen, writer, unread, position.mark_at_end() if lake.cluster else None)
     try:
@@ -54,7 +58,11 @@ def ingest_topic(workspace: Workspace, position: TopicPosition, writer: BatchWri
     if refusals and not any(read.has_readable_value for read in reads):
         raise refusals[0]
     records = sum(read.records for read in reads)
-    writer.take_in([file for read in reads for file in read.files], records, writer.last_batch + bool(records))
+    files = [file for read in reads for file in read.files]
+    if records < sum(map(len, unread.values())):
+        notes += expired_tombstones(lake, connection, position, lake.table(source.bronze).view.of(files))
+    writer.take_in(files, records, writer.last_batch + bool(records))
+    return position.mark_at_end({partition: last for read in reads for partition, last in read.last.items()})
 
 
 def _stretches(unread: Mapping[int, range], *, apart: bool) -> list[_Stretch]:
@@ -84,7 +92,7 @@ class _Reader:
         with self.kafka.connect() as connection:
             self._require_same_topic(connection)
             writer.add(self._chunks(connection, stretch, schemas), first_ordinal=stretch.first_ordinal)
-        return _Read(writer.finish(), writer.records, schemas.has_readable_value, schemas.refusal)
+        return _Read(writer.finish(), writer.records, schemas.has_readable_value, schemas.refusal, connection.last_read)
 
     @property
     def _topic(self) -> str:
@@ -113,7 +121,9 @@ class _Reader:
     def _require_readable_end(self, connection: "Connection", schemas: WriterSchemas) -> None:
         """Strays at both ends show a wrong setting, so all that lies between need not be read."""
         ends = {partition: offsets[-_LAST_OFFSETS:] for partition, offsets in self.unread.items()}
+        read_so_far = dict(connection.last_read)
         for chunk in connection.read(self._topic, ends, CHUNK_BYTES):
             schemas.attach(chunk)
+        connection.last_read = read_so_far
         if refusal := schemas.refusal:
             raise refusal

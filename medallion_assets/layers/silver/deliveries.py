@@ -24,8 +24,8 @@ class Arrival:
 
 def arrivals_in(records: pl.LazyFrame) -> list[Arrival]:
     note = pl.when(pl.col("_encoding").is_in([AWAITED, DELIVERED, RESENT])).then("_encoding")
-    batches = records.select("_ingested_at", "_batch_day", "_batch", "_file", note).unique()
-    batches = batches.sort("_batch", "_file").with_columns(pl.col("_ingested_at").rle_id())
+    batches = records.select("_ingested_at", "_batch_day", "_batch", "_landing_file", note).unique()
+    batches = batches.sort("_batch", "_landing_file").with_columns(pl.col("_ingested_at").rle_id())
     in_order = batches.sort("_ingested_at", "_batch_day", maintain_order=True).collect().rows()
     arrivals = []
     for (_, day), group in itertools.groupby(in_order, key=lambda row: row[:2]):

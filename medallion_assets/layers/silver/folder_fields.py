@@ -22,10 +22,10 @@ _Values = dict[str, dict[str, str | None]]  # by column, then by file
 
 
 def with_folder_fields(messages: pl.DataFrame, contract: SourceContract) -> pl.DataFrame:
-    if contract.format == "debezium" or "_file" not in messages:
+    if contract.format == "debezium" or "_landing_file" not in messages:
         return messages
     values: _Values = {}
-    for file in messages["_file"].drop_nulls().unique():
+    for file in messages["_landing_file"].drop_nulls().unique():
         for column, value in folder_values(file, contract).items():
             if not re.fullmatch(_HIDDEN, value or ""):
                 values.setdefault(column, {})[file] = value
@@ -50,13 +50,13 @@ def check_folders(records: pl.DataFrame, file: str, contract: SourceContract) ->
 def _filled(group: pl.DataFrame, values: _Values, contract: SourceContract) -> pl.DataFrame:
     root, encoding, schema = group.select("_root", "_encoding", "_schema").row(0)
     hint = hint_for(encoding, schema)
-    text = _with_members(group["_text"], root, group["_file"], values, contract, hint)
+    text = _with_members(group["_text"], root, group["_landing_file"], values, contract, hint)
     group = group.with_columns(
         _text=text.fill_null(group["_text"]), _root=pl.when(text.is_null()).then("_root").otherwise(pl.lit(""))
     )
     if encoding == "csv" and group["_key"].is_not_null().any():
         # The cells that were saved of a row that does not fit its header.
-        cells = _with_members(group["_key"], "", group["_file"], values, contract, hint)
+        cells = _with_members(group["_key"], "", group["_landing_file"], values, contract, hint)
         group = group.with_columns(_key=cells.fill_null(group["_key"]))
     return group
 

@@ -31,7 +31,7 @@ def open_messages(records: pl.DataFrame, contract: SourceContract, *, keys: Keys
     _schema  the schema that came with the value
     _reason  why the record cannot be read
 
-    If the records have their `_file`, a value also has the columns that only its folders give.
+    If the records have their `_landing_file`, a value also has the columns that only its folders give.
     """
     return with_folder_fields(_with_schemas(records, contract, keys), contract)
 

@@ -50,7 +50,9 @@ def _absent_columns(encoding: str, found: pl.DataFrame, row: Fields) -> pl.Serie
 
 def read_columns(records: pl.DataFrame, contract: SourceContract, names: Collection[str]) -> pl.DataFrame:
     """Just these columns of each Bronze record, in order, as the splitter reads them. Null where it cannot."""
-    needed = records.select("payload", "key", "_encoding", "_schema", "_key_schema", "_file").with_row_index("_row")
+    needed = records.select("payload", "key", "_encoding", "_schema", "_key_schema", "_landing_file").with_row_index(
+        "_row"
+    )
     messages = open_messages(needed, contract, keys="none").with_columns(
         _control=False, _column=pl.lit(None, pl.String)
     )

@@ -28,7 +28,7 @@ from medallion_resources.errors import ContractError, MedallionError
 from medallion_resources.token_key import TokenKey
 
 IDENTITY = ["_batch", "_ordinal"]
-_ORIGIN = ["_file", "_line", "_topic", "_partition", "_offset"]
+_ORIGIN = ["_landing_file", "_line", "_topic", "_kafka_partition", "_offset"]
 _CARRIED = {
     "debezium": ["_batch_day", *PLACE_COLUMNS, "_unavailable", "_before_hash", "_implied", "_tombstone"],
     "events": _ORIGIN,  # a conflict is found only later, and then needs its origin

@@ -12,6 +12,7 @@ from medallion_assets.layers.silver.hints import Hint
 from medallion_assets.layers.suppression.reading import EMAIL, layouts
 
 REDACTED = "erased"
+MADE_DELETE = "erased"  # the field that tells such a delete from the source's own
 _Path = tuple[str, ...]
 _OF_A_CHANGE = ("op", "source", "ts_ms", "ts_us", "ts_ns", "transaction")
 
@@ -46,7 +47,7 @@ class Editor:
             if isinstance(value.get("source"), dict):
                 value["source"].pop("query", None)  # MySQL's statement, with its values
             if delete:
-                value |= {"op": "d", "before": _only(after, key), "after": None}
+                value |= {"op": "d", "before": _only(after, key), "after": None, MADE_DELETE: True}
             else:
                 value |= {"before": _only(before, key) if old_key else None, "after": self._row(after, blanked)}
         if emails:

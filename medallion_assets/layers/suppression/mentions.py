@@ -59,6 +59,12 @@ def named_in_unreadable(
     return found
 
 
+def only_value_in(text: pl.Series, column: SourceColumn, name: str) -> pl.Series:
+    """A column's value in each text that is no JSON. Null unless its field's name is followed by just one."""
+    found = _named_values(text, column, name).list.drop_nulls().list.unique()
+    return pl.select(pl.when(found.list.len() == 1).then(found.list.first())).to_series()
+
+
 def _named_values(text: pl.Series, column: SourceColumn, name: str) -> pl.Series:
     """For each text that is no JSON, the values that follow one of a column's field names."""
     spellings = {path[-1] for path in Fields({name: column}, "", NO_HINT).places[name]}

@@ -15,7 +15,13 @@ from medallion_assets.layers.silver.tokens import canonical_text
 
 EMAIL = r"\w[\w.+%'-]*@[\w-]+(?:\.[\w-]+)+"
 UUID = r"^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"
-_PARTS = {"payload": pl.Binary(), "key": pl.Binary(), "_schema": pl.String(), "_key_schema": pl.String()}
+_PARTS = {
+    "payload": pl.Binary(),
+    "key": pl.Binary(),
+    "_schema": pl.String(),
+    "_key_schema": pl.String(),
+    "_landing_file": pl.String(),
+}
 INTEGER = r"^\s*\+?(-?\d+)(?:\.0*)?\s*$"
 _PLAIN_KEY = r"^Struct\{[^=]+=([^=]*)\}$"
 

@@ -5,8 +5,9 @@ Each record is judged alone, so it comes to the same whether it was stored befor
 
 import datetime as dt
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import polars as pl
 
@@ -16,22 +17,26 @@ from medallion_assets.contract.table import TableContract
 from medallion_assets.lake.view import View
 from medallion_assets.layers.silver.hints import hint_for
 from medallion_assets.layers.silver.splitter import IDENTITY, Splitter
-from medallion_assets.layers.suppression import reading, subjects
+from medallion_assets.layers.suppression import handovers, owners, reading, subjects
 from medallion_assets.layers.suppression.editing import Editor
-from medallion_assets.layers.suppression.mentions import emails_in, named_in_unreadable
+from medallion_assets.layers.suppression.mentions import emails_in, named_in_unreadable, only_value_in
 from medallion_assets.layers.suppression.subjects import EMAILS, Subjects, any_of
 from medallion_assets.layers.workspace import Workspace
+from medallion_resources.store import Store
 
 ERASED = "erased"  # the `_encoding` of a record's stub
 WITHHELD = "_withheld"
 REWRITTEN = ("payload", "key", "headers", "_encoding", "_schema", "_key_schema")
-_ENCODINGS = ["line", "message", "csv", "avro", "parquet"]
+_ENCODINGS = ["line", "message", "csv", "avro", "parquet", "total"]
 
 
 def screen_for(workspace: Workspace, source: Source) -> "Screen | None":
     """None while nobody has been erased."""
-    people = subjects.suppressed(workspace.lake, workspace.project.paths.token_key)
-    return Screen(source, people) if people else None
+    lake = workspace.lake
+    if (people := subjects.suppressed(lake, workspace.project.paths.token_key)) is None:
+        return None
+    people = handovers.ownership(workspace, people, handovers.open_notes(lake.store)).people
+    return Screen(source, people, owners.followed_columns(workspace.project, source), lake.store)
 
 
 def blanked_columns(columns: Mapping[str, Column], named: Collection[str], *, unlink: bool) -> tuple[str, ...]:
@@ -74,14 +79,26 @@ def _among(records: pl.DataFrame, others: pl.DataFrame) -> pl.Series:
     return records.select(IDENTITY).join(marked, on=IDENTITY, how="left", maintain_order="left")["_found"].is_not_null()
 
 
+class _Judged(NamedTuple):
+    """Each frame has a row for each record that could be read."""
+
+    records: pl.DataFrame
+    read: pl.DataFrame
+    verdicts: pl.DataFrame
+
+
 @dataclass(frozen=True)
 class Screen:
     source: Source
     people: Subjects
+    followed: Mapping[str, str] = field(default_factory=dict)  # the columns that other tables follow, and their kinds
+    store: Store | None = None  # for notes of rows that change hands
 
     def __call__(self, records: pl.DataFrame) -> pl.DataFrame:
         """Records as they may enter Bronze. If any is changed, `_withheld` says which."""
-        changes = self.changes(records)
+        judged = self._read_and_judged(records, None)
+        self._note_handovers(judged)
+        changes = self._changes(judged, None)
         if changes.is_empty():
             return records
         changed = with_changes(records, changes)
@@ -89,9 +106,35 @@ class Screen:
 
     def changes(self, records: pl.DataFrame, stored: InSilver | None = None) -> pl.DataFrame:
         """For each record that must change: its `_row`, its new columns, and whether it was a `_control` message."""
+        return self._changes(self._read_and_judged(records, stored), stored)
+
+    def followed_values(self, records: pl.DataFrame) -> dict[str, set[str]]:
+        """By followed column: its values in those of the records that are the people's, as Silver would store them."""
+        judged = self._read_and_judged(records, None)
+        return {name: self._values_of_theirs(judged, name) for name in self._followed if judged.records.height}
+
+    def _note_handovers(self, judged: _Judged) -> None:
+        if self.store is None or not self._followed or judged.records.is_empty():
+            return
+        is_anothers = owners.names_another(self.source, judged.read, self.people) & ~judged.verdicts["_theirs"]
+        for name in self._followed:
+            kind, theirs = self.followed[name], self._values_of_theirs(judged, name)
+            others = self._stored_form(name, judged.read[name].filter(is_anothers))
+            passed_on = set(others.filter(self.people.holds(kind, others)))
+            handovers.note(self.store, self.source, name, passed_on | (theirs - self.people.among(kind, theirs)))
+
+    def _values_of_theirs(self, judged: _Judged, name: str) -> set[str]:
+        records, read = (frame.filter(judged.verdicts["_theirs"]) for frame in (judged.records, judged.read))
+        texts = read[name]
+        if not read["_valid"].all():
+            guessed = only_value_in(reading.whole_text(records, read), self.source.contract.payload_fields[name], name)
+            texts = texts.fill_null(guessed.set(read["_valid"], None))
+        return set(self._stored_form(name, texts.drop_nulls()))
+
+    def _read_and_judged(self, records: pl.DataFrame, stored: InSilver | None) -> _Judged:
         records = with_changes(records, None).with_row_index("_row")
         chosen = records["_encoding"].is_in(_ENCODINGS)
-        if not self._marks and not self._row_kinds:
+        if not self._columns:
             has_at = pl.any_horizontal(
                 pl.col("payload").bin.contains(b"@"),
                 pl.col("payload").bin.contains(b"u0040"),
@@ -100,12 +143,16 @@ class Screen:
             )
             chosen &= records.select(has_at.fill_null(False) & (EMAILS in self.people.values)).to_series()
         records = records if chosen.all() else records.filter(chosen)
+        if records.is_empty():
+            return _Judged(records, pl.DataFrame(), pl.DataFrame())
+        read = self._with_split_values(records, reading.read_columns(records, self.source.contract, self._columns))
+        return _Judged(records, read, self._verdicts(records, read, stored))
+
+    def _changes(self, judged: _Judged, stored: InSilver | None) -> pl.DataFrame:
+        records, read, verdicts = judged
         none = records.select("_row", *REWRITTEN, _control=False).clear()
         if records.is_empty():
             return none
-        read = reading.read_columns(records, self.source.contract, [name for name, _ in self._marks])
-        read = self._with_split_values(records, read)
-        verdicts = self._judged(records, read, stored)
         hit = verdicts["_erase"] | verdicts["_edit"]
         if not hit.any():
             return none
@@ -124,13 +171,25 @@ class Screen:
         return [mark for mark in subjects.marks(contract, contract.payload_fields) if mark[1] in self.people.values]
 
     @cached_property
+    def _followed(self) -> list[str]:
+        """Those that matter to someone on the list."""
+        names = [name for name in self.followed if name in self.source.contract.payload_fields]
+        return [name for name in names if self._marks or self.followed[name] in self.people.values]
+
+    @cached_property
+    def _columns(self) -> list[str]:
+        """Those to read from each record."""
+        contract = self.source.contract
+        marks = subjects.marks(contract, contract.payload_fields) if self._followed else self._marks
+        return list(dict.fromkeys([*(name for name, _ in marks), *self._followed]))
+
+    @cached_property
     def _row_kinds(self) -> list[str]:
         kinds = dict.fromkeys(kind for _, kind in self._marks)
         return [kind for kind in kinds if subjects.rows_kind(self.source.name, kind) in self.people.values]
 
     def _stored_form(self, name: str, texts: pl.Series) -> pl.Series:
-        is_token = self.source.contract.payload_fields[name].pii == "token"
-        return subjects.tokenised(texts, self.people.token_key) if is_token else texts
+        return owners.stored_form(self.source, name, texts, self.people)
 
     def _named(self, read: pl.DataFrame, side: str) -> dict[str, pl.Series]:
         found = dict.fromkeys((name for name, _ in self._marks), pl.repeat(False, read.height, eager=True))
@@ -141,7 +200,7 @@ class Screen:
                     found[name] = found[name] | self.people.holds(kind, stored)
         return found
 
-    def _judged(self, records: pl.DataFrame, read: pl.DataFrame, stored: InSilver | None) -> pl.DataFrame:
+    def _verdicts(self, records: pl.DataFrame, read: pl.DataFrame, stored: InSilver | None) -> pl.DataFrame:
         contract, count = self.source.contract, read.height
         now, before = self._named(read, ""), self._named(read, "before.")
         is_cdc = contract.format == "debezium"
@@ -163,24 +222,23 @@ class Screen:
 
         named = any_of(now, count)
         by_key = any_of({name: hit for name, hit in now.items() if name in contract.key}, count)
-        goes = named & (contract.on_erase == "delete") & (by_key | (not is_own_table(contract)))
+        owned = named & (by_key | (not is_own_table(contract)))
+        goes = owned & (contract.on_erase == "delete")
         # An earlier version that was someone else's must not become the current one.
         becomes_delete = goes & ~by_key & ~listed & read["_op"].is_in(["r", "u"]).fill_null(False)
         text = reading.whole_text(records, read)
         opaque = ~read["_valid"] | read[contract.key[0]].is_null()
         emails = emails_in(self.people, text, read["_reason"].eq_missing("invalid_avro"))
         mentions = emails.list.len() > 0
-        erase = (
-            (goes & ~becomes_delete)
-            | (opaque & (named | mentions))
-            | named_in_unreadable(self.people, contract, self._marks, text, opaque)
-        )
+        in_unreadable = named_in_unreadable(self.people, contract, self._marks, text, opaque)
+        erase = (goes & ~becomes_delete) | (opaque & (named | mentions)) | in_unreadable
         if mentions.any():
             # With its key redacted, it would be one row with every other such record.
             erase |= any_of({name: self.people.holds(EMAILS, read[name]) for name in contract.key}, count)
         return pl.DataFrame(
             {
                 "_erase": erase,
+                "_theirs": owned | (in_unreadable & (not is_own_table(contract))),
                 "_edit": named | any_of(before, count) | mentions,
                 "_delete": becomes_delete,
                 "_old_key": ~any_of({n: hit for n, hit in before.items() if n in contract.key}, count) | ~has_row,
@@ -191,7 +249,7 @@ class Screen:
 
     def _with_split_values(self, records: pl.DataFrame, read: pl.DataFrame) -> pl.DataFrame:
         """A split function may be what gives a column its value."""
-        names = [name for name, _ in self._marks if name in self.source.contract.columns]
+        names = [name for name in self._columns if name in self.source.contract.columns]
         if not self.source.split or not names:
             return read
         made = Splitter(self.source).split(self._numbered(records)).rows.unique("_ordinal", keep="first")

@@ -3,8 +3,8 @@
 import hashlib
 import io
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
@@ -18,11 +18,12 @@ from medallion_assets.lake.ledger_table import Entry
 from medallion_assets.layers.silver import tokens
 from medallion_assets.layers.workspace import Workspace
 from medallion_resources.errors import MedallionError, UsageError
-from medallion_resources.token_key import TokenKey
+from medallion_resources.token_key import TokenKey, find_key
 
 KIND, SUBJECT = "suppression", "project"
+NAMES_KIND = "file_name_key"
 FOLDER = "erasures/suppressed"
-# Hashes cannot be made again under a new token key, so the list keeps its first one.
+# Hashes cannot be made again under a new token key, so the list and the stored file names keep their first one.
 EARLIER_KEY_VARIABLE = "MEDALLION_SUPPRESSION_KEY"
 # Kinds of value beside the contracts' own, whose names have no colon.
 EMAILS, PERSONAL = ":email", ":personal"
@@ -76,9 +77,28 @@ class Subjects:
     def holds(self, kind: str, texts: pl.Series) -> pl.Series:
         if kind not in self.values:
             return pl.repeat(False, len(texts), eager=True)
+        return self._as_listed(kind, texts).is_in(self.values[kind].implode()).fill_null(False)
+
+    def among(self, kind: str, values: Collection[str]) -> set[str]:
+        texts = pl.Series(list(values), dtype=pl.String)
+        return set(texts.filter(self.holds(kind, texts)))
+
+    def with_values(self, kind: str, values: Collection[str]) -> "Subjects":
+        if not values:
+            return self
+        added = self._as_listed(kind, pl.Series(list(values), dtype=pl.String))
+        return replace(self, values={**self.values, kind: pl.concat([self.values.get(kind, added), added]).unique()})
+
+    def without_values(self, kind: str, values: Collection[str]) -> "Subjects":
+        if not values or kind not in self.values:
+            return self
+        removed = self._as_listed(kind, pl.Series(list(values), dtype=pl.String))
+        left = self.values[kind].filter(~self.values[kind].is_in(removed.implode()))
+        return replace(self, values={**self.values, kind: left})
+
+    def _as_listed(self, kind: str, texts: pl.Series) -> pl.Series:
         texts = spelled_alike(texts)
-        texts = _hashed(kind, texts, self.hash_key) if self.hash_key else texts
-        return texts.is_in(self.values[kind].implode()).fill_null(False)
+        return _hashed(kind, texts, self.hash_key) if self.hash_key else texts
 
     def in_rows(self, rows: pl.DataFrame, contract_marks: list[tuple[str, str]]) -> dict[str, pl.Series]:
         """For each marked column of stored rows, where it names an erased person."""
@@ -106,31 +126,52 @@ def suppressed(lake: Lake, key_file: Path) -> Subjects | None:
         )
     token_key = tokens.key_of(lake, key_file)
     assert token_key is not None, "an erasure binds the lake to a key"
-    earlier_key = TokenKey(os.environ.get(EARLIER_KEY_VARIABLE, "").strip())
-    hash_key = token_key if token_key.id == entry.detail["key"] else earlier_key
-    if hash_key.id != entry.detail["key"]:
-        raise UsageError(
-            f"The suppression list was made with the token key {entry.detail['key']}, which has been replaced since. "
-            f"Set {EARLIER_KEY_VARIABLE} to that key."
-        )
     by_kind = pl.read_parquet(content).partition_by("kind", as_dict=True)
-    return Subjects({kind: rows["hash"] for (kind,), rows in by_kind.items()}, token_key, hash_key)
+    return Subjects({kind: rows["hash"] for (kind,), rows in by_kind.items()}, token_key, first_key(lake, key_file))
+
+
+def first_key(lake: Lake, key_file: Path) -> TokenKey | None:
+    """The key of the suppression list and of stored file names. None while there are neither."""
+    entry = ledger.latest(lake, KIND).get(SUBJECT) or ledger.latest(lake, NAMES_KIND).get(SUBJECT)
+    if entry is None:
+        return None
+    for key in (find_key(key_file), TokenKey(os.environ.get(EARLIER_KEY_VARIABLE, "").strip())):
+        if key and key.id == entry.detail["key"]:
+            return key
+    tokens.key_of(lake, key_file)  # raises if the token key itself is wrong
+    made = "The suppression list was" if entry.kind == KIND else "The stored file names were"
+    raise UsageError(
+        f"{made} made with the token key {entry.detail['key']}, which has been replaced since. "
+        f"Set {EARLIER_KEY_VARIABLE} to that key."
+    )
 
 
 def extended_list(workspace: Workspace, people: Subjects) -> Entry | None:
     """Write the list with these people added. It is in force once the entry is recorded. None if it has them all."""
-    old = suppressed(workspace.lake, workspace.project.paths.token_key)
-    key = old.hash_key if old and old.hash_key else people.token_key
-    known = list(old.values.items()) if old else []
-    added = [(kind, _hashed(kind, values, key)) for kind, values in people.values.items()]
-    rows = pl.concat(hashes.to_frame("hash").with_columns(kind=pl.lit(kind)) for kind, hashes in known + added).unique()
-    if rows.height == sum(len(hashes) for _, hashes in known):
+    lake, key_file = workspace.lake, workspace.project.paths.token_key
+    listed = suppressed(lake, key_file) or Subjects({}, people.token_key, first_key(lake, key_file) or people.token_key)
+    for kind, values in people.values.items():
+        listed = listed.with_values(kind, values.to_list())
+    return written_list(lake, listed)
+
+
+def written_list(lake: Lake, listed: Subjects) -> Entry | None:
+    """None if that list is in force already."""
+    assert listed.hash_key is not None, "no identifier is stored in the clear"
+    rows = pl.concat(hashes.to_frame("hash").with_columns(kind=pl.lit(kind)) for kind, hashes in listed.values.items())
+    rows, now = rows.sort("kind", "hash"), ledger.latest(lake, KIND).get(SUBJECT)
+    if now and pl.read_parquet(lake.store.read(f"{FOLDER}/{now.detail['sha256']}.parquet") or b"").equals(rows):
         return None
     content = io.BytesIO()
-    rows.sort("kind", "hash").write_parquet(content, statistics=False)
+    rows.write_parquet(content, statistics=False)
     sha256 = hashlib.sha256(content.getvalue()).hexdigest()
-    workspace.lake.store.write(f"{FOLDER}/{sha256}.parquet", content.getvalue())
-    return Entry(kind=KIND, subject=SUBJECT, detail={"sha256": sha256, "key": key.id})
+    lake.store.write(f"{FOLDER}/{sha256}.parquet", content.getvalue())
+    return Entry(kind=KIND, subject=SUBJECT, detail={"sha256": sha256, "key": listed.hash_key.id})
+
+
+def delete_earlier_lists(lake: Lake) -> None:
+    present = ledger.latest(lake, KIND)[SUBJECT].detail["sha256"]
+    lake.store.delete([file.name for file in lake.store.list(FOLDER) if present not in file.name])
 
 
 def without_erased(people: Subjects | None, rows: pl.DataFrame, columns: Mapping[str, Column]) -> pl.DataFrame:

@@ -6,10 +6,12 @@ import secrets
 from collections.abc import Iterator, Sequence
 
 from medallion_assets.lake import ledger
+from medallion_assets.lake.lake import Lake
 from medallion_assets.layers.gold.sync import refresh_gold_database
 from medallion_assets.layers.silver import tokens
+from medallion_assets.layers.suppression.handovers import open_notes
 from medallion_assets.layers.workspace import Workspace
-from medallion_assets.operations.erase import requests
+from medallion_assets.operations.erase import handovers, requests
 from medallion_assets.operations.erase.faults import is_passing
 from medallion_assets.operations.erase.identify import spellings
 from medallion_assets.operations.erase.plan import Plan, plan_erasure
@@ -19,6 +21,7 @@ from medallion_assets.operations.erase.search import search_lake
 from medallion_assets.operations.erase.switch import Switch
 from medallion_assets.operations.preflight import preflight
 from medallion_assets.operations.recover.catalog import require_current
+from medallion_assets.operations.rename_files import rename_files
 from medallion_assets.operations.replay import decide, store
 from medallion_assets.operations.replay.scope import Scope
 from medallion_assets.operations.steps import steps_of
@@ -26,7 +29,7 @@ from medallion_resources.errors import MedallionError
 from medallion_resources.iceberg import LAYER_FOLDERS
 from medallion_resources.token_key import TokenKey
 
-__all__ = ["Plan", "Receipt", "erase", "finish_erasures", "preview", "request_erasure"]
+__all__ = ["Plan", "Receipt", "erase", "finish_erasures", "has_work", "preview", "request_erasure"]
 # One erasure at a time; then no replay is being started; then none is being decided.
 _LOCKS = ("erasure", "replay-start", decide.LOCK)
 _SHOWN_FILES = 5
@@ -53,16 +56,24 @@ def erase(workspace: Workspace, kind: str, ids: Sequence[str], actor: str) -> li
     return finish_erasures(workspace)
 
 
-def finish_erasures(workspace: Workspace) -> list[Receipt]:
-    """Carry out every waiting request, in one pass for each kind of subject."""
+def has_work(lake: Lake, *, only_late_rows: bool = False) -> bool:
+    return bool(_waiting(lake, only_late_rows) or open_notes(lake.store))
+
+
+def finish_erasures(workspace: Workspace, *, only_late_rows: bool = False) -> list[Receipt]:
+    """Carry out every waiting request, in one pass for each kind of subject.
+
+    Late rows are those that were stored before the row that they refer to turned out to be an erased person's.
+    """
     lake = workspace.lake
-    if not requests.waiting(lake):
+    if not has_work(lake, only_late_rows=only_late_rows):
         return []
     _require_own(workspace)
     preflight(workspace)
     done, problems = [], []
     with _holding(workspace, [*_LOCKS, *(source.bronze.name for source in workspace.project.sources)]):
-        waiting = requests.waiting(lake)
+        _settle_handovers(workspace)
+        waiting = _waiting(lake, only_late_rows)
         for kind in dict.fromkeys(request.kind for request in waiting):
             try:
                 done.append(_finish(workspace, [request for request in waiting if request.kind == kind]))
@@ -73,10 +84,24 @@ def finish_erasures(workspace: Workspace) -> list[Receipt]:
     return done
 
 
+def _waiting(lake: Lake, only_late_rows: bool) -> list[Request]:
+    return [request for request in requests.waiting(lake) if request.kind == handovers.KIND or not only_late_rows]
+
+
+def _settle_handovers(workspace: Workspace) -> None:
+    notes = open_notes(workspace.lake.store)
+    if handovers.unread_by_silver(workspace, notes):
+        _catch_up(workspace)
+    unread = handovers.unread_by_silver(workspace, notes)
+    handovers.settle(workspace, [note for note in notes if note not in unread])
+
+
 def _finish(workspace: Workspace, waiting: list[Request]) -> Receipt:
     lake, kind, project = workspace.lake, waiting[0].kind, workspace.project
     key, stuck = tokens.key_for_writing(workspace), _catch_up(workspace)
     with _holding(workspace, list(Scope.below(project, project.tables).locks)):
+        for source in project.sources:
+            rename_files(workspace, source)
         ids = sorted({each for request in waiting for each in request.ids})
         plan = plan_erasure(workspace, kind, ids, key, [request.values for request in waiting])
         switch, receipt = Switch(plan, stuck), _receipt(workspace, waiting, plan)

@@ -15,7 +15,7 @@ from medallion_assets.layers.suppression.kept_files import copy_without
 from medallion_assets.layers.suppression.screen import REWRITTEN, InSilver, Screen, with_changes
 from medallion_resources.errors import RefusedFileError
 
-_ORIGIN = ["_ingested_at", "_file", "_topic", "_kept_file"]
+_ORIGIN = ["_ingested_at", "_landing_file", "_topic", "_kept_file"]
 
 
 def touched_records(lake: Lake, screen: Screen, theirs: pl.DataFrame) -> pl.DataFrame:

@@ -10,8 +10,8 @@ from medallion_assets.contract.source_tables import Source
 from medallion_assets.lake.table import FILE_ROWS
 from medallion_assets.lake.view import View
 from medallion_assets.layers.silver.splitter import IDENTITY
-from medallion_assets.layers.suppression import subjects
-from medallion_assets.layers.suppression.screen import is_own_table, key_texts
+from medallion_assets.layers.suppression import owners, subjects
+from medallion_assets.layers.suppression.screen import Screen, is_own_table, key_texts
 from medallion_assets.layers.suppression.subjects import Subjects, any_of, spelled_alike
 from medallion_assets.layers.workspace import Workspace
 from medallion_resources.token_key import TokenKey
@@ -32,13 +32,28 @@ def in_clear(values: Mapping[str, set[str]], key: TokenKey) -> Subjects:
 def owned_rows(workspace: Workspace, values: dict[str, set[str]], key: TokenKey) -> dict[str, Owned]:
     """By source. Adds to `values` the keys of those rows, and the values by which other tables refer to them."""
     sources, owned = workspace.project.sources, {}
-    referred = {kind.removesuffix(":unlinked") for source in sources for _, kind in subjects.marks(source.contract)}
     seen: dict[str, list[int]] = {}
     while due := [source for source in sources if seen.get(source.name) != _extent(source, values)]:
         for source in due:
             seen[source.name] = _extent(source, values)
-            owned[source.name] = _of_source(workspace, source, values, key, referred)
+            owned[source.name] = _of_source(workspace, source, values, key)
+            _add_unapplied(workspace, source, values, key)
     return owned
+
+
+def _add_unapplied(workspace: Workspace, source: Source, values: dict[str, set[str]], key: TokenKey) -> None:
+    """Adds to `values` those by which other tables refer to the person's records that gave no row."""
+    people, followed = in_clear(values, key), owners.followed_columns(workspace.project, source)
+    if not followed or not any(_extent(source, values)):
+        return
+    screen = Screen(source, people, followed)
+    found: dict[str, set[str]] = {name: set() for name in followed}
+    for records in owners.unapplied_records(workspace.lake, source):
+        for name, theirs in screen.followed_values(records).items():
+            found[name] |= theirs
+    for name, kind in followed.items():
+        new = found[name] - values.setdefault(kind, set())
+        values[kind] |= new - owners.others_values(workspace.lake, source, name, new, people)
 
 
 def rows_naming(view: View, people: Subjects, marks: list[tuple[str, str]], columns: list[str]) -> pl.DataFrame:
@@ -53,12 +68,10 @@ def _extent(source: Source, values: Mapping[str, set[str]]) -> list[int]:
     return [len(values.get(kind, ())) for _, kind in subjects.marks(source.contract)]
 
 
-def _of_source(
-    workspace: Workspace, source: Source, values: dict[str, set[str]], key: TokenKey, referred: set[str]
-) -> Owned:
+def _of_source(workspace: Workspace, source: Source, values: dict[str, set[str]], key: TokenKey) -> Owned:
     contract, people, row_key = source.contract, in_clear(values, key), list(source.contract.key)
     marks = [mark for mark in subjects.marks(contract) if mark[1] in people.values]
-    parents = [name for name in contract.columns if f"{source.name}.{name}" in referred]
+    parents = owners.followed_columns(workspace.project, source)
     columns = list(dict.fromkeys([*IDENTITY, "_ingested_at", *row_key, *parents, *(name for name, _ in marks)]))
     applied = workspace.lake.table(source.history or source.current).view
     named = rows_naming(applied, people, marks, columns)
@@ -83,10 +96,8 @@ def _of_source(
             doomed = theirs if contract.format == "extract" else whole
             records.append(versions.join(doomed, on=row_key, how="semi"))
 
-    for name in parents:
-        kind = f"{source.name}.{name}" if deletes else subjects.unlinked_kind(f"{source.name}.{name}")
-        if kind in {each for child in workspace.project.sources for _, each in subjects.marks(child.contract)}:
-            values.setdefault(kind, set()).update(theirs[name].drop_nulls().cast(pl.String))
+    for name, kind in parents.items():
+        values.setdefault(kind, set()).update(theirs[name].drop_nulls().cast(pl.String))
     found = pl.concat(records)
     deleted = theirs.select(row_key).unique()
     since = found.select(pl.col("_ingested_at").min()).item()

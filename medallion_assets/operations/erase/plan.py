@@ -8,14 +8,15 @@ from functools import cached_property
 import polars as pl
 
 from medallion_assets.contract.source_tables import Source
-from medallion_assets.layers.bronze.file_names import stored_name
+from medallion_assets.layers.bronze.file_names import stored_names
+from medallion_assets.layers.bronze.progress import BronzeProgress
 from medallion_assets.layers.suppression import subjects
 from medallion_assets.layers.suppression.screen import ERASED, Screen
 from medallion_assets.layers.suppression.subjects import Subjects
 from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.erase import references
 from medallion_assets.operations.erase.bronze import touched_records
-from medallion_assets.operations.erase.identify import identify, spellings
+from medallion_assets.operations.erase.identify import Identity, identify, spellings
 from medallion_assets.operations.erase.ownership import Owned, in_clear, owned_rows, rows_naming
 from medallion_assets.operations.erase.unmarked import with_inherited_marks
 from medallion_assets.operations.replay import store
@@ -75,10 +76,11 @@ class Plan:
         landing, files = self.workspace.landing, []
         for source in self.sources:
             listed = (file.name for file in landing.files(source.source, source.table))
-            real = {stored_name(name, source.contract): name for name in listed}
+            known = self.workspace.lake.table(source.bronze).progress_as(BronzeProgress).files
+            real = {stored: name for name, stored in stored_names(self.workspace, source, listed, known).items()}
             files += [
                 f"{landing.address(source.source, source.table).rstrip('/')}/{real.get(name, name)}"
-                for name in self.touched[source.name]["_file"].drop_nulls().unique().sort()
+                for name in self.touched[source.name]["_landing_file"].drop_nulls().unique().sort()
             ]
         return files
 
@@ -89,7 +91,7 @@ class Plan:
         places = []
         for source in self.sources:
             touched = self.touched[source.name]
-            if touched["_file"].is_not_null().any() or touched.is_empty():
+            if touched["_landing_file"].is_not_null().any() or touched.is_empty():
                 places.append(f"the landing files in {workspace.landing.address(source.source, source.table)}")
             places += [f"the Kafka topic {topic}" for topic in touched["_topic"].drop_nulls().unique().sort()]
         for model in workspace.project.enriched if self.snapshots else ():
@@ -107,10 +109,10 @@ class Plan:
 def plan_erasure(
     workspace: Workspace, kind: str, ids: Sequence[str], key: TokenKey, known: Sequence[Mapping[str, list[str]]] = ()
 ) -> Plan:
-    """`known` is what earlier attempts found out."""
+    """`known` is what earlier attempts found out. With no ids, it is all that there is to erase."""
     project, lake = workspace.project, workspace.lake
-    spelled = spellings(project, kind, ids)
-    identity = identify(workspace, kind, set().union(*spelled.values()), key)
+    spelled = spellings(project, kind, ids) if ids else {}
+    identity = identify(workspace, kind, set().union(*spelled.values()), key) if ids else Identity({}, 0, set())
     unknown = [each for each, texts in spelled.items() if texts <= identity.unknown]
     values = identity.values
     for name, found in (each for earlier in known for each in earlier.items()):

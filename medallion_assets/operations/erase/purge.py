@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 import polars as pl
 
-from medallion_assets.lake import ledger, sweep
+from medallion_assets.lake import sweep
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.ledger_table import LEDGER
 from medallion_assets.layers.enriched.references import snapshot_name
@@ -42,11 +42,10 @@ def purge(workspace: Workspace, tables: Collection[str], since: dt.datetime | No
     # Its orphans hold nobody, but one that is cut short could not be searched.
     with lake.lock(LEDGER.name):
         receipt.files_deleted += len(sweep.delete_unreferenced(lake, LEDGER.name))
-    present = ledger.latest(lake, subjects.KIND)[subjects.SUBJECT].detail["sha256"]
+    subjects.delete_earlier_lists(lake)
     lake.store.delete(
         [
             *map(snapshot_name, references.replaced(lake)),
-            *(file.name for file in lake.store.list(subjects.FOLDER) if present not in file.name),
             # The checks run again, and their findings name rows by key.
             *(f"{lake.state_folder}/{name}.checks.json" for name in tables),
         ]

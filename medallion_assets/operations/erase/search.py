@@ -54,12 +54,13 @@ class _Search:
         self.workspace, self.people, self.store = workspace, people, workspace.lake.store
         nothing = pl.Series(dtype=pl.String)
         self.emails = people.values.get(EMAILS, nothing)
-        uuids = people.values[kind].filter(people.values[kind].str.contains(reading.UUID)).str.to_lowercase()
+        own = people.values.get(kind, nothing)
+        uuids = own.filter(own.str.contains(reading.UUID)).str.to_lowercase()
         # No other text has these within it by chance.
         self.unique = [*uuids, *tokenised(pl.concat([self.emails, uuids]), people.token_key)]
         personal = people.values.get(PERSONAL, nothing)
         # Such an id may be one of another kind too.
-        ids = people.values[kind].filter(people.values[kind].str.contains(_LONG_ID))
+        ids = own.filter(own.str.contains(_LONG_ID))
         self.names = [*personal.filter(personal.str.contains(_TELLING)), *ids]
         self.needles = [*self.emails, *self.unique, *self.names]
         self.tables = {
@@ -132,7 +133,9 @@ class _Search:
         # A kept file that the contract can no longer read has been searched as text.
         with contextlib.suppress(RefusedFileError):
             if part == "files" and (
-                kind := readers.kind_of(path, name, is_extract=source.contract.format == "extract")
+                kind := readers.kind_of(
+                    path, name, is_extract=source.contract.format == "extract", charset=source.contract.charset
+                )
             ):
                 encoding = pl.lit("line" if kind == "json" else kind)
                 return any(

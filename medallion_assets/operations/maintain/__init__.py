@@ -13,6 +13,7 @@ from medallion_assets.operations.maintain import leftovers
 from medallion_assets.operations.maintain.report import Report
 from medallion_assets.operations.maintain.tables import Maintenance
 from medallion_assets.operations.recover.catalog import require_current
+from medallion_assets.operations.rename_files import rename_files
 from medallion_resources.errors import MedallionError, UnreachableError
 
 __all__ = ["GRACE", "Report", "maintain"]
@@ -40,6 +41,13 @@ def maintain(
 
     with _noting_problems(work.report, "A replay"):
         leftovers.end_replays(work)
+    for source in () if dry_run else project.sources:
+        with _noting_problems(work.report, source.name), lake.lock(source.bronze.name), lake.lock(source.name):
+            if rename_files(workspace, source):
+                work.report.notes.append(
+                    f"{source.bronze.name} had file names that gave an address away. "
+                    "They are keyed now, and the snapshots with the old ones are gone."
+                )
     for spec in specs:
         with _noting_problems(work.report, spec.name):
             work.of_table(spec)

@@ -7,6 +7,7 @@ import polars as pl
 from medallion_assets.contract.days import Day
 from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.contract.project import Project
+from medallion_assets.contract.source_tables import ORIGIN_FIELDS
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.audit import key_texts
 from medallion_assets.layers.declared_checks import State
@@ -14,7 +15,7 @@ from medallion_assets.layers.derived.inputs import Inputs
 from medallion_assets.layers.silver.splitter import IDENTITY
 from medallion_assets.operations.replay.model import Manifest, Origin
 
-COLUMNS = ["_batch", "_ordinal", "_file", "_line", "_topic", "_partition", "_offset"]
+COLUMNS = ["_batch", "_ordinal", "_landing_file", "_line", "_topic", "_kafka_partition", "_offset"]
 LISTED_KEYS = 1000
 _MAX_RUNS = 100
 
@@ -51,7 +52,7 @@ def behind_days(
 def origins_of(table: str, records: pl.LazyFrame, *, with_runs: bool) -> list[Origin]:
     """A wrapped line has both a file and Kafka coordinates, and is listed under each."""
     origins = []
-    for group, place in ((["_topic", "_partition"], "_offset"), (["_file"], "_line")):
+    for group, place in ((["_topic", "_kafka_partition"], "_offset"), (["_landing_file"], "_line")):
         at = pl.col(place).unique().sort()
         runs = {
             "starts": at.filter((at.diff() != 1).fill_null(True)),
@@ -65,6 +66,6 @@ def origins_of(table: str, records: pl.LazyFrame, *, with_runs: bool) -> list[Or
         )
         for row in summary.collect().iter_rows(named=True):
             found = list(zip(row.pop("starts", []), row.pop("ends", []), strict=True))
-            named = {name.removeprefix("_"): value for name, value in row.items()}
+            named = {ORIGIN_FIELDS.get(name, name): value for name, value in row.items()}
             origins.append(Origin(table=table, runs=found if len(found) <= _MAX_RUNS else [], **named))
     return origins

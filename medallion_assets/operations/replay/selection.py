@@ -131,7 +131,7 @@ class Selector:
         if ranges := bounds.offset_ranges:
             within = pl.any_horizontal(
                 pl.col("_offset").is_between(first, last)
-                & (True if partition is None else pl.col("_partition") == partition)
+                & (True if partition is None else pl.col("_kafka_partition") == partition)
                 for partition, first, last in ranges
             )
             rows = rows.join(self.views.bronze.scan().filter(within).select(IDENTITY), on=IDENTITY, how="semi")

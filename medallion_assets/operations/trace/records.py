@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from medallion_assets.contract.source_tables import Source
+from medallion_assets.contract.source_tables import ORIGIN_FIELDS, Source
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.silver import resets
 from medallion_assets.layers.silver.fold import ChangeFold
@@ -18,7 +18,7 @@ from medallion_assets.operations.trace.lookup import rows_with
 from medallion_assets.operations.trace.tree import Change, Record, Row
 
 SHOWN_HISTORY = 20
-_ORIGIN = ["_ingested_at", "_file", "_line", "_topic", "_partition", "_offset"]
+_ORIGIN = ["_ingested_at", "_landing_file", "_line", "_topic", "_kafka_partition", "_offset"]
 _Values = dict[str, Any]
 
 
@@ -109,7 +109,7 @@ class Records:
         ]
 
     def _record(self, row: _Values, origin: _Values) -> Record:
-        known = {name.removeprefix("_"): value for name, value in origin.items()}
+        known = {ORIGIN_FIELDS.get(name, name.removeprefix("_")): value for name, value in origin.items()}
         if known.get("file"):
             known["file"] = f"landing/{self._source.source}/{self._source.table}/{known['file']}"
         return Record(self._source.bronze.name, row["_batch"], row["_ordinal"], row["_raw_sha256"], **known)

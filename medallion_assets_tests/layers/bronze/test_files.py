@@ -105,7 +105,7 @@ def test_an_s3_sinks_records_are_read_and_its_siblings_and_temporary_files_are_n
         land(house, f"{folder}/{name}", '{"id":9}\n')
     house.run()
     assert house.rows("test_clean.t", "id") == [(1,), (2,)]
-    assert house.rows("raw_app.t", "_partition", "_offset") == [(2, 7), (None, None)]
+    assert house.rows("raw_app.t", "_kafka_partition", "_offset") == [(2, 7), (None, None)]
 
 
 def test_an_extract_is_kept_unchanged_under_its_batch_day_and_read_again_when_overwritten(house):

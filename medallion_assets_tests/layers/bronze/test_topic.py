@@ -87,7 +87,10 @@ def test_bronze_keeps_each_part_of_a_message_as_it_came(events, cluster):
     assert (first["payload"], first["key"]) == (b'{"id": 1, "name": "\xff"}', b"\xfe")
     assert [(each["name"], each["value"]) for each in first["headers"]] == headers
     assert first["_timestamp"] == dt.datetime(2026, 9, 21, 14, 13, 20, 123000, dt.UTC)
-    assert [(row["_topic"], row["_partition"], row["_offset"]) for row in (first, empty)] == [("t", 0, 0), ("t", 0, 2)]
+    assert [(row["_topic"], row["_kafka_partition"], row["_offset"]) for row in (first, empty)] == [
+        ("t", 0, 0),
+        ("t", 0, 2),
+    ]
     assert (tombstone["payload"], empty["payload"]) == (None, b"")
     assert events.reasons() == [("not_utf8", None), ("invalid_json", None)]
 
@@ -150,7 +153,7 @@ def test_a_new_partition_is_read_from_its_start(events, cluster):
     cluster.send({"id": 1}, partition=0)
     cluster.send({"id": 2}, {"id": 3}, partition=1)
     ingest(events)
-    assert events.rows("raw_app.t", "_partition", "_offset") == [(0, 0), (1, 0), (1, 1)]
+    assert events.rows("raw_app.t", "_kafka_partition", "_offset") == [(0, 0), (1, 0), (1, 1)]
 
 
 def test_lag_counts_what_a_sync_would_read_and_tells_its_age(house, cluster):

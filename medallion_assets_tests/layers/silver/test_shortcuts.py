@@ -103,7 +103,7 @@ def test_a_cut_change_keeps_the_origin_that_it_starts_with(house):
     house.source(COLUMNS)
     house.land('{"topic":"t","partition":2,"offset":7,"key":null,"value":{"bef', change("c", 1, {"id": 1}))
     house.run()
-    assert house.rows("test_quarantine.t", "reason", "_partition", "_offset") == [("invalid_json", 2, 7)]
+    assert house.rows("test_quarantine.t", "reason", "_kafka_partition", "_offset") == [("invalid_json", 2, 7)]
 
 
 def test_the_usual_wrapper_is_parsed_once(house, monkeypatch):

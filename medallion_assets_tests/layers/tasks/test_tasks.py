@@ -110,7 +110,7 @@ def test_spans_and_runs_of_files_give_the_records_and_numbers_of_one_reader(hous
         refused = to_bronze(each).refused
         each.write("landing/app/t/a.jsonl", log + b"0}\n" + events(200, 230))
         to_bronze(each)
-        found.append((refused, each.rows("raw_app.t", "_batch", "_ordinal", "_file", "_line", "payload")))
+        found.append((refused, each.rows("raw_app.t", "_batch", "_ordinal", "_landing_file", "_line", "payload")))
     assert found[0] == found[1]
     assert (len(found[0][0]), len(found[0][1]), found[0][1][-1][:2]) == (1, 224, (6, 30))
     assert workers.labels.count("write_span") > 10
@@ -147,7 +147,7 @@ def test_stretches_of_a_topic_make_one_batch_in_each_partitions_order(house, wor
     workers.runs = 2
     house.run()
     assert workers.labels.count("read_topic") == 4
-    assert house.rows("raw_app.t", "_batch", "_ordinal", "_partition", "_offset") == [
+    assert house.rows("raw_app.t", "_batch", "_ordinal", "_kafka_partition", "_offset") == [
         *((1, n, 0, n) for n in range(7)),
         (1, 7, 1, 0),
     ]

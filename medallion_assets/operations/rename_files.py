@@ -1,0 +1,107 @@
+"""Keying the stored file names that give an email address away.
+
+They are from lake format 1, or from before their source had subjects.
+"""
+
+import contextlib
+import json
+import posixpath
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from medallion_assets.contract.source_tables import Source
+from medallion_assets.contract.spec import TableSpec
+from medallion_assets.lake import progress, refs, sweep
+from medallion_assets.lake.lake import Lake
+from medallion_assets.lake.progress import Progress
+from medallion_assets.lake.table import Table
+from medallion_assets.layers.bronze import file_names
+from medallion_assets.layers.bronze.progress import BronzeProgress
+from medallion_assets.layers.silver.intake import CHUNK_ROWS, CHUNK_STORED_BYTES
+from medallion_assets.layers.workspace import Workspace
+
+
+def rename_files(workspace: Workspace, source: Source) -> bool:
+    """Whether there were any. The caller holds the locks of Bronze and Silver, and sweeps the old files afterwards."""
+    lake = workspace.lake
+    if not (old := _telling_names(lake, source)):
+        return False
+    key = file_names.key_for_writing(workspace)
+    names = {name: file_names.keyed(name, key) for name in old}
+    # Bronze goes last, since its snapshots say what is left to do.
+    for spec in (source.quarantine, source.current, source.bronze):
+        if lake.table(spec).snapshot:
+            _rename_in(lake, spec, names)
+    lake.store.delete(lake.store.names_starting(f"state/{source.bronze.name}."))
+    return True
+
+
+def _telling_names(lake: Lake, source: Source) -> set[str]:
+    if not any(column.subject for column in source.contract.payload_fields.values()):
+        return set()
+    bronze = lake.table(source.bronze)
+    now = bronze.progress_as(BronzeProgress)
+    if not any("email-" in name or file_names.gives_address_away(name) for name in (*now.files, *now.awaited)):
+        return set()
+    names: set[str] = set()
+    for snapshot in bronze.stored.snapshots():
+        then = BronzeProgress.model_validate_json(progress.load(snapshot, bronze.io, bronze.stored.location()) or "{}")
+        names.update(then.files, then.awaited)
+    return set(filter(file_names.gives_address_away, names))
+
+
+def _rename_in(lake: Lake, spec: TableSpec, names: Mapping[str, str]) -> None:
+    with lake.writing(spec) as table:
+        view, old = table.view, table.progress().model_dump(mode="json")
+        if "_landing_file" in spec.by_name:
+            is_old = pl.col("_landing_file").is_in(list(names))
+            paths = view.scan(with_path=True).filter(is_old).select(pl.col("_path").unique()).collect().to_series()
+            for part in view.at_paths(paths).in_parts(CHUNK_ROWS, CHUNK_STORED_BYTES):
+                rows = _with_kept_files_renamed(lake, part.read(), names)
+                view = view.without(part).plus(table.write(rows.with_columns(pl.col("_landing_file").replace(names))))
+        new = _renamed(old, names)
+        if view.paths != table.view.paths or new != old:
+            table = table.commit(view, Progress.model_validate(new))
+        elif not _had_names(table, names):
+            return
+    _forget_earlier_states(lake, table)
+
+
+def _renamed(value: Any, names: Mapping[str, str]) -> Any:
+    """Wherever in a table's progress a name stands."""
+    if isinstance(value, dict):
+        return {names.get(key, key): _renamed(each, names) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_renamed(each, names) for each in value]
+    return names.get(value, value) if isinstance(value, str) else value
+
+
+def _had_names(table: Table, names: Mapping[str, str]) -> bool:
+    """Whether an earlier snapshot may have, after an attempt that was cut short."""
+    if "_landing_file" in table.spec.by_name:
+        return True
+    texts = (progress.load(each, table.io, table.stored.location()) or "{}" for each in table.stored.snapshots())
+    return any(_renamed(then, names) != then for then in map(json.loads, texts))
+
+
+def _with_kept_files_renamed(lake: Lake, rows: pl.DataFrame, names: Mapping[str, str]) -> pl.DataFrame:
+    if "_kept_file" not in rows:
+        return rows
+    copies = {}
+    for name, kept in rows.select("_landing_file", "_kept_file").drop_nulls().unique().iter_rows():
+        if posixpath.basename(names.get(name, name)) != posixpath.basename(name):
+            copies[kept] = f"{posixpath.dirname(kept)}/renamed{name.removeprefix(file_names.ENDING.sub('', name, 1))}"
+            with contextlib.suppress(FileNotFoundError), lake.store.fetched(kept) as path:
+                lake.store.put(copies[kept], path)
+    return rows.with_columns(pl.col("_kept_file").replace(copies))
+
+
+def _forget_earlier_states(lake: Lake, table: Table) -> None:
+    name, metadata = table.spec.name, table.stored.metadata
+    named = {ref.snapshot_id for tag, ref in metadata.refs.items() if not tag.startswith(refs.DAY)}
+    sweep.expire(lake, name, {snapshot.snapshot_id for snapshot in metadata.snapshots} - named)
+    # Earlier metadata files hold those snapshots' progress.
+    earlier = lake.table(table.spec).stored.metadata.metadata_log
+    lake.store.delete(filter(None, (lake.store.name_of(entry.metadata_file) for entry in earlier)))

@@ -1,0 +1,184 @@
+"""Rows that name no person go with the rows that they refer to, and with nobody else's."""
+
+import datetime as dt
+import hashlib
+from unittest import mock
+
+import pytest
+
+from medallion_assets.layers.bronze import file_names
+from medallion_assets.operations.erase import finish_erasures, has_work, request_erasure
+from medallion_assets.operations.erase.requests import waiting
+from medallion_assets.operations.maintain import maintain
+from medallion_assets_tests.operations.erase.support import assert_verified, files_with, forget
+from medallion_assets_tests.support import Killed, Lakehouse, change, invoke, killed_at_commit
+
+HERS, HIS = "Wren Lane", "Oak Road"
+ADDRESS = "ann@example.com"
+GUESS = hashlib.sha256(ADDRESS.encode()).hexdigest()[:16]
+TRACES = (HERS, ADDRESS, "ann_example.com", GUESS)
+
+
+def open_depot(house, on_erase="delete"):
+    """The children's names sort before their parents'. Order 1 is the erased customer's, and order 2 another's."""
+    orders = {"id": "long", "customer_id": {"type": "long", "subject": "customer"}, "amount": "long"}
+    house.source(orders, "orders", on_erase=on_erase)
+    for table, parent in (("deliveries", "orders"), ("boxes", "deliveries")):
+        parent_id = {"type": "long", "references": f"test_clean.{parent}.id"}
+        house.source({"id": "long", "parent": parent_id, "address": {"type": "string", "pii": "restricted"}}, table)
+    house.land(order("c", 10, 1, 42), order("c", 11, 2, 7), table="orders")
+    send(house, 2, HIS)
+    return house
+
+
+def order(op, lsn, number, customer, amount=5):
+    return change(op, lsn, {"id": number, "customer_id": customer, "amount": amount})
+
+
+def send(house, number, address, tables=("deliveries", "boxes")):
+    """A delivery of that order and a box of that delivery, which both have the order's number."""
+    for table in tables:
+        house.land(change("c", 100 + number, {"id": number, "parent": number, "address": address}), table=table)
+
+
+def run(house):
+    house.run()
+    return finish_erasures(house.workspace(), only_late_rows=True)
+
+
+def assert_left(house, *numbers):
+    assert house.rows("test_clean.deliveries", "id") == house.rows("test_clean.boxes", "id") == [(n,) for n in numbers]
+    assert not has_work(house.workspace().lake)
+
+
+def meet_every_case(house):
+    """Ends with only the other customer's orders 2 and 1 delivered."""
+    open_depot(house)
+    cut_short = '{"op": "c", "after": {"id": 4, "customer_id": 42, "amo'
+    house.land(order("c", 12, 3, 42, "N/A"), cut_short, table="orders", name=f"{ADDRESS}.jsonl")
+    for number in (3, 4, 5):
+        send(house, number, HERS)
+    house.run()
+    forget(house)
+    assert_left(house, 2, 5)
+
+    # Order 5 comes after its children, order 6 with them, and order 1 passes on as its new children come.
+    house.land(order("c", 13, 5, 42), order("c", 14, 6, 42), order("u", 15, 1, 7), table="orders")
+    send(house, 6, HERS)
+    send(house, 1, HIS)
+    (receipt,) = run(house)
+    assert receipt.erased == {"raw_app.deliveries": 1, "raw_app.boxes": 1}
+    assert_left(house, 1, 2)
+
+
+def test_children_go_at_any_depth_whenever_they_arrive(house):
+    meet_every_case(house)
+    assert files_with(house, *TRACES) == []
+    assert_verified(house)
+
+
+@pytest.mark.parametrize("on_erase", ["delete", "unlink"])
+def test_children_of_a_late_row_are_kept_out_with_no_further_erasure(house, on_erase):
+    open_depot(house, on_erase).run()
+    forget(house)
+    house.land(order("c", 12, 3, 42), table="orders")
+    send(house, 3, HERS, ["deliveries"])
+    assert run(house) == []
+    send(house, 3, HERS, ["boxes"])
+    assert run(house) == []
+    assert_left(house, 2)
+    assert files_with(house, HERS) == []
+
+
+def test_a_repeated_change_does_not_decide_whose_an_order_is(house):
+    to_her, from_her = [order("c", 20, 3, 7), order("u", 21, 3, 42)], [order("c", 22, 4, 42), order("u", 23, 4, 7)]
+    open_depot(house).land(*to_her, *from_her, order("c", 24, 4, 42, "N/A"), table="orders")
+    send(house, 4, HIS)
+    house.run()
+    forget(house)
+    house.land(to_her[0], from_her[0], table="orders")
+    send(house, 3, HERS)
+    run(house)
+    assert_left(house, 2, 4)
+    assert files_with(house, HERS) == []
+
+
+def test_an_order_that_passes_on_and_is_deleted_keeps_its_children_until_one_passes_back(house):
+    open_depot(house).run()
+    forget(house)
+    passed_on = [order("c", 20, 3, 42), order("u", 21, 3, 7), change("d", 22, before={"id": 3})]
+    house.land(*passed_on, order("u", 23, 1, 7), table="orders")
+    send(house, 3, HIS)
+    send(house, 1, HERS)
+    assert run(house) == []
+    assert_left(house, 1, 2, 3)
+
+    house.land(order("u", 24, 1, 42), table="orders")
+    run(house)
+    assert_left(house, 2, 3)
+    assert house.rows("test_clean.orders", "id") == [(2,)]
+
+
+def test_a_run_ends_a_killed_erasure_of_late_rows_and_leaves_a_request_for_later(house):
+    open_depot(house)
+    send(house, 3, HERS)
+    house.run()
+    forget(house)
+    request_erasure(house.workspace(), "customer", ["7"], "Privacy desk")
+    house.land(order("c", 12, 3, 42), table="orders")
+    house.run()
+    with killed_at_commit(4, lands=True), pytest.raises(Killed):
+        finish_erasures(house.workspace(), only_late_rows=True)
+    assert "erased now" in house.cli("run").stdout
+    assert house.rows("test_clean.boxes", "id") == [(2,)]
+    assert files_with(house, HERS) == []
+    assert [request.ids for request in waiting(house.workspace().lake)] == [["7"]]
+
+
+def test_rows_may_refer_to_each_other_by_a_date(house):
+    house.source({"day": "date", "host": {"type": "long", "subject": "customer"}}, "parties")
+    house.source({"id": "long", "day": {"type": "date", "references": "test_clean.parties.day"}}, "bills")
+    house.land(*(change("c", n, {"id": n, "day": f"2026-03-0{n}"}) for n in (1, 2)), table="bills")
+    house.run()
+    forget(house)
+    house.land(change("c", 1, {"day": "2026-03-01", "host": 42}), table="parties")
+    run(house)
+    assert house.rows("test_clean.bills", "id") == [(2,)]
+
+
+def test_a_stored_file_name_depends_on_the_key(tmp_path):
+    names = set()
+    for folder in ("one", "other"):
+        house = Lakehouse(tmp_path / folder)
+        house.source({"id": {"type": "long", "subject": "customer"}}, format="events")
+        house.land({"id": 1}, name=f"{ADDRESS}.jsonl")
+        house.run()
+        house.run()
+        ((name,),) = house.rows("raw_app.t", "_landing_file")
+        names.add(name)
+        assert files_with(house, *TRACES) == []
+    assert len(names) == 2
+
+
+@pytest.mark.parametrize("stored_as", ["an unkeyed hash", "it is"])
+def test_older_file_names_are_keyed_and_no_file_is_read_again(house, stored_as):
+    def declare(**marks):
+        house.source({"id": {"type": "long", **marks}}, format="extract", mode="full")
+
+    declare(**({} if stored_as == "it is" else {"subject": "customer"}))
+    house.write(f"landing/app/t/{ADDRESS}.csv", "id\n1\n2\nx\n")
+    with mock.patch.object(file_names, "keyed", lambda name, _: name.replace(ADDRESS, f"email-{GUESS}")):
+        house.run()
+    declare(subject="customer")
+    house.run()
+    assert files_with(house, ADDRESS, GUESS)
+
+    with killed_at_commit(1, lands=True), pytest.raises(Killed):
+        maintain(house.workspace())
+    assert maintain(house.workspace(), grace=dt.timedelta()).problems == []
+    house.run()
+    assert files_with(house, *TRACES) == []
+    assert len(house.rows("raw_app.t")) == 3
+    assert house.rows("test_clean.t", "id") == [(1,), (2,)]
+    assert_verified(house)
+    assert "mended" not in invoke(house, "recover").lower()
