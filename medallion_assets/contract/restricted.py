@@ -56,6 +56,17 @@ def with_restrictions(model: ModelTable, tables: Mapping[str, TableSpec]) -> Mod
     return replace(model, contract=contract.model_copy(update={"columns": columns}))
 
 
+class SplitColumnError(ContractError):
+    """A Gold model needs a column that a split function makes from a restricted one."""
+
+
+def is_made_by_split(source: Source | None, column: str) -> bool:
+    if source is None or source.split is None:
+        return False
+    fields = source.contract.payload_fields
+    return column in made_from(source, [name for name in fields if fields[name].pii == "restricted" and name != column])
+
+
 def with_split_restrictions(source: Source) -> Source:
     """The source, with `pii: restricted` on each column that its split function makes from a restricted field."""
     contract = source.contract
@@ -84,8 +95,6 @@ def why_withheld(model: ModelTable, name: str, column: str, tables: Mapping[str,
     message = f"{model.code.reference} needs {spec.name}.{column}, which is restricted and may not reach Gold. {_MEND}"
     if spec.layer == "enriched":
         return f"{message}. If it is not made from a restricted column, say what it is made from with `derived_from`"
-    if any(check.name == "repeatable_split" for check in spec.checks):
-        return f"{message}. A column that the split function makes from a restricted one takes `safe_for_gold` too"
     return message
 
 

@@ -35,10 +35,12 @@ _Trial = tuple[Path, Callable[[], None]]  # a contract, and something to try wit
 
 
 def preflight(workspace: Workspace) -> None:
-    """Raises ContractError with every problem found, a line each."""
+    """Raises ContractError with every problem found, a line each, but for those of `check_split_columns`."""
     project = workspace.project
     check_schedules(project)
-    _try_all(project, [*_code_trials(workspace), *_lake_trials(workspace, project.tables)])
+    _try_all(
+        project, [*_code_trials(workspace), *_lake_trials(workspace, project.tables)], (restricted.SplitColumnError,)
+    )
     if any(source.uses_tokens for source in project.sources):
         tokens.checked_key(workspace)
 
@@ -58,6 +60,16 @@ def check_code(workspace: Workspace) -> None:
     _try_all(workspace.project, _code_trials(workspace))
 
 
+def check_split_columns(project: Project, product: Product) -> None:
+    """No contract says that such a column is restricted, so needing one stops only that product, and no ingestion."""
+    trials: list[_Trial] = []
+    for model in product.tables:
+        sources = (project.source_of.get(read.table) for read in model.contract.inputs.values())
+        if any(source and source.split and source.current.private_columns for source in sources):
+            trials.append((model.path, partial(_try_model, project, model)))
+    _try_all(project, trials)
+
+
 def check_fit(workspace: Workspace, tables: Collection[str]) -> None:
     """The part that sets these tables' contracts against what the lake holds and has promised."""
     _try_all(workspace.project, _lake_trials(workspace, tables))
@@ -75,11 +87,13 @@ def _lake_trials(workspace: Workspace, tables: Collection[str]) -> list[_Trial]:
     return [*trials, *((product.path, partial(_keeps_promises, workspace, product)) for product in products)]
 
 
-def _try_all(project: Project, trials: Iterable[_Trial]) -> None:
+def _try_all(project: Project, trials: Iterable[_Trial], ignored: tuple[type[ContractError], ...] = ()) -> None:
     problems = []
     for path, trial in trials:
         try:
             trial()
+        except ignored:
+            continue
         except ContractError as error:
             problems.append(f"{project.label(path)}: {error}")
     if problems:
@@ -168,7 +182,13 @@ def _blame_withheld_column(
         for name, column in withheld:
             whole[name] = whole[name].drop(column)
             if not does_better():
-                raise ContractError(f"{restricted.why_withheld(model, name, column, project.tables)}.") from None
+                why = restricted.why_withheld(model, name, column, project.tables)
+                if restricted.is_made_by_split(project.source_of.get(specs[name].name), column):
+                    raise restricted.SplitColumnError(
+                        f"{why}. The split function makes it from a restricted column; if it is coarse enough, "
+                        "give it `safe_for_gold: true` in its source's contract."
+                    ) from None
+                raise ContractError(f"{why}.") from None
 
 
 def _try_checks(workspace: Workspace, owner: Source | ModelTable) -> None:

@@ -18,6 +18,7 @@ from medallion_assets.layers.gold.sync import sync_product
 from medallion_assets.layers.outcome import Outcome
 from medallion_assets.layers.silver.sync import sync_silver
 from medallion_assets.layers.workspace import Workspace
+from medallion_assets.operations.preflight import check_split_columns
 from medallion_resources.errors import MedallionError
 
 Rebuild = Mapping[str, Collection[Day]]  # by table: days to build again though their input has not changed
@@ -101,11 +102,16 @@ def _product_step(project: Project, product: Product) -> Step:
         | (project.tables_read_by_checks(model.contract) - own)
         for model in product.tables
     }
+
+    def work(workspace: Workspace, rebuild: Rebuild) -> Outcome:
+        check_split_columns(project, product)
+        return sync_product(workspace, product, rebuild)
+
     return Step(
         f"release__{product.name.replace('-', '_')}",
         tuple(model.spec for model in product.tables),
         reads,
-        lambda workspace, rebuild: sync_product(workspace, product, rebuild),
+        work,
     )
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+from medallion_assets_tests.support import invoke
 from medallion_resources.errors import ContractError
 
 RESTRICTED = {"type": "string", "pii": "restricted"}
@@ -47,13 +48,12 @@ def test_such_a_column_is_stored_and_reaches_gold_only_if_it_is_declared_safe(ho
     body = "rows.with_columns(label=pl.col('address').str.head(2))"
     restricted_by(house, body)
     house.land({"id": 1, "address": "12 Quince Lane"})
-    house.run()
-    assert house.rows("test_clean.t", "label") == [("12",)]
-
     labels = {"sql": "select id, label from t", "inputs": {"t": "test_clean.t"}, "key": ["id"]}
     house.product({"labels": labels | {"columns": {"id": "long", "label": "string"}}})
     with pytest.raises(ContractError, match="label, which is restricted"):
         house.run()
+    assert house.rows("test_clean.t", "label") == [("12",)]
+    assert "label, which is restricted" in invoke(house, "contracts", "check", status=2)
     restricted_by(house, body, COLUMNS | {"label": {"type": "string", "safe_for_gold": True}})
     house.run()
     assert house.gold("select label from test_mart.labels") == [("12",)]
