@@ -21,7 +21,7 @@ from medallion_resources.errors import ContractError, MedallionError
 
 _MEMORY_PER_INPUT = 5
 _BATCH_ROWS = 100_000
-SPILL_PER_MEMORY = 20
+SPILL_PER_MEMORY, _SMALL_SPILL_PER_MEMORY = 20, 3
 _passed: set[tuple[object, ...]] = set()
 _FAULTS_OF_THE_TEXT = (
     duckdb.ParserException,
@@ -107,7 +107,9 @@ class Runner:
         with contextlib.ExitStack() as stack:
             spill = stack.enter_context(scratch_folder(self.scratch)) if self.scratch else None
             connection = stack.enter_context(duck.connect())
-            duck.limit_memory(connection, self.memory, spill, SPILL_PER_MEMORY * self.memory)
+            # From inputs that fit in memory, much more than that comes only from a runaway, which would fill the disk.
+            spill_size = (SPILL_PER_MEMORY if reads_files else _SMALL_SPILL_PER_MEMORY) * self.memory
+            duck.limit_memory(connection, self.memory, spill, spill_size)
             if not reads_files:
                 duck.seal(connection)
                 _check_once(connection, self.code, empty)
