@@ -1,6 +1,7 @@
 """A model that a replay has put under review goes live only by that replay's approval."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.lake import ledger
@@ -30,7 +31,7 @@ def live_model(workspace: Workspace, model: ModelTable) -> Live:
     if built == digest:
         return Live(model)
     entries = sorted(ledger.latest(lake, REPLAY).values(), key=lambda entry: entry.sequence or 0)
-    reviews = [each.detail for each in entries if each.detail["tables"].get(model.name, {}).get("code") == digest]
+    reviews = [each.detail for each in entries if _brings(each.detail["tables"].get(model.name, {}), digest)]
     open_ones = [each for each in reviews if each["status"] in _OPEN]
     decided = [each for each in reviews if each["status"] != "failed"]
     replay = next(reversed(open_ones or decided), None)
@@ -45,6 +46,11 @@ def live_model(workspace: Workspace, model: ModelTable) -> Live:
     if last := _last_model(workspace, model, built):
         return Live(last, f"{model.name} goes on with its last model, as {model.code.reference} {why}. {remedy}.")
     return Live(model, doubt=Doubt("under_review", f"its model, {model.code.reference}, {why}. {remedy}"))
+
+
+def _brings(states: dict[str, Any], digest: str) -> bool:
+    """A replay for another reason says nothing of a model that was live already."""
+    return states.get("code") == digest != states.get("old_code")
 
 
 def _last_model(workspace: Workspace, model: ModelTable, digest: str) -> ModelTable | None:

@@ -131,6 +131,7 @@ class TableStates(BaseModel):
     candidate: int | None = None
     new: int | None = None
     code: str = ""
+    old_code: str = ""  # the model that production was built with
 
 
 class Replay(BaseModel):

@@ -26,7 +26,7 @@ from medallion_assets.operations.replay.candidate import Candidate, drop_branch
 from medallion_assets.operations.replay.decide import expire_abandoned
 from medallion_assets.operations.replay.diff import diff_table
 from medallion_assets.operations.replay.model import CheckResult, Evidence, Replay, TableStates
-from medallion_assets.operations.replay.plan import Plan, plan_replay
+from medallion_assets.operations.replay.plan import Plan, plan_replay, why_unusable
 from medallion_assets.operations.replay.report import write_report
 from medallion_assets.operations.replay.store import Dossier
 from medallion_resources import duck
@@ -87,8 +87,10 @@ def _carry_out(
     for impact in manifest.tables:
         old = plan.base[impact.table].snapshot
         sequence = (old.sequence_number or 0) if old else 0
+        base = plan.base[impact.table]
+        old_code = "" if why_unusable(base) else (base.progress().model_extra or {}).get("model", "")
         replay.tables[impact.table] = TableStates(
-            old=old.snapshot_id if old else None, old_sequence=sequence, code=impact.code
+            old=old.snapshot_id if old else None, old_sequence=sequence, code=impact.code, old_code=old_code
         )
     replay.certified = releases.certifications(lake)
     # Recorded first, so that the branches of a killed start are known, and expire.

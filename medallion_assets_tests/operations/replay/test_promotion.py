@@ -140,7 +140,7 @@ def test_late_data_for_a_day_that_was_certified_during_the_review_stays_pending(
     house.run()
     pending = pending_restatements(house.workspace())
     approve(house, dossier)
-    assert revenue(house) == WRONG | money({1: 10, 4: 401, 5: 503})
+    assert revenue(house) == WRONG | money({1: 10, 4: 401})  # order 3 is still counted on its certified day
     assert pending_restatements(house.workspace()) == pending
     assert pending["test_mart.daily"] == [day(3), day(4)]
     assert house.rows("test_mart.fact", "id") == [(n,) for n in range(1, 7)]
