@@ -152,7 +152,7 @@ def query_check(name: str, check: Check, views: Mapping[str, View], short_names:
         if problem := sql.not_one_select(connection, check.sql):
             raise ContractError(f"the check {name} {problem}")
         sql.add_views(connection, views, short_names)
-        return sql.to_frame(connection.sql(check.sql).to_arrow_table())
+        return sql.to_frame(duck.bound(connection, check.sql).to_arrow_table())
 
 
 def _days_referring_to_changes(

@@ -200,8 +200,9 @@ def _try_checks(workspace: Workspace, owner: Source | ModelTable) -> None:
         try:
             query_check(name, check, views, {**inputs, tables[owner.name].short_name: owner.name})
         except duckdb.Error as error:
+            where = f" at line {line} of its SQL" if (line := duck.line_of(error)) else ""
             raise ContractError(
-                f"the check {name} fails: {duck.explain(error, quote_data=True).rstrip('.!?')}. Mend its SQL."
+                f"the check {name} fails{where}: {duck.explain(error, quote_data=True).rstrip('.!?')}. Mend its SQL."
             ) from None
 
 

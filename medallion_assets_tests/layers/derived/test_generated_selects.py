@@ -82,6 +82,7 @@ def expected(oracle, sql):
     return Counter(oracle.sql(sql).fetchall())
 
 
+@pytest.mark.slow
 def test_a_product_of_generated_selects_equals_duckdb(house, monkeypatch):
     monkeypatch.setattr(
         inputs, "GROUP_ROWS", 8
