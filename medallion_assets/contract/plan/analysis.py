@@ -143,7 +143,8 @@ class _Analysis:
     def _grouped(self, relation: Grouped, demand: _Demand) -> _Bounds:
         if demand.region and Term(demand.region) not in relation.keys:
             demand = replace(demand, region=None)
-        keys = [key for key in relation.keys if is_key_type(key.type)]
+        # A key of unknown type is followed too, as what made it so is the cause to name.
+        keys = [key for key in relation.keys if key.type is None or is_key_type(key.type)]
         if any(demand.term.steps_after(key) is not None for key in keys):
             return self.narrow(relation.child, demand)
         if widened := _over_frame(relation, demand):

@@ -7,7 +7,7 @@ from medallion_assets.contract.links import join_anchors
 from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.contract.plan.analysis import analyse
 from medallion_assets.contract.plan.needs import Anchor, Need, Plan
-from medallion_assets.contract.plan.relations import Cause, Opaque, Query, children
+from medallion_assets.contract.plan.relations import Cause, Query, unlisted
 from medallion_assets.contract.plan.terms import (
     DATE,
     DATE_OF,
@@ -40,7 +40,7 @@ def best_plan(model: ModelTable, query: Query, inputs: Inputs) -> Plan:
     keyed = filter(None, (_by_key(model, name, query, inputs) for name in _keys_to_try(model, inputs, by_day)))
     by_key = min(keyed, key=_cost, default=None)
     if by_day is None:
-        cause = _unlisted(query) if query.has_others else Cause("the table having no `partition`")
+        cause = unlisted(query) if query.has_others else Cause("the table having no `partition`")
         return by_key or whole_plan(model, cause)
     if by_key is None or by_key.is_whole:
         return by_day
@@ -84,7 +84,7 @@ def _by_day(model: ModelTable, query: Query, inputs: Inputs) -> Plan:
     instant = model.contract.columns[name].local_day_of
     column = query.named(instant or name)
     if column is None:
-        return whole_plan(model, _unlisted(query))
+        return whole_plan(model, unlisted(query))
     term = Term(column).then(DATE_OF)
     if instant:
         term = term.then(days_around(DATE, -1, 1))  # whatever the zone
@@ -110,10 +110,3 @@ def _by_key(model: ModelTable, name: str, query: Query, inputs: Inputs) -> Plan 
 
 def _cost(plan: Plan) -> tuple[bool, int, bool]:
     return plan.is_whole, 0 if plan.is_whole else len(plan.whole), plan.reads_again
-
-
-def _unlisted(query: Query) -> Cause:
-    relation = query.relation
-    while not isinstance(relation, Opaque) and children(relation):
-        relation = children(relation)[0]
-    return relation.cause if isinstance(relation, Opaque) else Cause("columns that cannot be listed")

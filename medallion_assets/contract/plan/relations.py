@@ -150,3 +150,11 @@ def stacked(branches: Sequence[Query], names: Sequence[str], rows: Sequence[Sequ
             else:
                 branch[columns[-1]] = Cause(f"a union whose branches differ in the type of {name}")
     return Query(Union([Map(each.relation, made) for each, made in zip(branches, values, strict=True)]), columns)
+
+
+def unlisted(query: Query) -> Cause:
+    """Why it has columns that cannot be listed."""
+    relation = query.relation
+    while not isinstance(relation, Opaque) and children(relation):
+        relation = children(relation)[0]
+    return relation.cause if isinstance(relation, Opaque) else Cause("columns that cannot be listed")

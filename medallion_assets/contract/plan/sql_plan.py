@@ -35,5 +35,5 @@ def sql_plan(model: ModelTable, inputs: Inputs) -> Plan:
     except sqlglot.ParseError as error:
         line = error.errors[0]["line"] if error.errors else None
         return whole_plan(model, Cause("SQL that the planner cannot read", line))
-    except (sqlglot.errors.SqlglotError, StopIteration, RecursionError):
+    except Exception:  # sqlglot does not know all of DuckDB's SQL, and fails in many ways
         return whole_plan(model, Cause("SQL that the planner cannot read"))

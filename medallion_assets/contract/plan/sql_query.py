@@ -16,6 +16,7 @@ from medallion_assets.contract.plan.relations import (
     Scan,
     projected,
     stacked,
+    unlisted,
 )
 from medallion_assets.contract.plan.sql_groups import grouped, own_nodes
 from medallion_assets.contract.plan.sql_scope import Scope, Source, cause_at, conjuncts, equal_sides, quoted
@@ -23,7 +24,7 @@ from medallion_assets.contract.plan.sql_select_list import select_list
 from medallion_assets.contract.plan.terms import Column, Term
 
 _Ctes = Mapping[str, Query]
-_PLAIN_TABLE = {"this", "db", "alias"}
+_PLAIN_TABLE = {"this", "db", "catalog", "alias"}
 
 
 class QueryReader:
@@ -142,7 +143,9 @@ class QueryReader:
             query = self._opaque(node, ctes, cause_at(node, quoted(node)))
         # New columns, since one CTE may be on both sides of a join.
         query = _renamed(query, node.alias_column_names)
-        return query.relation, Source(node.alias_or_name.lower(), list(query.columns), query.has_others)
+        return query.relation, Source(
+            node.alias_or_name.lower(), list(query.columns), query.has_others, unlisted(query)
+        )
 
     def _table(self, table: exp.Table, ctes: _Ctes) -> Query:
         if not table.db and table.name.lower() in ctes:

@@ -30,6 +30,7 @@ class Source:
     alias: str
     columns: list[Column]
     has_others: bool = False
+    cause: Cause | None = None  # of those
 
     def named(self, name: str) -> Column | None:
         return next((column for column in self.columns if column.name.lower() == name), None)
@@ -56,8 +57,7 @@ class Scope:
     def may_know(self, node: exp.Expr) -> bool:
         """Whether a subquery with this scope may take one of these names for its own."""
         for column in node.find_all(exp.Column):
-            first = column.parts[0].name.lower()
-            if self.bare(first) or first in self.aliases or any(source.alias == first for source in self.sources):
+            if any(self._is_own(part.name.lower()) for part in column.parts[:-1] or column.parts):
                 return True
             if self.has_others and not column.table:
                 return True
@@ -79,7 +79,11 @@ class Scope:
         return term.then(step) if step else None
 
     def value(self, node: exp.Expr) -> Term | Cause:
-        return self.term(node) or cause_at(node, quoted(bare_expression(node)))
+        if term := self.term(node):
+            return term
+        node = bare_expression(node)
+        causes = [source.cause for source in self.sources if source.has_others and source.cause]
+        return causes[0] if causes and isinstance(node, exp.Column) else cause_at(node, quoted(node))
 
     def equalities(self, condition: exp.Expr | None, left: frozenset[Column]) -> list[Equality]:
         """Those that it requires between a column of `left` and one of the others."""
@@ -92,9 +96,13 @@ class Scope:
                 found.append(Equality(first, second, nulls_match))
         return found
 
+    def _is_own(self, name: str) -> bool:
+        return bool(self.bare(name)) or name in self.aliases or any(source.alias == name for source in self.sources)
+
     def _column(self, node: exp.Column, within: frozenset[str]) -> Term | None:
         name = node.name.lower()
-        if node.is_star or node.args.get("db"):
+        # Of three names, the first may also be a table's or a struct's.
+        if node.is_star or node.catalog or (node.db and (self.has_others or self._is_own(node.db.lower()))):
             return None
         if node.table:
             source = self.source(node.table)
@@ -143,7 +151,8 @@ def cause_at(node: exp.Expr, what: str) -> Cause:
     """A keyword has no line of its own, so it is that of the first name or value in it, or else around it."""
     around: exp.Expr | None = node
     while around:
-        if lines := [each.meta["line"] for each in around.walk() if "line" in each.meta]:
+        written = [each for each in around.walk() if not isinstance(each, exp.Star)]  # a bare `from` implies one
+        if lines := [each.meta["line"] for each in written if "line" in each.meta]:
             return Cause(what, min(lines))
         around = around.parent
     return Cause(what)

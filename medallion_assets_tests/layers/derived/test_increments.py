@@ -14,8 +14,12 @@ DATES = ["2026-02-27", "2026-02-28", "2026-03-01", "2026-03-02", "2026-03-03", "
 T, USERS = "test_clean.t", "test_clean.users"
 # Order n is on date n // 2 and of buyer n % 4. Order 6 changes; these are the orders and users that are read again.
 SHAPES = {
-    "filter": (f"select id, day, amount as n from {T} where amount > 0", {6, 7}, None),
-    "cte": (f"with a as (select * from {T}), b as (from a) select id, day, amount as n from (from b)", {6, 7}, None),
+    "filter": (f"select id, {T}.day, amount as n from {T} where amount > 0", {6, 7}, None),
+    "cte": (
+        f"with a as (select * from memory.{T}), b as (from a) select id, day, amount as n from (from b)",
+        {6, 7},
+        None,
+    ),
     "unions": (f"select id, day, amount as n from {T} union all select -id - 1, day, 1 from {T}", {6, 7}, None),
     "daily": (f"select min(id) as id, day, sum(amount) as n from {T} group by day", {6, 7}, None),
     "ranked": (f"select id, day, rank() over (partition by day order by amount) as n from {T}", {6, 7}, None),
@@ -105,6 +109,7 @@ def test_a_changed_user_reruns_only_the_days_that_join_it(reruns):
     ("sql", "cause"),
     [
         (f"select id, day,\n sum(amount) over (order by day) as n\nfrom {T}", "the window `SUM(amount) OVER (ORDER"),
+        (f"with recursive\nr as (from {T} union from r) select id, day, 1 as n from r", "the recursive r"),
         (f"select id, day, amount as n from {T}\nlimit 1", "`LIMIT 1`"),
         (f"select id, day,\n amount - (select min(amount) from {T}) as n from {T}", "a subquery"),
         (f"select id, day, count(*) as n from {T}\ngroup by rollup (id, day)", "`GROUP BY ROLLUP"),
