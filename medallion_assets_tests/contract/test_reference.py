@@ -54,9 +54,12 @@ def examples(house):
     house.write(
         "models/orders.sql",
         "select order_id, order_date, total_amount / units_per_eur as total_eur, floor(latitude) as latitude_band "
-        "from orders left join rates on day = order_date",
+        "from commerce_clean.orders left join rates on day = order_date",
     )
-    house.write("models/agg_daily_revenue.sql", "select order_date, sum(total_eur) revenue_eur from orders group by 1")
+    house.write(
+        "models/agg_daily_revenue.sql",
+        "select order_date, sum(total_eur) revenue_eur from commerce_enriched.orders group by 1",
+    )
     return house
 
 

@@ -48,7 +48,7 @@ class Records:
         node.splitter = row["_splitter"]
         if table.spec.name == self._source.name and self._history:
             self._add_history(node, row, table, self._history)
-        elif "_op" in row:
+        elif table.spec.layer == "silver" and "_op" in row:
             node.change = self._changes(row)[0]
         node.record = self.of(row)[0]
 
