@@ -92,7 +92,7 @@ _BRONZE = (
     engine_column(
         "_encoding",
         "string",
-        "What the payload is: line, message, csv, avro, parquet, total; or a mark: empty, awaited, delivered, resent.",
+        "What the payload is: line, message, csv, avro, parquet or total; or a note about a file, such as empty.",
         required=True,
     ),
     engine_column("_schema", "string", "What the payload needs to be read, such as its writer's schema.", bounds=False),

@@ -11,6 +11,7 @@ from medallion_assets.lake import releases
 from medallion_assets.lake.table import Table
 from medallion_assets.layers import sql
 from medallion_assets.layers.silver.deliveries import deliveries_by_day
+from medallion_assets.layers.silver.floor import Floor
 from medallion_assets.layers.silver.progress import SilverProgress
 from medallion_assets.layers.silver.stored import StoredSilver, reading_splitter
 from medallion_assets.layers.workspace import Workspace
@@ -72,7 +73,10 @@ def _known(workspace: Workspace, source: Source, table: Table, day: dt.date) -> 
     stored = StoredSilver(splitter, list(source.contract.key), history, quarantine.view, bronze.view, by_then)
     versions = history.view.between("_batch_day", None, (day - dt.date(1970, 1, 1)).days).scan().filter(by_then)
     if source.contract.format == "debezium":
-        fold = stored.change_fold().with_floor_from_history()
+        is_later_read = (pl.col("_op") == "r") & (pl.col("_batch_day") > day)
+        has_later_reads = progress.floor.last_epoch and history.view.scan().select(is_later_read.any()).collect().item()
+        fold = stored.change_fold(has_erased=progress.erased > 0)
+        fold = fold.with_floor_from_history(Floor() if has_later_reads else progress.floor)
         rows = fold.complete_rows(versions.filter(pl.col("_op") != "t").collect())
     else:
         live = _live_on(day, progress, bronze.view.scan().filter(audited)) if source.contract.mode == "full" else []

@@ -42,10 +42,10 @@ def _begin_epoch(workspace: Workspace, source: Source, progress: BronzeProgress,
     lake, bronze = workspace.lake, workspace.lake.table(source.bronze).uuid
     for doubt in doubts_of(lake, source.name):
         if doubt.reason == BACKWARDS:
-            end = EpochEnd(**doubt.evidence)
+            epoch = record_reset(lake, source, bronze, EpochEnd(**doubt.evidence), actor)
             return [
-                f"{source.name} is now in epoch {record_reset(lake, source, bronze, end, actor)}: what was committed "
-                f"after {end.committed_at:%Y-%m-%d %H:%M:%S} UTC is newer than all before, whatever its position.",
+                f"{source.name} is now in epoch {epoch}: what was committed after the old log's last change is newer "
+                "than all before, whatever its position.",
                 "The next run applies it. Rows that the old log had and the new one lacks stay until a whole snapshot.",
             ]
     epoch = record_reset(lake, source, bronze, EpochEnd(batch=progress.batch), actor)

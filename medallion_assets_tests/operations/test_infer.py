@@ -180,3 +180,8 @@ def test_the_command_needs_no_project_and_its_draft_runs(house):
     house.write("contracts/sources/app/t.yaml", house.cli("contracts", "infer", "landing/app/t/rows.csv").stdout)
     house.run()
     assert house.rows("my_domain_clean.t", "id", "name") == [(1, "Zoë")]
+
+
+def test_a_parents_id_that_is_unique_in_the_sample_is_not_the_key(tmp_path):
+    contract, _, _ = drafted(saved(tmp_path, b"order_id,sku,qty\n1,a,1\n2,a,2\n3,b,1\n", "order_lines.csv"))
+    assert contract.key == ["order_id", "sku", "qty"]

@@ -49,8 +49,8 @@ class LandingFile:
             stream.seek(start)
             return stream.read(size)
 
-    def has_sibling(self, name: str) -> bool:
-        return self.path.with_name(name).exists()
+    def has_sibling(self, name: str, folders_up: int = 0) -> bool:
+        return (self.path.parents[folders_up] / name).exists()
 
     def changed_since_listing(self) -> bool:
         return _describe(self.path, self.name).stamp != self.stamp
@@ -113,8 +113,9 @@ def files_matching(pattern: str, root: Path, s3: S3) -> list[LandingFile]:
 
 
 def is_data(name: str, *, is_folder: bool) -> bool:
+    # A partition's value may end like a temporary file, as in event=file.download.
     is_partition_folder = is_folder and "=" in name and not name.startswith(".")
-    return (is_partition_folder or not name.startswith(_HIDDEN)) and not _NOT_DATA.search(name)
+    return is_partition_folder or not (name.startswith(_HIDDEN) or _NOT_DATA.search(name))
 
 
 def final_name(name: str) -> str | None:

@@ -35,8 +35,8 @@ class LandingObject(LandingFile):
     def read_range(self, start: int, size: int) -> bytes:
         return self.s3.get(self.found.url, Range=f"bytes={start}-{start + size - 1}", IfMatch=self.found.etag)[0]
 
-    def has_sibling(self, name: str) -> bool:
-        return f"{self.found.url.rpartition('/')[0]}/{name}" in self.listing
+    def has_sibling(self, name: str, folders_up: int = 0) -> bool:
+        return f"{self.found.url.rsplit('/', folders_up + 1)[0]}/{name}" in self.listing
 
     def changed_since_listing(self) -> bool:
         if self.is_fetched:

@@ -1,7 +1,7 @@
 """What Bronze notes about a full extract's files, in control records, so that a rebuild comes to the same rows.
 
 A day with a file that could not be read must delete nothing. There is a note for each such file beside those that were
-read, one if the wait ends with no file, and one for each part that was sent again unchanged.
+read, and one if the wait ends with no file. Others name a part that was sent again unchanged, or was removed.
 """
 
 import datetime as dt
@@ -11,12 +11,13 @@ import polars as pl
 
 from medallion_assets.layers.bronze.batches import BatchWriter
 
-AWAITED, DELIVERED, RESENT = "awaited", "delivered", "resent"
+AWAITED, DELIVERED, RESENT, REMOVED = "awaited", "delivered", "resent", "removed"
 Days = Mapping[str, dt.date]  # the batch day of each of some files
 
 
-def note_resent(writer: BatchWriter, names: Sequence[str]) -> None:
-    writer.add([pl.DataFrame({"_landing_file": names, "_encoding": RESENT})])
+def note_files(writer: BatchWriter, names: Sequence[str], note: str, day: dt.date) -> None:
+    if names:
+        writer.add([pl.DataFrame({"_landing_file": names, "_encoding": note})], day)
 
 
 def note_awaited(writer: BatchWriter, awaited: Days, read: Days, missing: Days) -> dict[str, dt.date]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime as dt
+import itertools
 import json
 import re
 from dataclasses import replace
@@ -10,7 +11,7 @@ from functools import cached_property
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.layers.bronze.batch_day import day_in_path, seems_dated
 from medallion_assets.layers.bronze.batches import BatchWriter
-from medallion_assets.layers.bronze.deliveries import note_awaited, note_resent
+from medallion_assets.layers.bronze.deliveries import REMOVED, RESENT, note_awaited, note_files
 from medallion_assets.layers.bronze.file_names import stored_names
 from medallion_assets.layers.bronze.file_reader import FileReader, has_settled
 from medallion_assets.layers.bronze.ingest import ingest
@@ -18,6 +19,7 @@ from medallion_assets.layers.bronze.manifests import is_manifest
 from medallion_assets.layers.bronze.progress import BronzeProgress, FileMark
 from medallion_assets.layers.outcome import Outcome
 from medallion_assets.layers.suppression.screen import screen_for
+from medallion_assets.layers.waiting import doubts_of
 from medallion_assets.layers.workspace import Workspace
 from medallion_resources.errors import RefusedFileError
 from medallion_resources.landing import LandingFile
@@ -73,18 +75,24 @@ class LandingFiles:
         ]
 
     def no_longer_awaited(self) -> list[str]:
-        """The files that held up a full extract's deletions, and were removed. That is work for a sync, too."""
-        return sorted(self.awaited.keys() - {file.name for file in self._missing()}) if self.awaited else []
+        """The files that held up a full extract, and were removed. That is work for a sync, too."""
+        unread = self.awaited.keys() - {file.name for file in self._missing()} if self.awaited else set()
+        return sorted({*unread, *self._removed(self._day_in_doubt())})
 
     def note_missing(self, writer: BatchWriter) -> list[str]:
         """Call once the pending files were tried. Returns what the operator should know."""
         if self.source.contract.mode != "full":
             return []
         today = writer.ingested_at.date()
-        if resent := [file for file in self._resent(today) if not self._may_be_new(file)]:
-            note_resent(writer, [file.name for file in resent])
-            for file in resent:
-                self._take_as_part(file, today)
+        resent = [file for file in self._resent(today) if not self._may_be_new(file)]
+        note_files(writer, [file.name for file in resent], RESENT, today)
+        for file in resent:
+            self._take_as_part(file, today)
+        for day in sorted(filter(None, {*self._read.values(), self._day_in_doubt()})):
+            removed = self._removed(day)
+            note_files(writer, removed, REMOVED, day)
+            for name in removed:
+                self.marks[name] = self.marks[name].model_copy(update={"is_removed": True})
         missing, files = {}, self._missing()
         for file in files:
             # Neither a blank file nor an upload raises an alarm, so an old one must not hold up all later days.
@@ -99,6 +107,17 @@ class LandingFiles:
             for file in files
             if file.name in self.awaited
         ]
+
+    def _removed(self, day: dt.date | None) -> list[str]:
+        """That day's files that have left the folder since. They may have been withdrawn, or only archived."""
+        listed = {file.name for file in self._listed}
+        of_day = (name for name, mark in self.marks.items() if day and mark.day == day and not mark.is_removed)
+        return [name for name in of_day if name not in listed]
+
+    def _day_in_doubt(self) -> dt.date | None:
+        if self.source.contract.mode != "full" or not doubts_of(self._lake, self.source.name):
+            return None
+        return max(filter(None, (mark.day for mark in self.marks.values())), default=None)
 
     def _state_of(self, file: LandingFile) -> str:
         if file in self._uploads:
@@ -239,7 +258,18 @@ class LandingFiles:
 
     def _has_marker(self, file: LandingFile) -> bool:
         marker = self.source.contract.marker
-        return marker is None or file.name in self.marks or file.has_sibling(marker)
+        if marker is None or file.name in self.marks:
+            return True
+        # Spark puts it above the folders that partition the rows.
+        folders = reversed(self.real_names[file.name].split("/")[:-1])
+        partitions = sum(1 for _ in itertools.takewhile(self._partitions_rows, folders))
+        return any(file.has_sibling(marker, up) for up in range(partitions + 1))
+
+    def _partitions_rows(self, folder: str) -> bool:
+        try:
+            return "=" in folder and day_in_path(f"{folder}/", self.source.contract) is None
+        except RefusedFileError:
+            return False
 
     def _may_be_new(self, file: LandingFile) -> bool:
         mark = self.marks.get(file.name)

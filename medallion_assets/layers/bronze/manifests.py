@@ -6,7 +6,10 @@ from medallion_assets.contract.source import SourceContract
 from medallion_assets.layers.bronze.readers.names import Names
 from medallion_resources.landing import LandingFile
 
-_NAME = re.compile(r"(manifest|checksum|(md5|sha\d+)sum)[^.]*(\.(json|txt|xml|ya?ml|csv|tsv))?$", re.IGNORECASE)
+_NAME = re.compile(
+    r"(manifest|checksum|(?<![a-z0-9])(md5|sha\d+)(sums?)?(?![a-z0-9]))([^.]*|.*\.(jsonl?|txt|xml|ya?ml|csv|tsv))$",
+    re.IGNORECASE,
+)
 _HEAD_BYTES = 1 << 16
 _HEAD_LINES = 50
 

@@ -20,6 +20,7 @@ class FileMark(BaseModel):
     day: dt.date | None = None
     arrived_at: dt.datetime | None = None
     day_before: dt.date | None = None  # of the one before that
+    is_removed: bool = False  # Bronze has a note that it has left the folder
 
     def has_read_as_much_as(self, other: "FileMark | None") -> bool:
         return other is not None and (self.checksum, self.cut_line_sha256) == (other.checksum, other.cut_line_sha256)

@@ -80,6 +80,7 @@ class TotalsRows:
         is_bare = label.str.contains(rf"(?i)^\W*(?:{_LABELS})\W*$")
         is_certain = (is_plain | (is_bare & (~has_key | is_misfit))).fill_null(False)
         found = pl.select(row=rows, text=text, label=label, is_certain=is_certain, is_misfit=is_misfit)
+        found = found.with_columns(is_no_name=(is_plain & has_key & ~pl.lit(is_misfit)).fill_null(False))
         return found.filter(label.is_not_null() | (~has_key & ~pl.lit(is_misfit)))
 
     def _is_key(self, cells: pl.Series) -> pl.Series:

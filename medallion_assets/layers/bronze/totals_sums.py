@@ -21,6 +21,7 @@ class Candidate(NamedTuple):
     label: str | None
     is_certain: bool  # its label cannot be a name
     is_misfit: bool  # its cells may be under other headers than their own
+    is_no_name: bool  # its label would pass for a key, though nothing but a total is called that
 
 
 @dataclass
@@ -80,7 +81,8 @@ def _holding_sums(runs: list[Run], names: Collection[tuple[str | None, int]]) ->
         elif is_open and (_holds(run, section, is_last) or _holds(run, everything, is_last)):
             is_total, group, section = True, _NO_ROWS, _NO_ROWS
         else:
-            is_total = False
+            # No shop is called Grand Total, though it may sum the rows of other files too.
+            is_total = is_last and run.candidate is not None and run.candidate.is_no_name
         if is_total:
             totals.add(run.first)
         else:

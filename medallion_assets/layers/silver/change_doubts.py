@@ -3,18 +3,17 @@
 import datetime as dt
 import re
 from collections.abc import Sequence
-from functools import partial
 
 import polars as pl
 
+from medallion_assets.lake.view import View
 from medallion_assets.layers import tasks
 from medallion_assets.layers.silver.floor import Truncate
 from medallion_assets.layers.silver.intake import Intake
 from medallion_assets.layers.silver.merge import Merger
-from medallion_assets.layers.silver.order import CLOCK_SKEW, IS_INCREMENTAL, IS_READ
-from medallion_assets.layers.silver.resets import BACKWARDS, EpochEnd
+from medallion_assets.layers.silver.order import IS_INCREMENTAL, IS_READ
+from medallion_assets.layers.silver.resets import BACKWARDS, EpochEnd, Restart
 from medallion_assets.layers.silver.splitter import IDENTITY
-from medallion_assets.layers.silver.staging import KeyRange
 from medallion_assets.layers.waiting import Doubt
 
 
@@ -32,29 +31,29 @@ def unknown_connector(connector: str) -> Doubt:
 def log_went_backwards(merger: Merger, backwards: pl.DataFrame) -> Doubt:
     """With the place at which `reset` is to start the new log."""
     first = backwards.sort("_source_ts", *IDENTITY).row(0, named=True)
-    of_ranges = tasks.all_of(merger.lake, partial(_last_commit_before, first), list(merger.staging.ranges()))
-    old_log_end = max([first["_overtaken_ts"], *filter(None, of_ranges)])
-    end = EpochEnd(
-        batch=merger.accepted_batch, committed_at=old_log_end, first_record=(first["_batch"], first["_ordinal"])
+    # What is at least as high as the overtaken change, and older than the first of the new log, is the old log's.
+    is_old = (pl.col("_position") >= first["_overtaken_position"]) & (pl.col("_source_ts") < first["_source_ts"])
+    history = merger.history.view.between("_batch", first["_overtaken_batch"], None)
+    ended_at = tasks.one(merger.lake, _last_commit, history, is_old & (pl.col("_epoch") == first["_epoch"]))
+    restart = Restart(
+        batch=first["_batch"],
+        ordinal=first["_ordinal"],
+        position=first["_position"],
+        committed_at=first["_source_ts"],
+        old_log_ended_at=ended_at or first["_overtaken_source_ts"],
     )
+    end = EpochEnd(batch=first["_overtaken_batch"] - 1, restart=restart)
     return Doubt(
         BACKWARDS,
         f"the source's log went backwards: a change of {first['_source_ts']:%Y-%m-%d %H:%M:%S} UTC has a lower "
-        f"position than its key's change of {first['_overtaken_ts']:%Y-%m-%d %H:%M:%S} UTC, as after a restore or a "
-        f"failover. To follow the new log, use `medallion reset {merger.source.name}`",
+        f"position than its key's change of {first['_overtaken_source_ts']:%Y-%m-%d %H:%M:%S} UTC, as after a "
+        f"restore or a failover. To follow the new log, use `medallion reset {merger.source.name}`",
         evidence=end.model_dump(mode="json"),
     )
 
 
-def _last_commit_before(first: dict[str, object], keys: KeyRange) -> dt.datetime | None:
-    """The new log was still below this change's position, so what is above it and older belongs to the old one."""
-    rows = keys.read(keys.changes)
-    if rows is None:
-        return None
-    is_old = (pl.col("_position") > first["_position"]) & (pl.col("_source_ts") + CLOCK_SKEW < first["_source_ts"])
-    latest: dt.datetime | None = (
-        rows.filter(~IS_READ, is_old, _epoch=first["_epoch"]).select(pl.max("_source_ts")).item()
-    )
+def _last_commit(history: View, where: pl.Expr) -> dt.datetime | None:
+    latest: dt.datetime | None = history.scan().filter(~IS_READ, where).select(pl.max("_source_ts")).collect().item()
     return latest
 
 

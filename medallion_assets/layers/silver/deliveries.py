@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import polars as pl
 from pydantic import BaseModel
 
-from medallion_assets.layers.bronze.deliveries import AWAITED, DELIVERED, RESENT
+from medallion_assets.layers.bronze.deliveries import AWAITED, DELIVERED, REMOVED, RESENT
 
 Files = dict[str, int]  # the batch of each
 
@@ -20,16 +20,17 @@ class Arrival:
     read: Files
     awaited: list[str]
     resent: list[str]
+    removed: list[str]
 
 
 def arrivals_in(records: pl.LazyFrame) -> list[Arrival]:
-    note = pl.when(pl.col("_encoding").is_in([AWAITED, DELIVERED, RESENT])).then("_encoding")
+    note = pl.when(pl.col("_encoding").is_in([AWAITED, DELIVERED, REMOVED, RESENT])).then("_encoding")
     batches = records.select("_ingested_at", "_batch_day", "_batch", "_landing_file", note).unique()
     batches = batches.sort("_batch", "_landing_file").with_columns(pl.col("_ingested_at").rle_id())
     in_order = batches.sort("_ingested_at", "_batch_day", maintain_order=True).collect().rows()
     arrivals = []
     for (_, day), group in itertools.groupby(in_order, key=lambda row: row[:2]):
-        arrival = Arrival(day, {}, [], [])
+        arrival = Arrival(day, {}, [], [], [])
         for *_, batch, file, kind in group:
             if kind is None:
                 arrival.read[file] = batch
@@ -37,6 +38,8 @@ def arrivals_in(records: pl.LazyFrame) -> list[Arrival]:
                 arrival.awaited.append(file)
             elif kind == RESENT:
                 arrival.resent.append(file)
+            elif kind == REMOVED:
+                arrival.removed.append(file)
         arrivals.append(arrival)
     return arrivals
 
@@ -47,6 +50,7 @@ class Delivery(BaseModel):
     day: dt.date = dt.date.min
     files: Files = {}
     awaited: list[str] = []
+    removed: list[str] = []  # those of the files that have left the landing folder
     whole: Files = {}  # of the last extract that was known to be whole
     live: list[int] = []  # the batches whose keys exist: those of that extract, and all since
 
@@ -55,11 +59,16 @@ class Delivery(BaseModel):
         goes_on = arrival.day == self.day or not arrival.read.keys().isdisjoint(self.awaited)
         return (self.files if goes_on else {}) | arrival.read
 
+    def removed_with(self, arrival: Arrival) -> set[str]:
+        return {*self.removed, *arrival.removed} - arrival.read.keys()
+
     def after(self, arrival: Arrival, files: Files, *, is_whole: bool) -> "Delivery":
+        after = Delivery(day=arrival.day, files=files, removed=sorted(self.removed_with(arrival) & files.keys()))
         if is_whole:
-            return Delivery(day=arrival.day, files=files, whole=files, live=sorted(files.values()))
-        live = sorted({*files.values(), *self.live})
-        return Delivery(day=arrival.day, files=files, awaited=arrival.awaited, whole=self.whole, live=live)
+            after.whole, after.live = files, sorted(files.values())
+        else:
+            after.awaited, after.whole, after.live = arrival.awaited, self.whole, sorted({*files.values(), *self.live})
+        return after
 
 
 def deliveries_by_day(records: pl.LazyFrame) -> dict[dt.date, Delivery]:

@@ -56,6 +56,10 @@ def _up_to(table: Table, mark: int, part: View) -> list[DataFile]:
     return table.write(part.scan().filter(pl.col("_batch") <= mark).collect())
 
 
+def _with_column(table: Table, column: pl.Expr, part: View) -> list[DataFile]:
+    return table.write(part.scan().with_columns(column).collect())
+
+
 class Log:
     """An append-only table, history or quarantine, less whatever a stopped run left above the mark."""
 
@@ -71,6 +75,13 @@ class Log:
 
     def withdraw(self, records: pl.DataFrame, removed: Removed) -> None:
         self.base = self.view = _without_records(self._lake, self.table, self.view, records, removed)
+
+    def update(self, first_batch: int, last_batch: int, column: pl.Expr) -> None:
+        """Give a column new values, in the stored files that hold these batches."""
+        old = self.base.between("_batch", first_batch, last_batch)
+        written = tasks.each(self._lake, partial(_with_column, self.table, column), old.in_parts(FILE_ROWS), threads=1)
+        new = list(chain.from_iterable(written))
+        self.base, self.view = self.base.without(old).plus(new), self.view.without(old).plus(new)
 
     @property
     def changed_days(self) -> set[Day]:

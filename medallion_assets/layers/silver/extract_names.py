@@ -7,7 +7,9 @@ _TIME = r"[Tt_ -]?[0-2]\d[-_:.h]?[0-5]\d(?:[-_:.]?[0-5]\d)?"
 _STAMP = re.compile(rf"(?<!\d)(?:{_DATE}(?:{_TIME})?|1\d{{9}}(?:\d{{3}})?)(?!\d)")
 _RANDOM = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|(?<=tid-)\d+", re.IGNORECASE)
 _NUMBER = re.compile(r"\d+")
-_PART_WORD = re.compile(r"(part|page|chunk|shard|slice|segment|split|piece|of|(?<![a-z])pt?)[-_ .=]*$", re.IGNORECASE)
+# What comes before a number that counts versions. Any other may count parts, shops or jobs.
+_BEFORE_A_VERSION = re.compile(r"(^|/|\(|(?<![a-z])(v|ver|version|rev|revision)[-_ .=]?)$", re.IGNORECASE)
+_HOUR_DIGITS, _MINUTE_DIGITS, _DATE_DIGITS = 10, 12, 8
 _ONE_OF = re.compile(r"(?<!\d)(\d{1,6})[-_ ]?of[-_ ]?(\d{1,6})(?!\d)", re.IGNORECASE)
 
 
@@ -25,11 +27,23 @@ def later_by_stamp(one: str, other: str) -> str | None:
     """The later of two names that differ in their date or time, and otherwise at most in numbers."""
     if stamp_of(one) == stamp_of(other) or _without_numbers(one) != _without_numbers(other):
         return None
+    # Pages of one export may each have their own time.
+    if part_of(one) != part_of(other) and _cut(one, _HOUR_DIGITS) == _cut(other, _HOUR_DIGITS):
+        return None
     return max(one, other, key=stamp_of)
 
 
+def are_of_other_moments(one: str, other: str) -> bool:
+    """Whether two names are the same but for a date or time, and those are at least a minute apart."""
+    return part_of(one) == part_of(other) and _cut(one, _MINUTE_DIGITS) != _cut(other, _MINUTE_DIGITS)
+
+
+def has_time(name: str) -> bool:
+    return any(len(stamp) > _DATE_DIGITS for stamp in stamp_of(name))
+
+
 def later_by_number(one: str, other: str) -> str | None:
-    """The later of two names that differ in one number, unless that counts parts."""
+    """The later of two names that differ in one number, if that counts versions."""
     if _NUMBER.sub("0", one) != _NUMBER.sub("0", other):
         return None
     pairs = zip(_NUMBER.finditer(one), _NUMBER.finditer(other), strict=True)
@@ -37,7 +51,7 @@ def later_by_number(one: str, other: str) -> str | None:
     if len(differing) != 1:
         return None
     ((mine, theirs),) = differing
-    if _PART_WORD.search(one[: mine.start()]):
+    if not _BEFORE_A_VERSION.search(one[: mine.start()]) or one[mine.end() :].startswith("_"):
         return None
     return one if int(mine[0]) > int(theirs[0]) else other
 
@@ -55,6 +69,10 @@ def has_gaps(names: list[str]) -> bool:
         return False
     varying = [set(values) for values in zip(*numbers, strict=True) if len(set(values)) > 1]
     return len(varying) == 1 and len(varying[0]) <= max(varying[0]) - min(varying[0])
+
+
+def _cut(name: str, digits: int) -> list[str]:
+    return [stamp[:digits] for stamp in stamp_of(name)]
 
 
 def _without_numbers(name: str) -> str:

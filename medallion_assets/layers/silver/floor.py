@@ -75,7 +75,7 @@ def last_truncates(truncates: pl.DataFrame) -> list[Truncate]:
     return [Truncate(**row) for row in last.to_dicts()]
 
 
-def after_snapshots(floor: Floor, changes: pl.LazyFrame) -> tuple[Floor, bool]:
+def after_snapshots(floor: Floor, changes: pl.LazyFrame, *, has_erased: bool = False) -> tuple[Floor, bool]:
     """The floor that the whole snapshots among these changes give, and whether a later one has yet to end.
 
     An incremental snapshot may be filtered, so it says nothing of the keys that it lacks.
@@ -86,18 +86,20 @@ def after_snapshots(floor: Floor, changes: pl.LazyFrame) -> tuple[Floor, bool]:
     if tables.is_empty():
         return floor, False
     sends_first = reads.select(_MARK.str.starts_with("first").any()).collect().item()
-    epoch, epochs, is_open = floor.epoch, dict[str, int](), False
+    epoch, epochs, is_open = floor.epoch, dict(floor.epochs), False
     for (number,), of_epoch in tables.sort("_epoch").group_by("_epoch", maintain_order=True):
         # The stream goes on only after a snapshot. Before Debezium 2, nothing else marks the end of most tables.
         is_over = of_epoch["has_last"].any() or _stream_went_on(changes.filter(_epoch=number), of_epoch)
-        has_begun = pl.col("has_first") | (not sends_first) | (pl.col("reads") == 1)
-        has_ended = pl.col("has_end") | (~pl.col("has_first") & is_over)
+        # An erased record may have had the mark.
+        excused = has_erased and is_over
+        has_begun = pl.col("has_first") | (pl.col("reads") == 1) | (excused or not sends_first)
+        has_ended = pl.col("has_end") | (~pl.col("has_first") & is_over) | excused
         whole = of_epoch.filter(pl.col("is_unmarked") | (has_begun & has_ended))["_source_table"].to_list()
         is_open = len(whole) < of_epoch.height
         if not is_open and (is_over or "" in whole):
-            epoch, epochs = number, {}
+            epoch, epochs = number, {table: later for table, later in epochs.items() if later > number}
         else:
-            epochs |= dict.fromkeys(whole, number)
+            epochs |= {table: max(number, epochs.get(table, 0)) for table in whole}
     return floor.model_copy(update={"epoch": epoch, "epochs": epochs}), is_open
 
 

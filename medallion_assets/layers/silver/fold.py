@@ -9,7 +9,7 @@ from medallion_assets.lake.view import View
 from medallion_assets.layers.silver import order
 from medallion_assets.layers.silver.floor import Floor, after_snapshots, last_truncates, without_truncates
 from medallion_assets.layers.silver.left_out import with_values_filled
-from medallion_assets.layers.silver.order import BINLOG_EVENT, IS_PLACED
+from medallion_assets.layers.silver.order import ARRIVAL, BINLOG_EVENT, IS_IN_BINLOG, IS_PLACED
 from medallion_assets.layers.silver.quarantined import (
     IS_QUARANTINED,
     QuarantinedRows,
@@ -31,15 +31,17 @@ class ChangeFold:
     history: View
     quarantined: QuarantinedRows
     removed: Removed | None = None
+    has_erased: bool = False  # whether an erasure has taken records, perhaps a snapshot's first or last
 
-    def with_floor_from_history(self) -> "ChangeFold":
+    def with_floor_from_history(self, reached: Floor) -> "ChangeFold":
+        """`reached` has the snapshots that are known to be whole, which an erasure may have made less plain."""
         truncates = self.scan(self.history.between("_op", "t", "t")).filter(_op="t").collect()
-        floor, _ = self.after_snapshots(Floor(truncates=last_truncates(truncates)))
+        floor, _ = self.after_snapshots(reached.model_copy(update={"truncates": last_truncates(truncates)}))
         return replace(self, floor=floor)
 
     def after_snapshots(self, floor: Floor) -> tuple[Floor, bool]:
         """A read that is in quarantine still marks its snapshot's start or end."""
-        return after_snapshots(floor, self._places(self.history))
+        return after_snapshots(floor, self._places(self.history), has_erased=self.has_erased)
 
     def scan(self, history: View) -> pl.LazyFrame:
         stored = history.scan().filter(self.quarantined.counted)
@@ -51,8 +53,7 @@ class ChangeFold:
         if refused.is_empty():
             return changes
         beside = changes.join(refused, on=self.key, how="semi")
-        # A change that was sent again, corrected, has the position of the broken one.
-        refused = refused.join(beside.filter(IS_PLACED), on=[*self.key, "_epoch", "_position", "_op"], how="anti")
+        refused = _without_corrected(refused, beside, self.key)
         needed = refused.join(beside.filter(pl.col("_unavailable").is_not_null()), on=self.key, how="semi")
         if needed.height:
             refused = pl.concat([refused.join(needed, on=self.key, how="anti"), self.quarantined.read_again(needed)])
@@ -117,3 +118,16 @@ class ChangeFold:
         is_old = (pl.col("_batch") <= self.removed.through_batch) & ~is_newest & pl.col("_current").is_not_null()
         values = (pl.when(is_old).then(pl.col("_current").struct[name]).otherwise(name).alias(name) for name in names)
         return changes.with_columns(values).drop("_current")
+
+
+def _without_corrected(refused: pl.DataFrame, changes: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
+    """A change that was sent again, corrected, has the position of the broken one.
+
+    In a binlog, an earlier statement may have that position too. There it is a correction only if it came later.
+    """
+    place = [*key, "_epoch", "_position", "_op"]
+    sound = changes.filter(IS_PLACED).group_by(place).agg(_sound_arrival=ARRIVAL.max())
+    refused = refused.join(sound, on=place, how="left")
+    came_later = pl.col("_sound_arrival") > ARRIVAL.min().over(place)
+    is_corrected = pl.col("_sound_arrival").is_not_null() & (came_later | ~IS_IN_BINLOG)
+    return refused.filter(~is_corrected).drop("_sound_arrival")

@@ -16,6 +16,7 @@ from medallion_assets.layers.silver.left_out import IS_MOVED_IN, Moves, move_poi
 from medallion_assets.layers.silver.merge import Merger
 from medallion_assets.layers.silver.order import BINLOG_EVENT, IS_IN_BINLOG
 from medallion_assets.layers.silver.repeats import find_repeats, identity_of
+from medallion_assets.layers.silver.resets import epoch_of
 from medallion_assets.layers.silver.splitter import IDENTITY, Split, is_unavailable
 from medallion_assets.layers.silver.tombstones import with_places_from
 
@@ -42,6 +43,7 @@ class ChangeMerger(Merger):
         self._repeated_ended = Collected[pl.DataFrame]()
         self._repeated_begun = Collected[pl.DataFrame]()
         self._floor_before = self.progress.floor
+        self._has_new_epochs = False
 
     def take(self, split: Split) -> None:
         rows = split.rows
@@ -65,18 +67,36 @@ class ChangeMerger(Merger):
         if self.may_wait:
             self.doubts += self.unconfirmed(map(change_doubts.unknown_connector, sorted(set(self._unknown_connectors))))
         self.progress.has_moved_values |= any(self._has_moved)
-        if not (self._truncates or self._redoing or self.is_upgrading):
+        self._apply_late_resets()
+        if not (self._truncates or self._redoing or self.is_upgrading or self._has_new_epochs):
             return None
         truncates, merged = tasks.one(self.lake, self._record_truncates, list(self._truncates))
         floor = self.progress.floor.model_copy(update={"truncates": last_truncates(truncates)})
         if self._truncates and self.may_wait:
             doubt = tasks.one(self.lake, change_doubts.truncate_of_unknown_rows, self, floor.truncates)
             self.doubts += self.unconfirmed([doubt])
-        if floor != self.progress.floor and (self._truncates or self._redoing):
+        if floor != self.progress.floor and (self._truncates or self._redoing or self._has_new_epochs):
             # Only a redo can take a truncate away, and so bring rows back.
             self.touch(self.history.base if self._redoing else self.current.base)
         self.progress.floor = floor
         return merged
+
+    def _apply_late_resets(self) -> None:
+        """Earlier runs may have taken in part of a new log before it gave itself away. That part moves to its epoch."""
+        ends = self.splitter.resets
+        late = [end for end in ends if end.restart and end.batch < self.intake.mark]
+        if late and self.progress.resets != len(ends):
+            self._has_new_epochs = True
+            is_new = pl.any_horizontal(end.is_passed for end in late)
+            first, epoch = (
+                min(end.batch for end in late) + 1,
+                pl.when(pl.col("_epoch").is_not_null()).then(epoch_of(ends)),
+            )
+            for log in (self.history, self.quarantine):
+                log.update(first, self.intake.mark, pl.when(is_new).then(epoch).otherwise("_epoch").alias("_epoch"))
+            self.touch(self.history.base.between("_batch", first, None), is_new)
+            self.touch_quarantined(self.quarantine.base.between("_batch", first, None), is_new)
+        self.progress.resets = len(ends)
 
     def _record_truncates(self, new: list[pl.DataFrame]) -> tuple[pl.DataFrame, Merged]:
         known = self.history.base.between("_op", "t", "t").scan().filter(_op="t").collect()
@@ -154,19 +174,15 @@ class ChangeMerger(Merger):
         return moves
 
     def _raise_floor(self) -> None:
-        standing = self.progress.floor
-        if self._redoing:
-            start = standing.model_copy(update={"epoch": 0, "epochs": {}})
-        elif max(self._read_epochs, default=0) > standing.epoch or self.progress.has_open_snapshot or standing.epochs:
-            start = standing
-        else:
+        """It never sinks, since an erasure may have taken the record that marked a snapshot's end."""
+        standing, progress = self.progress.floor, self.progress
+        has_reads = max(self._read_epochs, default=0) > standing.epoch
+        if not (has_reads or progress.has_open_snapshot or standing.epochs or self._has_new_epochs):
             return
-        if not self.splitter.resets:
-            return
-        floor, is_open = tasks.one(self.lake, self.fold_over(self.history.view).after_snapshots, start)
+        floor, is_open = tasks.one(self.lake, self.fold_over(self.history.view).after_snapshots, standing)
         self.progress.floor, self.progress.has_open_snapshot = floor, is_open
         if floor != standing:
-            self.touch(self.history.view if self._redoing else self.current.view, into=self.deferred)
+            self.touch(self.current.view, into=self.deferred)
             if self.progress.has_moved_values:
                 self._moves = tasks.one(self.lake, Moves.of, self.history.view, self.key)
 
@@ -193,7 +209,10 @@ class ChangeMerger(Merger):
         contract = self.source.contract
         names = {name: self.history.table.names_of(name) for name in contract.columns}
         required = [name for name in contract.columns if contract.is_required(name)]
-        return ChangeFold(self.key, names, required, self.progress.floor, history, self.quarantined, self.removed)
+        has_erased = self.progress.erased > 0
+        return ChangeFold(
+            self.key, names, required, self.progress.floor, history, self.quarantined, self.removed, has_erased
+        )
 
     def _record(self, changes: pl.DataFrame, key: list[str]) -> tuple[pl.DataFrame, Merged]:
         """Drop the repeats from changes in log order, and write the new ones to history."""

@@ -39,14 +39,14 @@ class ExtractFold:
             refused = self.quarantined.read_again(refused)
         versions = pl.concat([versions, refused], how="diagonal")
         by = [pl.col("_batch_day"), pl.col("_batch"), pl.col("_ordinal")]
-        if self.live is not None:
-            by.insert(0, pl.col("_batch").is_in(self.live))
         if self.sequence_by:
             versions = versions.with_columns(_sequence=pl.col(self.sequence_by).rank("dense").fill_null(0))
             # A quarantined version whose own sequence cannot be read may be the newest so far.
             so_far = pl.col("_sequence").cum_max().over(self.key, order_by=IDENTITY)
             is_unknown = IS_QUARANTINED & pl.col(self.sequence_by).is_null()
             by.insert(0, pl.when(is_unknown).then(so_far).otherwise("_sequence"))
+        if self.live is not None:
+            by.insert(0, pl.col("_batch").is_in(self.live))
         return versions.sort(*self.key, *by)
 
     def rows(self, ordered: pl.DataFrame) -> pl.DataFrame:
@@ -78,16 +78,14 @@ class ExtractMerger(Merger):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._from_history = False
-        self._batches_with = Collected[dict[str, int]]()
+        self._batches_with = Collected[tuple[str, int, int]]()
         self._blanked = Collected[Counter[str]]()
 
     def take(self, split: Split) -> None:
-        shapes = split.rows.group_by("_absent").agg(pl.max("_batch"))
-        had = {
-            name: shapes.filter(~is_listed("_absent", [name]))["_batch"].to_list()
-            for name in self.source.contract.columns
-        }
-        self._batches_with.append({name: max(batches) for name, batches in had.items() if batches})
+        shapes = split.rows.group_by("_absent").agg(first=pl.min("_batch"), last=pl.max("_batch"))
+        for name in self.source.contract.columns:
+            for first, last in shapes.filter(~is_listed("_absent", [name])).select("first", "last").rows():
+                self._batches_with.append((name, first, last))
         super().take(split)
 
     def touch_days(self, days: Collection[Day]) -> None:
@@ -96,9 +94,9 @@ class ExtractMerger(Merger):
 
     def prepare(self) -> Merged | None:
         contract, progress = self.source.contract, self.progress
-        for found in self._batches_with:
-            for name, batch in found.items():
-                progress.last_batch_with[name] = max(batch, progress.last_batch_with.get(name, 0))
+        for name, first, last in self._batches_with:
+            progress.first_batch_with[name] = min(first, progress.first_batch_with.get(name, first))
+            progress.last_batch_with[name] = max(last, progress.last_batch_with.get(name, last))
         self._from_history |= self._redoing or progress.sequence_by != contract.sequence_by
         needs_all = progress.sequence_by != contract.sequence_by
         progress.sequence_by = contract.sequence_by
@@ -130,7 +128,8 @@ class ExtractMerger(Merger):
         for arrival in arrivals:
             delivery = progress.delivery
             if arrival.day < delivery.day:
-                self._note_late(arrival)
+                if not arrival.read or judge.keys.count(arrival.read.values()):
+                    self._note_late(arrival)
             elif not judge.is_older(delivery, arrival):
                 extract = judge.extract_after(delivery, arrival)
                 self.doubts = [] if arrival.awaited else self.unconfirmed(extract.doubts)
@@ -197,17 +196,22 @@ class ExtractMerger(Merger):
         return pl.concat([known, older], how="diagonal")
 
     def _blanked_in(self, ordered: pl.DataFrame) -> Counter[str]:
-        """By column: the keys that had a value, and whose newest version is of a file without that column."""
+        """By column: the keys whose newest version is of a file without it, and that lose a value by that.
+
+        A new key does if the file has a field that the contract lacks, which is most likely the column's new name.
+        """
         versions, blanked = ordered.filter(~IS_QUARANTINED), Counter[str]()
-        contract = self.source.contract
+        contract, first_with = self.source.contract, self.progress.first_batch_with
         for name in contract.columns:
-            is_absent = is_listed("_absent", [name]) & pl.col(name).is_null()
-            # A column that a split function makes is in no file.
-            is_made = contract.split is not None and name not in self.progress.last_batch_with
-            if is_made or not versions.select(is_absent.any()).item():
+            is_absent = is_listed("_absent", [name])
+            if contract.split:
+                # The function may make the column, which is then in no file.
+                is_absent &= pl.col(name).is_null() & (name in first_with)
+            if not versions.select(is_absent.any()).item():
                 continue
             had_value = pl.col(name).is_not_null().filter(~is_absent).last()
-            by_key = versions.group_by(self.key).agg(_is_blanked=is_absent.last() & had_value)
+            is_renamed = pl.col("_has_other_fields") & (pl.col("_batch") > first_with.get(name, self.intake.last_batch))
+            by_key = versions.group_by(self.key).agg(_is_blanked=is_absent.last() & (had_value | is_renamed.last()))
             blanked[name] = by_key.filter("_is_blanked").height
         return blanked
 

@@ -74,10 +74,11 @@ def gone_backwards(ordered: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
     """The streamed changes that came after a higher position of their key, though they were committed well after it.
 
     A late change was committed earlier, and a long statement with an early time still arrives in the log's order.
-    `_overtaken_ts` is when the change at the higher position was committed.
+    The columns that start with `_overtaken` are of the change at the higher position.
     """
-    rows = _places_where(ordered, key, IS_PLACED & ~IS_READ).with_columns(_overtaken_ts=pl.col("_source_ts").shift(-1))
-    is_later = pl.col("_source_ts") > pl.col("_overtaken_ts") + CLOCK_SKEW
+    overtaken = pl.col("_source_ts", "_position", "_batch").shift(-1).name.prefix("_overtaken")
+    rows = _places_where(ordered, key, IS_PLACED & ~IS_READ).with_columns(overtaken)
+    is_later = pl.col("_source_ts") > pl.col("_overtaken_source_ts") + CLOCK_SKEW
     suspects = rows.select(~ends_key([*key, "_epoch"]) & is_later).to_series()
     if not suspects.any():
         return rows.clear()

@@ -29,22 +29,27 @@ def read_rows(messages: pl.DataFrame, contract: SourceContract, root: str, hint:
         )
         rows = rows.with_columns(refuse(~pl.col("_has_fields") & ~pl.col("_control"), shapeless))
         if contract.format == "extract":
-            rows = rows.with_columns(_absent=_absent_columns(rows["_encoding"][0], found, row))
+            has_others = ~found.select(row.has_no_other_member).to_series() & bool(extra)
+            absent = _absent_columns(rows["_encoding"][0], found, row, has_others)
+            rows = rows.with_columns(_absent=absent, _has_other_fields=has_others)
         parts.append(_typed(rows, found, row))
         if not rows["_unversioned"][0]:
             unknown |= extra
     return pl.concat(parts).drop("_unversioned"), unknown
 
 
-def _absent_columns(encoding: str, found: pl.DataFrame, row: Fields) -> pl.Series:
+def _absent_columns(encoding: str, found: pl.DataFrame, row: Fields, has_other_fields: pl.Series) -> pl.Series:
     """The columns that a row's file has no place for, joined by commas. JSON has no header, and may leave out nulls."""
     absent = [pl.repeat(None, found.height, dtype=pl.String)]
     for name, paths in row.places.items() if encoding in ("csv", "parquet", "avro") else ():
         pointers = {row.members[path[0]] for path in paths} | {row.root + json_text.pointer(*path) for path in paths}
-        if row.columns[name].default is None and all(found[pointer].has_nulls() for pointer in pointers):
-            absent.append(
-                pl.when(pl.all_horizontal(found[pointer].is_null() for pointer in pointers)).then(pl.lit(name))
-            )
+        if not all(found[pointer].has_nulls() for pointer in pointers):
+            continue
+        is_absent = pl.all_horizontal(found[pointer].is_null() for pointer in pointers)
+        if row.columns[name].default is not None:
+            # The default is for a column that is gone, not for one that may have been renamed.
+            is_absent &= has_other_fields
+        absent.append(pl.when(is_absent).then(pl.lit(name)))
     return pl.select(pl.concat_str(absent, separator=",", ignore_nulls=True).replace("", None)).to_series()
 
 

@@ -21,6 +21,7 @@ class SilverProgress(Progress):
 
     # What the history of changes holds, noted so that a small run need not search it.
     floor: Floor = Floor()
+    resets: int = 0  # how many the stored epochs allow for
     has_open_snapshot: bool = False  # one after a reset has begun, and has not ended
     has_moved_values: bool = False
     repeated_deletes: list[tuple[int, int]] = []  # deletes whose redelivery is their key's last record
@@ -28,6 +29,7 @@ class SilverProgress(Progress):
 
     # Of extracts.
     sequence_by: str | None = None  # what the current rows were chosen by
-    last_batch_with: dict[str, int] = {}  # by column: the last file that had it
+    first_batch_with: dict[str, int] = {}  # by column: the first file that had it
+    last_batch_with: dict[str, int] = {}
     delivery: Delivery = Delivery()
     live_by_day: dict[dt.date, list[int]] = {}  # the batches whose keys existed at the end of each batch day

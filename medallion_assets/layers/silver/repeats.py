@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from medallion_assets.layers.silver.order import IS_PLACED, IS_READ, starts_key
+from medallion_assets.layers.silver.order import IS_IN_BINLOG, IS_PLACED, IS_READ, starts_key
 
 
 def identity_of(columns: Sequence[str]) -> pl.Expr:
@@ -26,7 +26,21 @@ def find_repeats(changes: pl.DataFrame, key: Sequence[str], columns: Sequence[st
         same_before = ~pl.struct("_identity", "_before_hash").is_first_distinct()
         seen &= same_before | pl.col("_before_hash").has_nulls().over("_identity")
     rows = rows.with_row_index("_row").with_columns(_seen=seen)
-    return repeats.scatter(tied, rows["_seen"].scatter(_values_that_come_back(rows, key), False))
+    genuine = pl.concat([_values_that_come_back(rows, key), _statements_that_recur(rows, key)])
+    return repeats.scatter(tied, rows["_seen"].scatter(genuine, False))
+
+
+def _statements_that_recur(rows: pl.DataFrame, key: Sequence[str]) -> pl.Series:
+    """Statements that share a binlog position may undo and redo a change, so there a repeat must also come apart.
+
+    One that follows another change in its first delivery is no repeat, nor is what follows on from such a one.
+    """
+    place = [*key, "_epoch", "_position"]
+    rows = rows.filter(IS_IN_BINLOG)
+    is_first_delivery = (~pl.col("_seen")).cum_sum().over(*place, "_batch") > 0
+    follows_one = (pl.col("_seen") & (is_first_delivery | pl.col("_implied").is_null())).shift(1)
+    differs = ~starts_key(place) & pl.col("_identity").ne_missing(pl.col("_identity").shift(1))
+    return rows.filter("_seen", differs, is_first_delivery | follows_one)["_row"]
 
 
 def _values_that_come_back(rows: pl.DataFrame, key: Sequence[str]) -> pl.Series:

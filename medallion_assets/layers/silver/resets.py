@@ -1,6 +1,7 @@
 """Resets: an operator's word that the source database's log starts anew."""
 
 import datetime as dt
+from collections.abc import Sequence
 
 import polars as pl
 from pydantic import BaseModel
@@ -8,30 +9,52 @@ from pydantic import BaseModel
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.lake import ledger
 from medallion_assets.lake.lake import Lake
+from medallion_assets.layers.silver.order import CLOCK_SKEW, IS_PLACED, IS_READ
 
 KIND = "reset"
 BACKWARDS = "log_went_backwards"
 
 
-class EpochEnd(BaseModel):
-    """Where one log ends and the next begins.
+class Restart(BaseModel):
+    """The change that gave a new log away, and the old log's last commit."""
 
-    A reset in good time falls between two batches. One that comes when the table already waits goes by commit time, as
-    the batches since hold both logs.
-    """
+    batch: int
+    ordinal: int
+    position: str
+    committed_at: dt.datetime
+    old_log_ended_at: dt.datetime
+
+    @property
+    def is_of_new_log(self) -> pl.Expr:
+        time, ended = pl.col("_source_ts"), self.old_log_ended_at
+        is_lower = IS_PLACED & (pl.col("_position") <= self.position)
+        # A read has the connector's time, which may be well past the old log's last commit.
+        of_read = (time >= self.committed_at) | ((time > ended) & is_lower)
+        of_change = time > ended
+        if self.committed_at - ended < CLOCK_SKEW:
+            # After a quick failover, the new server's clock may be behind the old one's.
+            of_change |= (time > ended - CLOCK_SKEW) & is_lower
+        same_batch = pl.col("_batch") == self.batch
+        by_arrival = (pl.col("_batch") > self.batch) | (same_batch & (pl.col("_ordinal") >= self.ordinal))
+        return (
+            pl.when(time.is_null()).then(by_arrival).when(IS_READ).then(of_read).otherwise(of_change).fill_null(False)
+        )
+
+
+class EpochEnd(BaseModel):
+    """A reset in good time falls between two batches. If the table already waits for it, batches hold both logs."""
 
     batch: int  # the last that is wholly of the old log
-    committed_at: dt.datetime | None = None  # the old log's last commit
-    first_record: tuple[int, int] | None = None  # of the new log, for records with no time
+    restart: Restart | None = None
 
     @property
     def is_passed(self) -> pl.Expr:
         is_passed = pl.col("_batch") > self.batch
-        if self.first_record is None:
-            return is_passed
-        batch, ordinal = self.first_record
-        by_arrival = (pl.col("_batch") > batch) | ((pl.col("_batch") == batch) & (pl.col("_ordinal") >= ordinal))
-        return is_passed & (pl.col("_source_ts") > self.committed_at).fill_null(by_arrival)
+        return is_passed & self.restart.is_of_new_log if self.restart else is_passed
+
+
+def epoch_of(ends: Sequence[EpochEnd]) -> pl.Expr:
+    return pl.sum_horizontal(0, *(end.is_passed for end in ends)).cast(pl.Int32)
 
 
 def epoch_ends(lake: Lake, source: Source, bronze_uuid: str) -> list[EpochEnd]:
@@ -49,8 +72,8 @@ def record_reset(lake: Lake, source: Source, bronze_uuid: str, end: EpochEnd, ac
         ends.append(end)
     detail = {
         "uuid": bronze_uuid,
-        "after_batches": sorted(each.batch for each in ends if each.first_record is None),
-        "by_commit_time": [each.model_dump(mode="json") for each in ends if each.first_record],
+        "after_batches": sorted(each.batch for each in ends if each.restart is None),
+        "by_commit_time": [each.model_dump(mode="json") for each in ends if each.restart],
     }
     ledger.record(lake, KIND, source.bronze.name, detail, actor)
     return len(ends)

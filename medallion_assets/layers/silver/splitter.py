@@ -22,7 +22,7 @@ from medallion_assets.layers.silver.hints import hint_for
 from medallion_assets.layers.silver.messages import groups, open_messages
 from medallion_assets.layers.silver.plain_rows import read_rows
 from medallion_assets.layers.silver.positions import INCREMENTAL
-from medallion_assets.layers.silver.resets import EpochEnd
+from medallion_assets.layers.silver.resets import EpochEnd, epoch_of
 from medallion_assets.layers.silver.tokens import canonical_text, token
 from medallion_resources.errors import ContractError, MedallionError
 from medallion_resources.token_key import TokenKey
@@ -32,7 +32,7 @@ _ORIGIN = ["_landing_file", "_line", "_topic", "_kafka_partition", "_offset"]
 _CARRIED = {
     "debezium": ["_batch_day", *PLACE_COLUMNS, "_unavailable", "_before_hash", "_implied", "_tombstone"],
     "events": _ORIGIN,  # a conflict is found only later, and then needs its origin
-    "extract": ["_batch_day", "_absent"],
+    "extract": ["_batch_day", "_absent", "_has_other_fields"],
 }
 _SAMPLE_ROWS = 1000
 
@@ -143,9 +143,7 @@ class Splitter:
             unknown |= extra
         rows = pl.concat(parts)
         if contract.format == "debezium":
-            rows = rows.with_columns(
-                _epoch=pl.sum_horizontal(0, *(end.is_passed for end in self.resets)).cast(pl.Int32)
-            )
+            rows = rows.with_columns(_epoch=epoch_of(self.resets))
         return rows, unknown
 
     @property

@@ -36,12 +36,14 @@ class StoredSilver:
     counted: pl.Expr  # the rows of history and quarantine that count
     removed: Removed | None = None
 
-    def change_fold(self) -> ChangeFold:
+    def change_fold(self, *, has_erased: bool = False) -> ChangeFold:
         """With no floor yet."""
         contract = self.splitter.source.contract
         names = {name: self.history.names_of(name) for name in self.history.spec.by_name if not name.startswith("_")}
         required = [name for name in contract.columns if contract.is_required(name)]
-        return ChangeFold(self.key, names, required, Floor(), self.history.view, self._quarantined(), self.removed)
+        return ChangeFold(
+            self.key, names, required, Floor(), self.history.view, self._quarantined(), self.removed, has_erased
+        )
 
     def extract_fold(self, sequence_by: str | None, live: list[int]) -> ExtractFold:
         is_full = self.splitter.source.contract.mode == "full"

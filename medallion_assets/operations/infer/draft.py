@@ -171,7 +171,13 @@ def _key(sample: Sample, columns: list[_Column], tables: list[str]) -> tuple[lis
             return candidates[:1], "assumed from its name"
     # An identifier further right is more often another table's, and any other column may be unique by chance.
     first = next((c for c in columns if not _counts_rows(c, sample)), columns[0])
-    if first.may_be_key and _is_id(first, sample) and _distinct([first]) == _distinct(columns):
+    # In order_lines, order_id is the parent's.
+    owner = folded("".join(words_of(first.name)[:-1]))
+    is_parents = len(words_of(first.name)) > 1 and any(
+        re.match(rf"{owner}s?[^\W\ds]", folded(table)) for table in tables
+    )
+    is_parents &= folded(first.name).endswith("id")
+    if first.may_be_key and _is_id(first, sample) and not is_parents and _distinct([first]) == _distinct(columns):
         return [first], "CHECK: assumed, since it comes first and is unique in the sample"
     return list(by_field.values()), (
         "CHECK: no column is known to identify a row, so all do, and a corrected row is a new one. Name those that do"

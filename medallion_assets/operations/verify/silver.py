@@ -129,7 +129,8 @@ class _SourceCheck:
             removed=Removed(self.removed_through, self.current.view) if self.removed_through else None,
         )
         if self.source.contract.format == "debezium":
-            return Changes(self.key, stored.change_fold().with_floor_from_history())
+            fold = stored.change_fold(has_erased=self.progress.erased > 0)
+            return Changes(self.key, fold.with_floor_from_history(self.progress.floor))
         return Extracts(stored.extract_fold(self.progress.sequence_by, self.progress.delivery.live))
 
     def _key_texts(self, rows: pl.DataFrame) -> pl.Series:

@@ -57,6 +57,7 @@ CASES = {
     "a shop with several rows": (SHOPS, f"{TWO}Total,,30\nBP,,5\nTotal,,6\n"),
     "a row with its own key": (BY_NUMBER, f"{NUMBERED}3,Total,30\n"),
     "a row that lost its key": (SHOPS, f"{TWO},Nice,30\n"),
+    "the grand total of several files": (SHOPS, f"{TWO}*Grand Total,,45\n"),
     "the total of a longer file": (BY_NUMBER, f"{NUMBERED}Total,,45\n"),
 }
 

@@ -156,10 +156,21 @@ RUN_1, RUN_2 = "0b1e4c6a-1f2d-4e3a-9b8c-7d6e5f4a3b2c", "9f8e7d6c-5b4a-4392-8170-
         ({f"p0-{RUN_1}.csv": (1, 2), f"p1-{RUN_1}.csv": (3,)}, {f"p0-{RUN_2}.csv": (1, 2)}, "missing_part"),
         ({"1.csv": (1, 2), "2.csv": (3, 4), "3.csv": (5, 6)}, {"1.csv": (1, 3), "3.csv": (4, 5)}, "missing_part"),
         ({"all.csv": (1, 2, 3)}, {"1-of-2.csv": (1, 2)}, "missing_part"),
+        ({"all.csv": (1, 2, 3)}, {"p0.csv": (1,), "p2.csv": (2,)}, "missing_part"),
+        ({"p0.csv": (1, 2), "p1.csv": (3, 4), "p2.csv": (5, 6)}, {"p0.csv": (1, 5), "p1.csv": (3, 6)}, "missing_part"),
         ({"n.csv": (1, 2, 3), "s.csv": (4, 5, 6)}, {"n.csv": (1, 2, 4, 5)}, {1, 2, 4, 5}),
         ({"n.csv": (1, 2), "s.csv": (3,)}, {"n.csv": (1, 2), "s.csv": (4,)}, {1, 2, 4}),
     ],
-    ids=["named", "spark", "gap", "counted", "fewer parts", "a part's rows are gone"],
+    ids=[
+        "named",
+        "spark",
+        "gap",
+        "counted",
+        "gap after one file",
+        "dealt anew",
+        "fewer parts",
+        "a part's rows are gone",
+    ],
 )
 def test_a_missing_part_is_told_by_its_name_and_its_keys(full, before, now, expected):
     files = {f"day=2026-01-01/{name}": rows(*keys) for name, keys in before.items()}
@@ -190,6 +201,8 @@ def test_dated_names_order_whole_extracts_of_several_parts_and_on_any_day(full):
     ("files", "confirmed"),
     [
         ({"morning.csv": rows(1, 2, 3, 4), "noon.csv": rows(1, 2, 3)}, {1, 2, 3}),
+        ({"shop_12.csv": rows(1, 2, 3), "shop_47.csv": rows(1, 2, 4)}, {1, 2, 4}),
+        ({"c_20260302090001_p1.csv": rows(1, 2, 3), "c_20260302090002_p2.csv": rows(3, 4, 5)}, {1, 2, 3, 4, 5}),
         ({"page-1.csv": rows(1, 2, 3), "page-2.csv": rows(3, 4, 5)}, {1, 2, 3, 4, 5}),
     ],
 )
@@ -197,6 +210,36 @@ def test_files_that_share_keys_wait_if_their_names_do_not_tell(full, files, conf
     assert after(full, files) == "overlapping_files"
     assert after_confirming(full) == confirmed
     invoke(full, "verify")
+
+
+def test_removing_one_of_two_rivals_settles_them_and_archiving_a_part_removes_no_row(full):
+    assert after(full, {"morning.csv": rows(1, 2, 3, 4), "noon.csv": rows(1, 2, 3)}) == "overlapping_files"
+    assert after(full, {"noon.csv": None}) == {1, 2, 3, 4}
+    assert after(full, {"morning.csv": None, "more.csv": rows(5)}) == {1, 2, 3, 4, 5}
+    # All of it again, under other names.
+    assert after(full, {"more.csv": None, "x.csv": rows(1, 2), "y.csv": rows(3, 5)}) == {1, 2, 3, 5}
+    invoke(full, "verify")
+
+
+def test_timed_extracts_of_a_table_that_turns_over_need_share_no_key(house):
+    house.source(COLUMNS, format="extract", mode="full", max_deleted="100%")
+    assert after(house, {"open_20260302T0900.csv": rows(1, 2), "open_20260302T1500.csv": rows(3, 4)}, on=2) == {3, 4}
+    assert after(house, {"open_20260302T1800.csv": rows()}, on=2) == set()
+    assert after(house, {"open_2026-03-03.csv": rows(5), "open_2026-03-04.csv": rows(6)}, on=3) == "overlapping_files"
+
+
+def test_a_missing_part_may_come_after_midnight(full):
+    after(full, {"north.csv": rows(1, 2, 3), "south.csv": rows(4, 5)}, on=1)
+    assert after(full, {"north.csv": rows(1, 2)}, on=2) == "missing_part"
+    assert after(full, {"south.csv": rows(4, 5, 6)}, on=3) == {1, 2, 4, 5, 6}
+
+
+def test_a_marker_counts_for_the_partition_folders_below_it_whatever_their_values(house):
+    house.source(COLUMNS, format="extract", mode="full", marker="_SUCCESS")
+    parts = {"day=2026-01-01/v=file.download/a.csv": "id\n1\n", "day=2026-01-01/v=door.lock/a.csv": "id\n2\n"}
+    deliver(house, parts | {"_SUCCESS": ""})
+    assert house.run()["raw_app.t"].counts == {}
+    assert after(house, {"day=2026-01-01/_SUCCESS": ""}) == {1, 2}
 
 
 def test_a_part_that_is_sent_again_unchanged_is_still_a_part(full):
@@ -223,6 +266,8 @@ def test_checksums_manifests_and_triggers_are_passed_over_but_not_data_of_such_a
         "SHA256SUMS": "0f3a  a.csv\n",
         "manifest.json": '{"id": "run-7", "columns": ["id", "v"], "files": [{"url": "a.csv"}]}',
         "export_manifest.csv": "file,rows\na.csv,1\n",
+        "a.csv.md5.txt": "0f3a  a.csv\n",
+        "manifest.2026-01-02.jsonl": '{"file": "a.csv"}\n',
         "a.done": "",
     }
     files = {f"day=2026-01-02/{name}": content for name, content in beside.items()}
@@ -256,6 +301,19 @@ def test_a_file_that_lacks_a_column_does_not_blank_it_unasked(house, fix):
         after_confirming(house)
     after(house, {"day=2026-01-04/a.csv": "id,value\n2,b\n"})
     assert house.rows(SILVER, "id", "v") == [(1, fix and "b"), (2, fix and "b"), (3, None)]
+
+
+@pytest.mark.parametrize("column", ["string", {"type": "string", "default": "none"}])
+def test_a_renamed_column_is_noticed_in_a_file_of_new_keys_too(house, column):
+    house.source(COLUMNS | {"v": column}, format="extract")
+    assert after(house, {"1.csv": rows(1), "2.csv": "id,value\n2,b\n"}) == "missing_column"
+
+
+def test_a_full_extracts_own_version_stands_whatever_its_sequence(house):
+    house.source(COLUMNS, format="extract", mode="full", sequence_by="v")
+    days = {1: rows(1, 2, value="z"), 2: rows(2, value="z"), 3: rows(1, 2)}
+    after(house, {f"day=2026-01-0{day}/a.csv": content for day, content in days.items()})
+    assert house.rows(SILVER, "v") == [("a",), ("a",)]
 
 
 def test_sequence_by_orders_versions_also_those_that_were_read_before_it(house):

@@ -100,6 +100,22 @@ def test_a_value_that_comes_back_within_one_binlog_event_is_no_repeat(house):
     assert len(house.rows(f"{SILVER}_history")) == 3
 
 
+@pytest.mark.parametrize(("ops", "values"), [("cdc", "aaa"), ("uuu", "bab")])
+def test_a_statement_may_redo_what_the_one_before_it_undid(house, ops, values):
+    befores = {"a": "b", "b": "a"}
+    steps = [
+        event(op, mysql(7, 800, 5), 1, v, before=op == "u" and befores[v]) for op, v in zip(ops, values, strict=True)
+    ]
+    assert state(house, steps) == {1: values[-1]}
+    assert state(house, steps[:2], steps[2:]) == {1: values[-1]}
+    invoke(house, "verify")
+
+
+def test_a_broken_statement_is_not_corrected_by_an_earlier_one_at_its_binlog_position(house):
+    state(house, [event("u", mysql(7, 800, 5), 1, value) for value in ("a", "bad")])
+    assert house.rows(SILVER, "v", "_outdated") == [("a", "value_not_allowed")]
+
+
 def test_changes_with_no_position_follow_all_that_came_before(house):
     back_and_forth = [event("u", {}, 1, value) for value in "abaa"]
     mixed = [event("c", postgres(9, 1), 2, "a"), event("u", {"ts_ms": NOON}, 2, "b")]
@@ -142,6 +158,27 @@ def test_a_log_that_goes_backwards_waits_for_a_reset(house, old, new, op):
     reset(house)
     # The old log's record comes again, and is still the old log's.
     assert state(house, [event(op, old, 1, "a")]) == before | {1: "b"}
+
+
+def test_a_reset_finds_where_the_new_log_began_also_in_batches_that_were_taken_in(house):
+    old = [event("c", mysql(120, 100 * key, second), key, "a") for key, second in {1: 0, 2: 580, 3: 590, 4: 1}.items()]
+    # Within a minute of its key's last change, one of the new log passes for a late one.
+    assert state(house, old, [event("u", mysql(3, 100, 585), 2, "b")])[2] == "a"
+    house.land(event("u", mysql(3, 200, 588), 3, "b"), event("u", mysql(3, 300, 605), 1, "b"))
+    assert house.run(may_block=True).waits(SILVER) == ["log_went_backwards"]
+    reset(house)
+    assert state(house, []) == {1: "b", 2: "b", 3: "b", 4: "a"}
+    invoke(house, "verify")
+
+
+def test_a_reset_applies_the_snapshot_that_a_restored_database_began_with(house):
+    state(house, [event("c", postgres(9000, 0), key, "a") for key in (1, 2, 3)])
+    state(house, [read(1, "b", "first"), read(2, "b", "last")])
+    house.land(event("u", postgres(200, 1000), 1, "c"))
+    house.run(may_block=True)
+    reset(house)
+    assert state(house, []) == {1: "c", 2: "b"}
+    invoke(house, "verify")
 
 
 def test_late_changes_skewed_clocks_and_straddling_transactions_raise_no_alarm(house):
@@ -232,3 +269,17 @@ def test_a_snapshot_with_an_unreadable_key_waits_before_it_deletes(was_reset, br
     confirm_table(was_reset.workspace(), SILVER, "tests")
     assert was_reset.run()[SILVER].counts["deleted"] == 1
     assert state(was_reset) == {1: "b", 2: "b"}
+
+
+@pytest.mark.parametrize("is_erased_first", [False, True])
+def test_erasing_a_snapshots_last_record_brings_no_key_back(house, is_erased_first):
+    house.source({"id": {"type": "long", "subject": "customer"}, "v": "string"})
+    state(house, [event("c", postgres(900 + key, 1), key, "a") for key in (1, 2, 3)])
+    reset(house)
+    snapshot = [read(1, "b", "first"), read(2, "b", "last")]
+    if not is_erased_first:
+        state(house, snapshot)
+    invoke(house, "erase", "customer", 2, "--by", "tests", "--yes")
+    later = [[*snapshot, event("u", postgres(20, 101), 1, "b")]] if is_erased_first else []
+    assert state(house, *later) == {1: "b"}
+    invoke(house, "verify")
