@@ -1,7 +1,9 @@
 """A set of a table's data files, read by field id under one schema."""
 
 import datetime as dt
+import functools
 import glob
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +12,7 @@ from typing import Any, cast
 import duckdb
 import polars as pl
 import pyarrow.parquet as pq
+from cachetools import LRUCache, cached
 from pyiceberg.conversions import from_bytes
 from pyiceberg.io import FileIO
 from pyiceberg.manifest import DataFile
@@ -24,6 +27,7 @@ from medallion_resources.iceberg import open_in, readable, scan_options
 
 _PRUNABLE = ("int", "long", "string", "decimal", "date", "timestamp", "timestamptz")
 _FEW_VALUES = 10_000
+_Shape = tuple[tuple[int, str, str], ...]  # each field's id, name and type
 
 
 def day_of(file: DataFile) -> Day:
@@ -199,12 +203,23 @@ class View:
             return [(list(self.spec.by_name), paths)] if paths else []
         shapes = defaultdict(list)
         for file in self.files:
-            with self.io.new_input(file.file_path).open() as stream:
-                fields = pq.read_schema(stream)
-            shape = tuple((int(field.metadata[b"PARQUET:field_id"]), field.name, str(field.type)) for field in fields)
-            shapes[shape].append(readable(file.file_path))
+            shapes[_shape_of(file.file_path, self.io)].append(readable(file.file_path))
         ids = [self.schema.find_field(name).field_id for name in self.spec.by_name]
         return [([{n: name for n, name, _ in shape}.get(n) for n in ids], paths) for shape, paths in shapes.items()]
+
+
+@cached(LRUCache(100_000), key=lambda path, _: path, lock=threading.Lock())
+def _shape_of(path: str, io: FileIO) -> _Shape:
+    """A data file never changes, so a process reads its footer once."""
+    with io.new_input(path).open() as stream:
+        fields = pq.read_schema(stream)
+    return _shared(tuple((int(field.metadata[b"PARQUET:field_id"]), field.name, str(field.type)) for field in fields))
+
+
+@functools.cache
+def _shared(shape: _Shape) -> _Shape:
+    """One copy for all the files that have it."""
+    return shape
 
 
 def _as_polars(column: StoredColumn, stored: str | None) -> pl.Expr:

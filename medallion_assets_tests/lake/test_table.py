@@ -2,6 +2,7 @@ import datetime as dt
 import json
 import shutil
 from decimal import Decimal
+from unittest import mock
 
 import polars as pl
 import pytest
@@ -80,6 +81,19 @@ def test_missing_progress_is_an_error_and_never_zero(house):
     house.iceberg("raw_app.t").append(house.iceberg("raw_app.t").scan().to_arrow().slice(0, 0))
     with pytest.raises(MedallionError, match=r"another tool.*Roll it back to snapshot \d+"):
         house.run()
+
+
+def test_the_footers_of_a_table_whose_columns_changed_are_read_once(house):
+    house.source({"id": "long"}, format="events")
+    house.land({"id": 1})
+    house.run()
+    house.source({"id": "long", "note": "string"}, format="events")
+    house.land({"id": 2, "note": "a"})
+    house.run()
+    house.workspace().table("test_clean.t").view.read()
+    with mock.patch("pyarrow.parquet.read_schema", side_effect=AssertionError):
+        rows = house.workspace().table("test_clean.t").view.read(["id", "note"])
+    assert sorted(rows.rows()) == [(1, None), (2, "a")]
 
 
 def test_a_newer_format_is_refused(house):
