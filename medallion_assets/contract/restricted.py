@@ -11,7 +11,7 @@ from medallion_assets.contract.column_lineage import Origin, check_derived_from,
 from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.contract.spec import TableSpec
-from medallion_assets.contract.split_lineage import made_from
+from medallion_assets.contract.split_lineage import copies_of, made_from
 from medallion_resources.errors import ContractError
 
 _MEND = (
@@ -63,19 +63,28 @@ class SplitColumnError(ContractError):
 def is_made_by_split(source: Source | None, column: str) -> bool:
     if source is None or source.split is None:
         return False
-    fields = source.contract.payload_fields
-    return column in made_from(source, [name for name in fields if fields[name].pii == "restricted" and name != column])
+    return column in _made_personal(source, but=column)
+
+
+def _made_personal(source: Source, but: str | None = None) -> set[str]:
+    """The function sees a token's clear value. A part of that, such as an address's domain, is an ordinary column."""
+    fields = {name: column.pii for name, column in source.contract.payload_fields.items() if name != but}
+    found = set()
+    if restricted := [name for name, pii in fields.items() if pii == "restricted"]:
+        found |= made_from(source, restricted)
+    if tokens := [name for name, pii in fields.items() if pii == "token"]:
+        found |= copies_of(source, tokens)
+    return found
 
 
 def with_split_restrictions(source: Source) -> Source:
-    """The source, with `pii: restricted` on each column that its split function makes from a restricted field."""
+    """The source, with `pii: restricted` on each column that its split function makes from a personal field."""
     contract = source.contract
-    given = [name for name, column in contract.payload_fields.items() if column.pii == "restricted"]
-    if not (source.split and given):
+    if not source.split:
         return source
     columns = dict(contract.columns)
     days = {contract.partition, contract.region, *(column.local_day_of for column in columns.values())}
-    for name in sorted(made_from(source, given)):
+    for name in sorted(_made_personal(source)):
         is_fixed = name in contract.key and contract.format == "debezium"  # the function may not change it
         if columns[name].pii or columns[name].safe_for_gold or is_fixed:
             continue

@@ -1,9 +1,10 @@
-"""Which columns a split function makes from certain fields. It is called with no rows, and Polars' plan tells."""
+"""Which columns a split function makes from certain fields, and which it copies them into."""
 
 import ast
 import contextlib
 import io
 import re
+import sys
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from typing import Any
@@ -19,20 +20,44 @@ _WHOLE_ROWS = {
     "*", "all", "exclude", "nth", "selectors", "columns", "schema", "collect_schema", "get_columns", "iter_columns",
     "iter_rows", "map_rows", "row", "rows", "to_arrow", "to_dict", "to_dicts", "to_numpy", "to_pandas", "to_struct",
 }  # fmt: skip
+# Whatever takes an address, a name or a number apart, or masks its digits, changes this.
+_TRIAL_TEXT = "+1 trial, a-b_c/d:4000123456789010.e@trial.example"
+_Split = Callable[[pl.LazyFrame], Any]
+_FAILURES = (Exception, SystemExit, pl.exceptions.PanicException)
 
 
 def made_from(source: Source, fields: Collection[str]) -> set[str]:
     """The contract's columns whose values may depend on these fields."""
-    assert source.split is not None
-    try:
-        # A copy, so that the run still loads the function under the purity guard.
-        function = replace(source.split).function
-        mappings = {name: _mapping_table(text) for name, text in source.mappings.items()}
-    except (ContractError, pl.exceptions.PolarsError):
-        return set()  # it cannot run either, and the run says why
-    named = _names_in(source) | {name for table in mappings.values() for name in table.columns}
+    if (split := _loaded(source)) is None:
+        return set()
+    # A function may hide what it reads from both its plan and its text.
+    one, other = (_trial(source, split, fields, text) for text in (_TRIAL_TEXT, "Another"))
+    differing = {name for name in one.keys() & other.keys() if one[name] != other[name]}
+    return differing | _by_plan(source, split, fields)
+
+
+def copies_of(source: Source, fields: Collection[str]) -> set[str]:
+    """The contract's columns that get the whole text of one of these fields."""
+    split = _loaded(source)
+    made = _trial(source, split, fields, _TRIAL_TEXT) if split else {}
+    return {name for name, text in made.items() if _TRIAL_TEXT in text.lower()}
+
+
+def _trial(source: Source, split: _Split, fields: Collection[str], text: str) -> dict[str, str]:
+    """By column: what the function makes of one row that has only this text, in these fields."""
+    texts = [name for name in fields if source.contract.payload_fields[name].type == "string"]
+    row = _schema(source).to_frame().clear(1).with_columns(pl.lit(text).alias(name) for name in texts)
+    with contextlib.suppress(*_FAILURES):
+        made = split(row.with_columns(pl.col("_row").fill_null(0)).lazy()).lazy().collect()
+        return {name: str(made[name].to_list()) for name in source.contract.columns if name in made}
+    return {}
+
+
+def _by_plan(source: Source, split: _Split, fields: Collection[str]) -> set[str]:
+    """The function is called with no rows, and Polars' plan tells. Where there is none, its text does."""
+    named = _names_in(source) | {name for text in source.mappings.values() for name in _mapping_table(text).columns}
     columns = [name for name in source.contract.columns if name in source.contract.payload_fields]
-    reads = _fields_read(source, function, mappings, columns)
+    reads = _fields_read(source, split, columns)
     if reads is None:
         could_read = not named.isdisjoint({*fields, *_WHOLE_ROWS}) or any(name.startswith("^") for name in named)
         return named.intersection(columns) if could_read else set()
@@ -45,12 +70,32 @@ def made_from(source: Source, fields: Collection[str]) -> set[str]:
     return found
 
 
-def _fields_read(
-    source: Source, function: Callable[..., Any], mappings: dict[str, pl.DataFrame], columns: list[str]
-) -> dict[str, set[str]] | None:
-    """By column. None if the function leaves the plan, as it does when it collects its rows."""
+def _loaded(source: Source) -> _Split | None:
+    """The function with its mapping tables. None if it cannot run either, and then the run says why."""
+    assert source.split is not None
+    try:
+        # A copy, so that the run still loads the function under the purity guard.
+        function = replace(source.split).function
+        mappings = {name: _mapping_table(text).lazy() for name, text in source.mappings.items()}
+    except (ContractError, pl.exceptions.PolarsError):
+        return None
+
+    def split(rows: pl.LazyFrame) -> Any:
+        # Any command loads the contracts, and its output may be JSON.
+        with contextlib.redirect_stdout(sys.stderr):
+            return function(rows, **mappings)
+
+    return split
+
+
+def _schema(source: Source) -> pl.Schema:
     kinds = {name: column.parsed_type.polars for name, column in source.contract.payload_fields.items()}
-    schema = pl.Schema({"_row": pl.UInt32(), **kinds})
+    return pl.Schema({"_row": pl.UInt32(), **kinds})
+
+
+def _fields_read(source: Source, split: _Split, columns: list[str]) -> dict[str, set[str]] | None:
+    """By column. None if the function leaves the plan, as it does when it collects its rows."""
+    schema = _schema(source)
     asked: list[str] = []
 
     def scan(wanted: list[str] | None, *_: object) -> Iterator[pl.DataFrame]:
@@ -58,9 +103,9 @@ def _fields_read(
         asked.extend(names)
         yield schema.to_frame().select(names)
 
-    with contextlib.suppress(Exception, SystemExit, pl.exceptions.PanicException):
+    with contextlib.suppress(*_FAILURES):
         rows = register_io_source(scan, schema=schema)
-        made = function(rows, **{name: table.lazy() for name, table in mappings.items()})
+        made = split(rows)
         if asked:
             return None
         reads = {}
@@ -81,11 +126,12 @@ def _names_in(source: Source) -> set[str]:
     assert source.split is not None
     names: set[str] = set()
     for text in (source.split.text, *source.split.helpers.values()):
+        has_sql = re.search(r"sql(_expr|context)?\(", text, re.IGNORECASE)
         with contextlib.suppress(SyntaxError):
             for node in ast.walk(ast.parse(text)):
                 match node:
                     case ast.Constant(value=str(name)) | ast.keyword(arg=str(name)) | ast.Attribute(attr=name):
                         # SQL in a text names columns too.
-                        is_sql = name.lstrip().lower().startswith("select ")
-                        names.update(re.findall(r"\w+|\*", name) if is_sql else [name])
+                        is_sql = has_sql or name.lstrip().lower().startswith("select ")
+                        names.update([name, *re.findall(r"\w+|\*", name)] if is_sql else [name])
     return names

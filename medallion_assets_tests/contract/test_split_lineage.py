@@ -31,10 +31,28 @@ def restricted_by(house, body, columns=COLUMNS, **options):
         # With no plan to go by, each column that the code or a mapping table names may be made from the address.
         ("rows.collect().with_columns(label='address')", {"label", "zone"}),
         ("rows.collect().with_columns(label='kind')", set()),
+        ("rows.collect().with_columns(pl.sql_expr('upper(address) as label'))", {"label", "zone"}),
+        ("rows.collect().with_columns(label=pl.coalesce(pl.col(pl.String)))", {"label"}),
     ],
 )
 def test_a_column_is_restricted_if_the_function_makes_it_from_a_restricted_one(house, body, made):
     assert restricted_by(house, body, split_fields={"phone": RESTRICTED}) == {"address", *made}
+
+
+@pytest.mark.parametrize(
+    ("value", "is_restricted"),
+    [
+        ("pl.col('email')", True),
+        ("pl.format('To: {}', pl.col('email').str.to_uppercase())", True),
+        ("pl.coalesce('kind', 'email')", True),
+        ("pl.col('email').str.split('@').list.last()", False),
+        ("pl.col('email').str.replace_all('[0-9]', '*')", False),
+        ("pl.col('email').is_null().cast(pl.String)", False),
+    ],
+)
+def test_a_copy_of_a_tokens_clear_value_is_restricted_and_a_part_of_it_is_not(house, value, is_restricted):
+    columns = {"id": "long", "email": {"type": "string", "pii": "token"}, "kind": "string", "label": "string"}
+    assert restricted_by(house, f"rows.with_columns(label={value})", columns) == ({"label"} if is_restricted else set())
 
 
 def test_a_function_that_takes_a_data_frame_is_traced_too(house):
