@@ -26,7 +26,7 @@ from medallion_assets.layers.workspace import Workspace
 def rename_files(workspace: Workspace, source: Source) -> bool:
     """Whether there were any. The caller holds the locks of Bronze and Silver, and sweeps the old files afterwards."""
     lake = workspace.lake
-    if not (old := _telling_names(lake, source)):
+    if not file_names.hides_addresses(workspace.project, source) or not (old := _telling_names(lake, source)):
         return False
     key = file_names.key_for_writing(workspace)
     names = {name: file_names.keyed(name, key) for name in old}
@@ -39,8 +39,6 @@ def rename_files(workspace: Workspace, source: Source) -> bool:
 
 
 def _telling_names(lake: Lake, source: Source) -> set[str]:
-    if not any(column.subject for column in source.contract.payload_fields.values()):
-        return set()
     bronze = lake.table(source.bronze)
     now = bronze.progress_as(BronzeProgress)
     if not any("email-" in name or file_names.gives_address_away(name) for name in (*now.files, *now.awaited)):

@@ -1,6 +1,6 @@
 """The name that the lake knows a landing file by. It stays in progress and origins, where no erasure could reach it.
 
-So in a source with subjects, a part that has an email address gives way to a keyed hash.
+So in a source that an erasure looks into, a part that has an email address gives way to a keyed hash.
 """
 
 import hashlib
@@ -8,6 +8,7 @@ import hmac
 import re
 from collections.abc import Collection, Iterable
 
+from medallion_assets.contract.project import Project
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.lake import ledger
 from medallion_assets.layers.silver import tokens
@@ -25,9 +26,9 @@ def stored_names(
 ) -> dict[str, str]:
     """By real name. A file that is `known` by an older kind of name must not look new."""
     stored, hidden = {}, []
-    has_subjects = any(column.subject for column in source.contract.payload_fields.values())
+    hides = hides_addresses(workspace.project, source)
     for name in names:
-        if name in known or not (has_subjects and gives_address_away(name)):
+        if name in known or not (hides and gives_address_away(name)):
             stored[name] = name
         elif _unkeyed(name) in known:
             stored[name] = _unkeyed(name)
@@ -43,6 +44,13 @@ def stored_names(
             # With no key yet, no such file has been read.
             stored[name] = keyed(name, key) if key else f"email-unread-{number}"
     return stored
+
+
+def hides_addresses(project: Project, source: Source) -> bool:
+    """A source that only refers to a person's rows, or has personal columns, may name its files after them too."""
+    if not any(subjects.subject_marks(each.contract.payload_fields) for each in project.sources):
+        return False
+    return any(column.subject or column.pii or column.references for column in source.contract.payload_fields.values())
 
 
 def gives_address_away(name: str) -> bool:

@@ -25,9 +25,16 @@ def followed_columns(project: Project, source: Source) -> dict[str, str]:
         kind = f"{source.name}.{name}"
         if source.contract.on_erase == "unlink":
             kind = subjects.unlinked_kind(kind)
-        if kind in marked:
+        if kind in marked or _may_be_followed(source, name):
             followed[name] = kind
     return followed
+
+
+def _may_be_followed(source: Source, name: str) -> bool:
+    """By a table that is declared after an erasure. Not a personal key, which a note would hold in the clear."""
+    contract = source.contract
+    is_plain_key = [name] == contract.key and not contract.columns[name].is_private
+    return is_plain_key and source.history is not None and bool(subjects.marks(contract))
 
 
 def stored_form(source: Source, name: str, texts: pl.Series, people: Subjects) -> pl.Series:

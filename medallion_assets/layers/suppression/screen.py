@@ -168,7 +168,14 @@ class Screen:
     @cached_property
     def _marks(self) -> list[tuple[str, str]]:
         contract = self.source.contract
-        return [mark for mark in subjects.marks(contract, contract.payload_fields) if mark[1] in self.people.values]
+        marks = subjects.marks(contract, contract.payload_fields)
+        return [mark for mark in marks if mark[1] in self.people.values or self._telling]
+
+    @cached_property
+    def _telling(self) -> list[str]:
+        if subjects.contents_kind(self.source.name) not in self.people.values:
+            return []
+        return subjects.telling_columns(self.source.contract)
 
     @cached_property
     def _followed(self) -> list[str]:
@@ -181,7 +188,7 @@ class Screen:
         """Those to read from each record."""
         contract = self.source.contract
         marks = subjects.marks(contract, contract.payload_fields) if self._followed else self._marks
-        return list(dict.fromkeys([*(name for name, _ in marks), *self._followed]))
+        return list(dict.fromkeys([*(name for name, _ in marks), *self._followed, *self._telling]))
 
     @cached_property
     def _row_kinds(self) -> list[str]:
@@ -200,6 +207,11 @@ class Screen:
                     found[name] = found[name] | self.people.holds(kind, stored)
         return found
 
+    def _repeats_erased_row(self, read: pl.DataFrame) -> pl.Series:
+        keys = key_texts([self._stored_form(name, read[name]) for name in self.source.contract.key])
+        personal = [self._stored_form(name, read[name]) for name in self._telling]
+        return self.people.holds(subjects.contents_kind(self.source.name), subjects.contents(keys, personal))
+
     def _verdicts(self, records: pl.DataFrame, read: pl.DataFrame, stored: InSilver | None) -> pl.DataFrame:
         contract, count = self.source.contract, read.height
         now, before = self._named(read, ""), self._named(read, "before.")
@@ -215,6 +227,10 @@ class Screen:
             theirs &= has_row | (stored is not None and contract.on_erase == "delete")
             now |= {name: now[name] | theirs for name in of_kind}
             listed |= theirs
+        if self._telling and stored is None:
+            repeated = self._repeats_erased_row(read) & has_row
+            now = {name: hit | repeated for name, hit in now.items()}
+            listed |= repeated
         if stored is not None:
             unexplained = _among(records, stored.theirs) & ~any_of(now, count)
             now = {name: hit | unexplained for name, hit in now.items()}

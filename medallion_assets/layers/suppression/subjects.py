@@ -36,6 +36,28 @@ def rows_kind(table: str, kind: str) -> str:
     return f"{table}:{kind}"
 
 
+def contents_kind(table: str) -> str:
+    """What a table's erased rows said of the person, each with its key."""
+    return f"{table}::contents"
+
+
+def telling_columns(contract: TableContract) -> list[str]:
+    """In a table that names no person: those that tell an erased row again once its parent is someone else's."""
+    if subject_marks(contract.columns):
+        return []
+    return [
+        name
+        for name, column in sorted(contract.columns.items())
+        if column.pii and column.type == "string" and not column.references
+    ]
+
+
+def contents(keys: pl.Series, personal: list[pl.Series]) -> pl.Series:
+    """Null for a row with no personal value."""
+    said = pl.concat_str([each.str.to_lowercase() for each in personal], separator="\x1f", ignore_nulls=True)
+    return pl.select(pl.when(said != "").then(pl.concat_str(keys, said, separator="\x1e"))).to_series()
+
+
 def unlinked_kind(parent: str) -> str:
     """A referenced column's values in rows that stay. Those in rows that go have the column's name as their kind."""
     return f"{parent}:unlinked"

@@ -72,7 +72,9 @@ def _of_source(workspace: Workspace, source: Source, values: dict[str, set[str]]
     contract, people, row_key = source.contract, in_clear(values, key), list(source.contract.key)
     marks = [mark for mark in subjects.marks(contract) if mark[1] in people.values]
     parents = owners.followed_columns(workspace.project, source)
-    columns = list(dict.fromkeys([*IDENTITY, "_ingested_at", *row_key, *parents, *(name for name, _ in marks)]))
+    telling = subjects.telling_columns(contract)
+    wanted = [*IDENTITY, "_ingested_at", *row_key, *parents, *telling, *(name for name, _ in marks)]
+    columns = list(dict.fromkeys(wanted))
     applied = workspace.lake.table(source.history or source.current).view
     named = rows_naming(applied, people, marks, columns)
     records, deletes = [named], contract.on_erase == "delete"
@@ -80,6 +82,9 @@ def _of_source(workspace: Workspace, source: Source, values: dict[str, set[str]]
     owning = [mark for mark in marks if mark[0] in row_key] if is_own_table(contract) else marks
     theirs = named.filter(any_of(people.in_rows(named, owning), named.height))
 
+    if telling and theirs.height:
+        said = subjects.contents(key_texts(theirs[row_key].get_columns()), theirs[telling].get_columns())
+        values.setdefault(subjects.contents_kind(source.name), set()).update(said.drop_nulls())
     if source.history and theirs.height and not is_own_table(contract):
         versions = applied.matching(theirs.select(row_key).unique()).select(columns).collect()
         hits = people.in_rows(versions, marks)

@@ -58,6 +58,7 @@ def meet_every_case(house):
     house.land(order("c", 12, 3, 42, "N/A"), cut_short, table="orders", name=f"{ADDRESS}.jsonl")
     for number in (3, 4, 5):
         send(house, number, HERS)
+    house.land(change("c", 90, {"id": 9, "parent": 3, "address": HERS}), table="boxes", name=f"{ADDRESS}.jsonl")
     house.run()
     forget(house)
     assert_left(house, 2, 5)
@@ -117,6 +118,38 @@ def test_an_order_that_passes_on_and_is_deleted_keeps_its_children_until_one_pas
     run(house)
     assert_left(house, 2, 3)
     assert house.rows("test_clean.orders", "id") == [(2,)]
+
+
+def test_her_children_stay_out_when_they_come_again_after_the_order_has_passed_on(house):
+    open_depot(house)
+    send(house, 1, HERS)
+    house.run()
+    forget(house)
+    house.land(order("u", 30, 1, 7), table="orders")
+    send(house, 1, HERS)
+    run(house)
+    assert_left(house, 2)
+    assert files_with(house, HERS) == []
+
+    send(house, 1, HIS)
+    run(house)
+    assert_left(house, 1, 2)
+
+
+def test_a_table_that_is_declared_after_the_erasure_follows_it(house):
+    house.source({"id": "long", "customer_id": {"type": "long", "subject": "customer"}, "amount": "long"}, "orders")
+    house.land(order("c", 10, 1, 42), order("c", 11, 2, 7), order("c", 12, 3, 42), table="orders")
+    house.run()
+    forget(house)
+    house.land(order("u", 13, 3, 7), order("c", 14, 4, 42), table="orders")
+    run(house)
+
+    open_depot(house)
+    for number, address in ((1, HERS), (3, HIS), (4, HERS)):
+        send(house, number, address)
+    run(house)
+    assert_left(house, 2, 3)
+    assert files_with(house, HERS) == []
 
 
 def test_a_run_ends_a_killed_erasure_of_late_rows_and_leaves_a_request_for_later(house):
