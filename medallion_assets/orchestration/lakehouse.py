@@ -34,7 +34,7 @@ def build_definitions(project: Project) -> dg.Definitions:
     named, jobs = named_jobs(project, groups), {job.name: job for job in tables.jobs or ()}
     publishing = [job for job in named.values() if job.publishes]
     (upkeep, upkeep_schedule), (recovery_jobs, damage_check) = maintenance(project), recovery(project)
-    erase, erasure = erasure_definitions(project)
+    erase, erasure, late_rows = erasure_definitions(project)
     return dg.Definitions(
         assets=tables.assets,
         asset_checks=tables.asset_checks,
@@ -44,6 +44,7 @@ def build_definitions(project: Project) -> dg.Definitions:
             input_sensor(live, groups, named, jobs),
             *([publish_sensor(live, publishing, jobs)] if publishing else []),
             freshness_sensor(live),
+            late_rows,
             *([alerts.failure_sensor(project)] if alerts.webhook_url(project) else []),
         ],
         resources=tables.resources,

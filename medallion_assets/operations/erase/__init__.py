@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime as dt
+import hashlib
 import secrets
 from collections.abc import Iterator, Sequence
 
@@ -9,6 +10,7 @@ from medallion_assets.lake import ledger
 from medallion_assets.lake.lake import Lake
 from medallion_assets.layers.gold.sync import refresh_gold_database
 from medallion_assets.layers.silver import tokens
+from medallion_assets.layers.suppression.handovers import FOLDER as NOTES_FOLDER
 from medallion_assets.layers.suppression.handovers import open_notes
 from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.erase import handovers, requests
@@ -29,7 +31,7 @@ from medallion_resources.errors import MedallionError
 from medallion_resources.iceberg import LAYER_FOLDERS
 from medallion_resources.token_key import TokenKey
 
-__all__ = ["Plan", "Receipt", "erase", "finish_erasures", "has_work", "preview", "request_erasure"]
+__all__ = ["Plan", "Receipt", "erase", "finish_erasures", "has_work", "late_rows_mark", "preview", "request_erasure"]
 # One erasure at a time; then no replay is being started; then none is being decided.
 _LOCKS = ("erasure", "replay-start", decide.LOCK)
 _SHOWN_FILES = 5
@@ -58,6 +60,17 @@ def erase(workspace: Workspace, kind: str, ids: Sequence[str], actor: str) -> li
 
 def has_work(lake: Lake, *, only_late_rows: bool = False) -> bool:
     return bool(_waiting(lake, only_late_rows) or open_notes(lake.store))
+
+
+def late_rows_mark(workspace: Workspace) -> str | None:
+    """Changes when there is more to do about late rows. None while there is nothing, or Silver has yet to read it."""
+    lake, notes = workspace.lake, open_notes(workspace.lake.store)
+    unread = handovers.unread_by_silver(workspace, notes)
+    ready = {note.file for note in notes if note not in unread}
+    # The same note is written again if a row changes hands again.
+    work = sorted(f"{file.name} {file.modified}" for file in lake.store.list(NOTES_FOLDER) if file.name in ready)
+    work += [request.id for request in _waiting(lake, only_late_rows=True)]
+    return hashlib.sha256("\n".join(work).encode()).hexdigest() if work else None
 
 
 def finish_erasures(workspace: Workspace, *, only_late_rows: bool = False) -> list[Receipt]:

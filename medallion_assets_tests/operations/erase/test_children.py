@@ -4,12 +4,14 @@ import datetime as dt
 import hashlib
 from unittest import mock
 
+import dagster as dg
 import pytest
 
 from medallion_assets.layers.bronze import file_names
 from medallion_assets.operations.erase import finish_erasures, has_work, request_erasure
 from medallion_assets.operations.erase.requests import waiting
 from medallion_assets.operations.maintain import maintain
+from medallion_assets.orchestration.erasure_job import erasure_definitions
 from medallion_assets_tests.operations.erase.support import assert_verified, files_with, forget
 from medallion_assets_tests.support import Killed, Lakehouse, change, invoke, killed_at_commit
 
@@ -166,6 +168,24 @@ def test_a_run_ends_a_killed_erasure_of_late_rows_and_leaves_a_request_for_later
     assert house.rows("test_clean.boxes", "id") == [(2,)]
     assert files_with(house, HERS) == []
     assert [request.ids for request in waiting(house.workspace().lake)] == [["7"]]
+
+
+def test_a_sensor_erases_late_rows_and_leaves_a_request_for_later(house):
+    open_depot(house)
+    send(house, 3, HERS)
+    house.run()
+    forget(house)
+    request_erasure(house.workspace(), "customer", ["7"], "Privacy desk")
+    job, _, sensor = erasure_definitions(house.workspace().project)
+    assert isinstance(sensor(), dg.SkipReason)
+
+    house.land(order("c", 12, 3, 42), table="orders")
+    house.run()
+    assert sensor().run_key == sensor().run_key
+    assert job.execute_in_process(tags=sensor().tags).success
+    assert files_with(house, HERS) == []
+    assert house.rows("test_clean.boxes", "id") == [(2,)]
+    assert isinstance(sensor(), dg.SkipReason)
 
 
 def test_rows_may_refer_to_each_other_by_a_date(house):
