@@ -7,11 +7,14 @@ import re
 import sys
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import polars as pl
 from polars.io.plugins import register_io_source
 
+from medallion_assets.contract.purity.python_text import check_python
+from medallion_assets.contract.purity.runtime import guarded
 from medallion_assets.contract.source_tables import Source
 from medallion_resources.errors import ContractError
 
@@ -47,7 +50,7 @@ def _trial(source: Source, split: _Split, fields: Collection[str], text: str) ->
     """By column: what the function makes of one row that has only this text, in these fields."""
     texts = [name for name in fields if source.contract.payload_fields[name].type == "string"]
     row = _schema(source).to_frame().clear(1).with_columns(pl.lit(text).alias(name) for name in texts)
-    with contextlib.suppress(*_FAILURES):
+    with _trying(source):
         made = split(row.with_columns(pl.col("_row").fill_null(0)).lazy()).lazy().collect()
         return {name: str(made[name].to_list()) for name in source.contract.columns if name in made}
     return {}
@@ -73,19 +76,23 @@ def _by_plan(source: Source, split: _Split, fields: Collection[str]) -> set[str]
 def _loaded(source: Source) -> _Split | None:
     """The function with its mapping tables. None if it cannot run either, and then the run says why."""
     assert source.split is not None
+    code = replace(source.split)  # a copy, so that a refusal which the code catches is raised again in the run
     try:
-        # A copy, so that the run still loads the function under the purity guard.
-        function = replace(source.split).function
+        check_python(code)
+        with guarded(code):
+            function = code.function
         mappings = {name: _mapping_table(text).lazy() for name, text in source.mappings.items()}
     except (ContractError, pl.exceptions.PolarsError):
         return None
+    return partial(function, **mappings)
 
-    def split(rows: pl.LazyFrame) -> Any:
-        # Any command loads the contracts, and its output may be JSON.
-        with contextlib.redirect_stdout(sys.stderr):
-            return function(rows, **mappings)
 
-    return split
+@contextlib.contextmanager
+def _trying(source: Source) -> Iterator[None]:
+    """The run reports a failure. Any command loads the contracts, so a print must not end up in its JSON."""
+    assert source.split is not None
+    with contextlib.suppress(*_FAILURES), contextlib.redirect_stdout(sys.stderr), guarded(source.split):
+        yield
 
 
 def _schema(source: Source) -> pl.Schema:
@@ -103,7 +110,7 @@ def _fields_read(source: Source, split: _Split, columns: list[str]) -> dict[str,
         asked.extend(names)
         yield schema.to_frame().select(names)
 
-    with contextlib.suppress(*_FAILURES):
+    with _trying(source):
         rows = register_io_source(scan, schema=schema)
         made = split(rows)
         if asked:

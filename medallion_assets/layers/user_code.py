@@ -9,9 +9,9 @@ from typing import Any
 import polars as pl
 
 from medallion_assets.contract.code import Code
+from medallion_assets.contract.purity.python_text import check_python
+from medallion_assets.contract.purity.runtime import guarded
 from medallion_assets.layers import arithmetic, memory
-from medallion_assets.layers.purity.python_text import check_python
-from medallion_assets.layers.purity.runtime import guarded
 from medallion_resources.errors import ContractError, MedallionError
 
 # These are about the code, and quote no row.

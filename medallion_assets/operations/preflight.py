@@ -11,6 +11,7 @@ from medallion_assets.contract import restricted
 from medallion_assets.contract.links import named_in
 from medallion_assets.contract.model_tables import ModelTable, Product
 from medallion_assets.contract.project import Project
+from medallion_assets.contract.purity.refusal import ImpureCodeError
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake import custody
@@ -23,7 +24,6 @@ from medallion_assets.layers.derived.output import extra_columns, shape_problems
 from medallion_assets.layers.derived.polars_query import is_lazy_throughout
 from medallion_assets.layers.derived.runner import Runner
 from medallion_assets.layers.gold.sync import starts_anew
-from medallion_assets.layers.purity.refusal import ImpureCodeError
 from medallion_assets.layers.silver import tokens
 from medallion_assets.layers.silver.splitter import Splitter
 from medallion_assets.layers.workspace import Workspace

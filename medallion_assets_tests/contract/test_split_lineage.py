@@ -55,6 +55,13 @@ def test_a_copy_of_a_tokens_clear_value_is_restricted_and_a_part_of_it_is_not(ho
     assert restricted_by(house, f"rows.with_columns(label={value})", columns) == ({"label"} if is_restricted else set())
 
 
+@pytest.mark.parametrize("opener", ["open", "getattr(__builtins__, 'get')('op' + 'en')"])
+def test_loading_the_contracts_lets_no_function_write_a_file(house, opener):
+    file = house.root / "written"
+    restricted_by(house, f"{opener}({str(file)!r}, 'w').close() or rows")
+    assert not file.exists()
+
+
 def test_a_function_that_takes_a_data_frame_is_traced_too(house):
     restricted_by(house, "rows")
     text = "def split(rows: pl.DataFrame, zones):\n    return rows.with_columns(label='address', zone='kind')\n"

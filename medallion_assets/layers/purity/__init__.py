@@ -1,1 +1,1 @@
-"""Refusing users' code that reads outside state. This guards against mistakes, and is no sandbox."""
+"""Refusing users' SQL that reads outside state. This guards against mistakes, and is no sandbox."""

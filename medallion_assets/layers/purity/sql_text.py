@@ -11,8 +11,8 @@ import polars as pl
 
 from medallion_assets.contract.code import Code
 from medallion_assets.contract.plan.sql_tables import nodes_of
+from medallion_assets.contract.purity.refusal import ImpureCodeError, Impurity
 from medallion_assets.layers import sql
-from medallion_assets.layers.purity.refusal import ImpureCodeError, Impurity
 from medallion_resources import duck
 from medallion_resources.errors import ContractError
 

@@ -9,8 +9,8 @@ import polars as pl
 import pytest
 
 from medallion_assets.contract.code import Code
+from medallion_assets.contract.purity.refusal import ImpureCodeError
 from medallion_assets.layers.derived.runner import Runner
-from medallion_assets.layers.purity.refusal import ImpureCodeError
 from medallion_resources.errors import MedallionError
 
 ROWS = pl.DataFrame(

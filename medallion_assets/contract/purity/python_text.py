@@ -10,14 +10,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
 from medallion_assets.contract.code import Code
-from medallion_assets.layers.purity.python_names import (
+from medallion_assets.contract.purity.python_names import (
     GENERATORS,
     SQL_RUNNERS,
     impurity_of_method,
     impurity_of_name,
     impurity_of_sql,
 )
-from medallion_assets.layers.purity.refusal import ImpureCodeError, Impurity
+from medallion_assets.contract.purity.refusal import ImpureCodeError, Impurity
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp

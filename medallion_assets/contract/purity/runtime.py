@@ -18,7 +18,7 @@ from types import FrameType
 from typing import Any
 
 from medallion_assets.contract.code import Code
-from medallion_assets.layers.purity.refusal import ImpureCodeError, Impurity
+from medallion_assets.contract.purity.refusal import ImpureCodeError, Impurity
 
 _READS = ("open", "os.listdir", "os.scandir")
 _EVENTS = {

@@ -3,7 +3,7 @@
 import ast
 import re
 
-from medallion_assets.layers.purity.refusal import Impurity
+from medallion_assets.contract.purity.refusal import Impurity
 
 # Each pattern matches a full dotted name, or the start of one up to a dot.
 _NAMES = {
