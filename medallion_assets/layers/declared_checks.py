@@ -152,7 +152,13 @@ def query_check(name: str, check: Check, views: Mapping[str, View], short_names:
         if problem := sql.not_one_select(connection, check.sql):
             raise ContractError(f"the check {name} {problem}")
         sql.add_views(connection, views, short_names)
-        return sql.to_frame(duck.bound(connection, check.sql).to_arrow_table())
+        rows = duck.bound(connection, check.sql)
+        # Polars has no type for an interval, such as the delay that a check shows.
+        casts = ["::varchar" if "INTERVAL" in str(kind) else "" for kind in rows.types]
+        if any(casts):
+            names = map(duck.identifier, rows.columns)
+            rows = rows.project(", ".join(f"#{n + 1}{casts[n]} as {name}" for n, name in enumerate(names)))
+        return sql.to_frame(rows.to_arrow_table())
 
 
 def _days_referring_to_changes(

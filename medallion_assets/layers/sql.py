@@ -44,6 +44,9 @@ def add_view(connection: duckdb.DuckDBPyConnection, name: str, select: str) -> N
 
 
 def to_frame(table: pa.Table) -> pl.DataFrame:
+    # Polars would panic, and print its stack.
+    if any(str(pa.month_day_nano_interval()) in str(kind) for kind in table.schema.types):
+        raise pl.exceptions.ComputeError("Polars has no type for an interval")
     # SQL allows one name twice, and Polars does not.
     names = [name if name not in table.column_names[:n] else f"{name}_{n}" for n, name in enumerate(table.column_names)]
     return pl.DataFrame(table.rename_columns(names))

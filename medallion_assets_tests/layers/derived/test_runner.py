@@ -45,6 +45,19 @@ def run(code, rows=ROWS, memory=10**9, scratch=None):
         ("t.select(c('cents').implode().list.sum())", 3_000_000_000),
         ("t.select((2 * c('cents')).first())", 3_000_000_000),
         ("t.select(c('sold').sum() - pl.len())", -1),
+        ("t.select(c('cents').mul('cents').first())", 1_500_000_000**2),
+        ("t.select(c('price').mul('price').mul('price').first())", Decimal("0.001")),
+        ("t.select(c('price').dot(c('price') * c('price')))", Decimal("0.002")),
+        ("t.select((c('price') / 2).product().round(6))", 0.0025),
+        ("t.select(pl.when('sold').then('cents').otherwise(-1_500_000_000).diff().last())", -3_000_000_000),
+        ("t.select(pl.mean_horizontal('cents', 'cents').first())", 1_500_000_000),
+        ("t.select(pl.fold(0, lambda a, b: a + b, ['cents', 'cents']).first())", 3_000_000_000),
+        ("t.select(pl.reduce(lambda a, b: a + b, [c('cents'), c('cents')]).first())", 3_000_000_000),
+        ("t.sql('select sum(cents) from self')", 3_000_000_000),
+        ("t.lazy().collect().select('cents', b='cents').sum_horizontal().head(1).to_frame()", 3_000_000_000),
+        ("pl.concat([t.select('cents'), t.select(-c('cents'))]).min()", -1_500_000_000),
+        ("pl.concat([t.select('price'), t.select(c('price') * Decimal('0.15'))]).min()", Decimal("0.015")),
+        ("(d := t.lazy().collect()).vstack(d.with_columns(c('cents') * 2)).select(pl.max('cents'))", 3_000_000_000),
         ("t.group_by('price').len().select((c('len') - 5).cast(pl.Int64))", -3),
         ("t.select((c('price') * c('price') * Decimal('0.5')).sum())", Decimal("0.01")),
         ("t.select((c('price') * Decimal('0.15')).first())", Decimal("0.015")),
@@ -54,6 +67,12 @@ def run(code, rows=ROWS, memory=10**9, scratch=None):
 )
 def test_polars_arithmetic_neither_wraps_nor_rounds(body, right, annotation):
     assert run(python(body, annotation)).item() == right
+
+
+def test_an_interval_is_refused_with_no_panic(capfd):
+    with pytest.raises(MedallionError, match="such as an interval"):
+        run(sql("select [interval 1 day] as spans from t"))
+    assert capfd.readouterr().err == ""
 
 
 def test_outside_a_model_polars_is_as_it_was():

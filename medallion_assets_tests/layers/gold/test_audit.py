@@ -130,3 +130,11 @@ def test_a_check_sees_silver_as_far_as_the_enriched_input_has_read_it(house):
     assert not any(step.run(workspace).blocked for step in (bronze, silver, release))
     house.run()
     assert revenue(house) == money({1: 15})
+
+
+def test_a_check_may_show_an_interval(house):
+    check = {"sql": "select day, day::timestamp - timestamp '2026-01-01' as age from daily where revenue > 10"}
+    open_shop(house, {"daily": DAILY | {"checks": {"small": check}}}).land(order(1, 1, 1, 10))
+    house.run()
+    house.land(order(2, 2, 1, 1))
+    assert house.run(may_block=True).failing("test_mart.daily") == {"small"}
