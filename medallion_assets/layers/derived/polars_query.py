@@ -182,7 +182,7 @@ class _PlanReader:
                 parts = node.input
             case "Window" if node.options.kind == "groups_to_rows":
                 yield node.partition_by
-                parts = node.partition_by
+                parts = [*node.partition_by, *([] if node.order_by is None else [node.order_by])]
             case _:
                 raise _NoProofError
         for part in parts:

@@ -25,6 +25,11 @@ def shop(house, body):
         (SUMS.replace("t.", "t.filter(pl.col('id').is_in(pl.col('id').max().implode())).", 1), False),
         (SUMS.replace("t.", "t.unique('amount').", 1), False),
         (SUMS.replace("t.", "t.with_row_index().filter(index=0).", 1), False),
+        (SUMS.replace("t.", "t.filter(pl.col('id').cum_sum().over('day', order_by='id') > 1).", 1), True),
+        (
+            SUMS.replace("t.", "t.filter(pl.col('id').cum_sum().over('day', order_by=pl.col('id').shift()) > 1).", 1),
+            False,
+        ),
         (f"{SUMS}.head(1)", False),
         (f"{SUMS}.sort('day').top_k(1, by='day')", False),
         (f"{SUMS} if t.collect().height < 2 else {RUNNING}", False),
