@@ -1,10 +1,11 @@
 """From a product's tables as their models give them to the tables that are published, while certified days stay."""
 
+import datetime as dt
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from medallion_assets.contract.days import Day, date_of, day_text, in_order
+from medallion_assets.contract.days import Day, date_of, day_text, in_order, region_of
 from medallion_assets.contract.model_tables import Product
 from medallion_assets.lake.releases import Certification
 from medallion_assets.layers import tasks
@@ -15,6 +16,7 @@ from medallion_assets.layers.derived.build import Build
 from medallion_assets.layers.derived.progress import ModelProgress
 from medallion_assets.layers.gold.holds import Held, days_that_differ, hold_back
 from medallion_assets.layers.gold.moves import Record, as_before_moves, crossing_rows
+from medallion_assets.layers.gold.periods import open_periods
 from medallion_assets.layers.waiting import Doubt, wait
 from medallion_assets.layers.workspace import Workspace
 
@@ -49,6 +51,7 @@ class Holds:
         self._held_days: dict[str, set[Day]] = {}
         self._held_rows: dict[str, set[Record]] = {}
         self._unheld_moves: dict[str, Doubt] = {}
+        self._open_periods: dict[tuple[str, dt.date], set[dt.date]] = {}
 
     def publishable(self) -> dict[str, Publishable]:
         try:
@@ -59,8 +62,15 @@ class Holds:
                 self._states[name].table.discard()
 
     def _is_open(self, build: Build, day: Day) -> bool:
-        certification = self._certifications[build.model.name]
-        return not (certification and certification.covers(day)) or self._may_restate(build.model.name, day)
+        name = build.model.name
+        certification = self._certifications[name]
+        if certification is None or not certification.covers(day) or self._may_restate(name, day):
+            return True
+        span = certification.span(region_of(day))
+        assert span
+        if (name, span[1]) not in self._open_periods:
+            self._open_periods[name, span[1]] = open_periods(self._builds, name, span[1])
+        return date_of(day) in self._open_periods[name, span[1]]
 
     def _may_change(self, build: Build, day: Day) -> bool:
         before = build.before

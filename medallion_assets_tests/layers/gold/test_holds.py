@@ -91,3 +91,25 @@ def test_the_clock_certifies_no_day_after_which_a_stream_has_shown_nothing(house
         house.land({"id": 3, "day": str(day(3)), "amount": "1"})
         house.run()
         assert certify_complete_days(workspace, product, now) == [day(2)]
+
+
+def test_a_month_follows_its_open_days_until_the_last_of_them_is_certified(house):
+    shape = {"key": ["month"], "partition": "month", "columns": {"month": "date", "revenue": "decimal(18,2)"}}
+    by_month = "select date_trunc('month', day)::date as month, sum(revenue) as revenue from test_mart.daily group by 1"
+    monthly, copy = shape | {"sql": by_month}, shape | {"sql": "select month, revenue from test_mart.monthly"}
+    open_shop(house, {"daily": DAILY, "monthly": monthly, "copy": copy}).land(order(1, 1, 1, 100), order(2, 2, 2, 20))
+    house.run()
+    certify(house, through=1)
+    house.land(order(3, 3, 3, 3), order(4, 4, 1, 4000))
+    house.run()
+    assert revenue(house) == money({1: 100, 2: 20, 3: 3})
+    assert house.gold("select revenue from test_mart.monthly") == [(123,)]
+    assert house.gold("select revenue from test_mart.copy") == [(123,)]
+    invoke(house, "verify")
+    workspace = house.workspace()
+    certify_by_hand(workspace, workspace.project.products[0], day(31), "finance")
+    house.land(order(5, 5, 4, 50000))
+    house.run()
+    assert house.gold("select revenue from test_mart.copy") == [(123,)]
+    approve(house, start(house, "test_mart.daily", bounds={"pending": True}))
+    assert house.gold("select revenue from test_mart.copy") == [(54123,)]
