@@ -34,6 +34,36 @@ def test_new_data_goes_through_the_last_model_until_an_edit_is_approved(house):
     assert revenue(house) == money({1: 20, 2: 2})
 
 
+def as_sql(house, factor, aside):
+    sql = DAILY["sql"].replace("sum(amount)", f"sum({factor} * amount)")
+    house.product({"daily": DAILY | {"sql": f"-- {aside}\n{sql}"}})
+
+
+def as_python(house, factor, aside):
+    house.write("models/rates.py", f"FACTOR = {factor}\nOTHER = {aside!r}")
+    body = "t.group_by('day').agg(orders=pl.len(), revenue=pl.col('amount').sum() * FACTOR)"
+    imports = "import polars as pl\nfrom models.rates import FACTOR"
+    house.write("models/sales.py", f"{imports}\ndef daily(t):\n    return {body}\ndef other():\n    return {aside!r}")
+    house.product({"daily": {k: v for k, v in DAILY.items() if k != "sql"} | {"model": "models.sales:daily"}})
+
+
+@pytest.mark.parametrize("write", [as_sql, as_python])
+def test_an_edit_beside_a_rejected_model_does_not_bring_it_live(house, write):
+    open_shop(house).land(order(1, 1, 1, 10))
+    write(house, 1, "")
+    house.run()
+    write(house, 2, "")
+    replay = start(house, "test_mart.daily").replay
+    write(house, 2, "a comment, or another function")
+    assert "under review" in house.run()["test_mart.daily"].notes[0]
+    reject_replay(house.workspace().lake, replay.id)
+    assert "rejected" in house.run()["test_mart.daily"].notes[0]
+    assert revenue(house) == money({1: 10})
+    write(house, 3, "")
+    house.run()
+    assert revenue(house) == money({1: 30})
+
+
 def test_a_table_waits_if_its_columns_are_under_review_too(house):
     open_shop(house).land(order(1, 1, 1, 10))
     house.run()

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from medallion_assets.contract.model_tables import ModelTable
+from medallion_assets.contract.model_tables import MODEL_ENGINE, ModelTable
 from medallion_assets.lake import ledger
 from medallion_assets.layers.derived.progress import ModelProgress
-from medallion_assets.layers.derived.recorded import recorded_model
+from medallion_assets.layers.derived.recorded import recorded_model, recorded_parts
 from medallion_assets.layers.waiting import Doubt
 from medallion_assets.layers.workspace import Workspace
 from medallion_resources.errors import MedallionError
@@ -31,7 +31,7 @@ def live_model(workspace: Workspace, model: ModelTable) -> Live:
     if built == digest:
         return Live(model)
     entries = sorted(ledger.latest(lake, REPLAY).values(), key=lambda entry: entry.sequence or 0)
-    reviews = [each.detail for each in entries if _brings(each.detail["tables"].get(model.name, {}), digest)]
+    reviews = [each.detail for each in entries if _is_about(workspace, each.detail, model, built)]
     open_ones = [each for each in reviews if each["status"] in _OPEN]
     decided = [each for each in reviews if each["status"] != "failed"]
     replay = next(reversed(open_ones or decided), None)
@@ -48,9 +48,24 @@ def live_model(workspace: Workspace, model: ModelTable) -> Live:
     return Live(model, doubt=Doubt("under_review", f"its model, {model.code.reference}, {why}. {remedy}"))
 
 
-def _brings(states: dict[str, Any], digest: str) -> bool:
-    """A replay for another reason says nothing of a model that was live already."""
-    return states.get("code") == digest != states.get("old_code")
+def _is_about(workspace: Workspace, replay: dict[str, Any], model: ModelTable, built: str) -> bool:
+    """Whether the replay brings the model on disk, or one that differs from it only in what cannot change a row."""
+    states = replay["tables"].get(model.name, {})
+    brought, old = states.get("code"), states.get("old_code")
+    if not brought or brought == old:
+        return False  # a replay for another reason says nothing of a model that was live already
+    if brought == model.recipe.digest:
+        return True
+    if not (old and built):
+        return False
+    from medallion_assets.contract.code_logic import logic_of
+
+    try:
+        records = [recorded_parts(workspace, each, MODEL_ENGINE)["model"] for each in (brought, built)]
+    except MedallionError:
+        return False
+    reviewed, live = (logic_of(model.code.as_recorded(record)) for record in records)
+    return logic_of(model.code) == reviewed != live
 
 
 def _last_model(workspace: Workspace, model: ModelTable, digest: str) -> ModelTable | None:
