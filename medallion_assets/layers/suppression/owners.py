@@ -12,6 +12,7 @@ from medallion_assets.lake.lake import Lake
 from medallion_assets.layers.silver.intake import CHUNK_ROWS, CHUNK_STORED_BYTES
 from medallion_assets.layers.silver.order import in_log_order
 from medallion_assets.layers.silver.splitter import IDENTITY, Splitter
+from medallion_assets.layers.silver.tokens import from_canonical_text
 from medallion_assets.layers.suppression import reading, subjects
 from medallion_assets.layers.suppression.editing import MADE_DELETE
 from medallion_assets.layers.suppression.subjects import Subjects
@@ -47,9 +48,7 @@ def typed(source: Source, name: str, values: Collection[str]) -> pl.DataFrame:
     """A Silver column's values, from their texts."""
     kind = source.current.by_name[name].type
     texts = pl.Series(name, sorted(values), dtype=pl.String)
-    if kind.has_day:
-        return texts.str.strptime(kind.polars, strict=False).to_frame()  # type: ignore[arg-type]
-    return texts.cast(kind.polars, strict=False).to_frame()
+    return texts.to_frame().select(from_canonical_text(pl.col(name), kind))
 
 
 def names_another(source: Source, rows: pl.DataFrame, people: Subjects) -> pl.Series:
@@ -60,7 +59,7 @@ def names_another(source: Source, rows: pl.DataFrame, people: Subjects) -> pl.Se
         marks = [mark for mark in marks if mark[1] in people.values]
     filled, erased = [], pl.repeat(False, rows.height, eager=True)
     for name, kind in marks:
-        texts = rows[name].cast(pl.String)
+        texts = subjects.texts_of(rows[name])
         filled.append(texts.is_not_null())
         erased |= people.holds(kind, texts) | people.holds(kind, stored_form(source, name, texts, people))
     if not filled:
@@ -98,13 +97,14 @@ def others_values(
         return set()  # several events may share a value, and none changes hands
     wanted = typed(source, column, values)
     current = lake.table(source.current).view.matching(wanted).collect()
-    found = set(current.filter(names_another(source, current, people))[column].cast(pl.String))
+    found = set(subjects.texts_of(current.filter(names_another(source, current, people))[column]))
     # The list has already judged what was there when it was written.
-    is_judged = pl.col(column).cast(pl.String).is_in(list(listed)) & (pl.col("_ingested_at") < _listed_at(lake))
+    is_judged = pl.col(column).is_in(list(listed)) & (pl.col("_ingested_at") < _listed_at(lake))
     if contract.format == "debezium":
         gone = wanted.join(current, on=column, how="anti")
         last = _last_versions(lake, source, gone)
-        found.update(last.filter(names_another(source, last, people), ~is_judged)[column].cast(pl.String))
+        last = last.filter(names_another(source, last, people))
+        found.update(last.with_columns(subjects.texts_of(last[column])).filter(~is_judged)[column])
     for claims in _unapplied_claims(lake, source, column, values, people):
         found.update(claims.filter(~is_judged)[column])
     return found.intersection(values)

@@ -60,7 +60,7 @@ def is_own_table(contract: TableContract) -> bool:
 
 
 def key_texts(columns: list[pl.Series]) -> pl.Series:
-    return pl.select(pl.concat_str([each.cast(pl.String) for each in columns], separator="\x1f")).to_series()
+    return pl.select(pl.concat_str([subjects.texts_of(each) for each in columns], separator="\x1f")).to_series()
 
 
 @dataclass(frozen=True)
@@ -269,7 +269,7 @@ class Screen:
         if not self.source.split or not names:
             return read
         made = Splitter(self.source).split(self._numbered(records)).rows.unique("_ordinal", keep="first")
-        made = made.select(pl.col(dict.fromkeys(names)).cast(pl.String), _row=pl.col("_ordinal").cast(pl.UInt32))
+        made = made.select(*map(subjects.texts_of, made[names]), _row=pl.col("_ordinal").cast(pl.UInt32))
         return read.update(made, on="_row", maintain_order="left")
 
     def _as_silver_sees(self, records: pl.DataFrame) -> tuple[pl.Series, pl.Series]:

@@ -84,6 +84,22 @@ def tokenised(texts: pl.Series, key: TokenKey) -> pl.Series:
     return texts.replace_strict(distinct, made, default=None, return_dtype=pl.String)
 
 
+def texts_of(values: pl.Series) -> pl.Series:
+    """A stored column, spelled as the same values are when they are read from a payload."""
+    match values.dtype:
+        case pl.Decimal():
+            kind = f"decimal(38,{values.dtype.scale})"
+        case pl.Datetime():
+            kind = "timestamp"
+        case pl.Time():
+            kind = "time"
+        case pl.Binary():
+            kind = "binary"
+        case _:
+            return values.cast(pl.String)
+    return values.to_frame().select(tokens.canonical_text(pl.first(), parse_type(kind))).to_series()
+
+
 def spelled_alike(texts: pl.Series) -> pl.Series:
     """An email address is the same in any case."""
     alike = pl.when(texts.str.contains("@", literal=True)).then(texts.str.strip_chars().str.to_lowercase())
@@ -127,7 +143,7 @@ class Subjects:
         found: dict[str, pl.Series] = {}
         for name, kind in contract_marks:
             if kind in self.values and name in rows:
-                found[name] = self.holds(kind, rows[name].cast(pl.String)) | found.get(name, False)
+                found[name] = self.holds(kind, texts_of(rows[name])) | found.get(name, False)
         return found
 
 

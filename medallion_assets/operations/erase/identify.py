@@ -18,7 +18,14 @@ from medallion_assets.layers.silver.standardise import standardise
 from medallion_assets.layers.silver.tokens import canonical_text
 from medallion_assets.layers.suppression import reading
 from medallion_assets.layers.suppression.screen import is_own_table
-from medallion_assets.layers.suppression.subjects import EMAILS, FULL_NAMES, PERSONAL, spelled_alike, tokenised
+from medallion_assets.layers.suppression.subjects import (
+    EMAILS,
+    FULL_NAMES,
+    PERSONAL,
+    spelled_alike,
+    texts_of,
+    tokenised,
+)
 from medallion_assets.layers.workspace import Workspace
 from medallion_assets.operations.erase.unmarked import named_as
 from medallion_resources.errors import UsageError
@@ -165,7 +172,7 @@ def _pairs(
     table: str, rows: pl.DataFrame, telling: dict[str, bool], are_tokens: Collection[str], kind: str, key: TokenKey
 ) -> pl.DataFrame:
     def both(name: str) -> tuple[pl.Series, pl.Series]:
-        texts = rows[name].cast(pl.String)
+        texts = texts_of(rows[name])
         if name in are_tokens:
             return texts, texts.clear(len(texts))
         return tokenised(spelled_alike(texts), key), spelled_alike(texts)
@@ -228,7 +235,8 @@ def _with_earlier_keys(workspace: Workspace, kind: str, key: TokenKey, pairs: pl
         if source.history and source.contract.format == "debezium" and _is_own(source.contract, kind):
             lead = source.contract.key[0]
             changes = workspace.lake.table(source.history).view.scan().filter(pl.col("_position") != "")
-            changes = changes.select("_op", "_epoch", CHANGE_POINT, key=pl.col(lead).cast(pl.String))
+            text = canonical_text(pl.col(lead), source.history.by_name[lead].type)
+            changes = changes.select("_op", "_epoch", CHANGE_POINT, key=text)
             gone, made = (changes.filter(_op=op).unique(["_epoch", "_point"], keep="none") for op in "dc")
             found = gone.join(made, on=["_epoch", "_point"]).select("key", other="key_right").collect()
             if source.contract.columns[lead].pii != "token":

@@ -102,7 +102,7 @@ def _of_source(workspace: Workspace, source: Source, values: dict[str, set[str]]
             records.append(versions.join(doomed, on=row_key, how="semi"))
 
     for name, kind in parents.items():
-        values.setdefault(kind, set()).update(theirs[name].drop_nulls().cast(pl.String))
+        values.setdefault(kind, set()).update(subjects.texts_of(theirs[name].drop_nulls()))
     found = pl.concat(records)
     deleted = theirs.select(row_key).unique()
     since = found.select(pl.col("_ingested_at").min()).item()

@@ -113,7 +113,10 @@ class _Search:
         if table in self.models:
             marks = subjects.subject_marks(self.models[table])
         elif table and project.tables[table].layer == "silver":
-            marks = subjects.marks(project.source_of[table].contract)
+            contract = project.source_of[table].contract
+            # An unlinked row loses its personal values, and still refers to its parent.
+            stays = contract.on_erase == "unlink"
+            marks = subjects.subject_marks(contract.columns) if stays else subjects.marks(contract)
         elif name.startswith("reference/"):
             columns = (each.columns for model in project.enriched for each in model.sources.values())
             marks = [mark for each in columns for mark in subjects.subject_marks(each)]

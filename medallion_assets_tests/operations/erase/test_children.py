@@ -199,6 +199,36 @@ def test_rows_may_refer_to_each_other_by_a_date(house):
     assert house.rows("test_clean.bills", "id") == [(2,)]
 
 
+@pytest.mark.parametrize(
+    ("kind", "spelled"),
+    [("timestamptz", "2026-03-0{}T10:00:00.5Z"), pytest.param("decimal(10,2)", "{}.5", marks=pytest.mark.slow)],
+)
+def test_a_key_is_known_again_whatever_its_type(house, kind, spelled):
+    house.source({"id": kind, "customer_id": {"type": "long", "subject": "customer"}}, "orders")
+    house.source({"id": "long", "parent": {"type": kind, "references": "test_clean.orders.id"}}, "bills")
+    keys = {n: spelled.format(n) for n in (1, 2, 3)}
+    house.land(*(change("c", n, {"id": keys[n], "customer_id": 42}) for n in (1, 2)), table="orders")
+    house.run()
+    forget(house)
+    house.land(change("u", 9, {"id": keys[2], "customer_id": 7}), table="orders")
+    house.land(*(change("c", n, {"id": n, "parent": keys[n]}) for n in keys), table="bills")
+    run(house)
+    assert house.rows("test_clean.bills", "id") == [(2,), (3,)]
+
+
+def test_an_unlinked_child_loses_its_address_and_keeps_its_parent(house):
+    house.source({"id": "long", "customer_id": {"type": "long", "subject": "customer"}}, "orders", on_erase="unlink")
+    columns = {"id": "long", "parent": {"type": "long", "references": "test_clean.orders.id"}}
+    house.source(columns | {"address": {"type": "string", "pii": "restricted"}}, "deliveries", on_erase="unlink")
+    house.land(order("c", 1, 1, 42), order("c", 2, 2, 7), table="orders")
+    send(house, 1, HERS, ["deliveries"])
+    send(house, 2, HIS, ["deliveries"])
+    house.run()
+    forget(house)
+    assert house.rows("test_clean.deliveries", "parent", "address") == [(1, None), (2, HIS)]
+    assert files_with(house, HERS) == []
+
+
 def test_a_stored_file_name_depends_on_the_key(tmp_path):
     names = set()
     for folder in ("one", "other"):

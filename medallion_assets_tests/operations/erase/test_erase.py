@@ -295,7 +295,7 @@ def test_the_command_changes_nothing_until_it_is_told_to_and_shows_no_personal_d
 
 def test_the_scheduled_job_carries_out_what_waits_and_dagster_learns_no_identifier(house):
     shop(house, only="customers")
-    job, schedule = erasure_definitions(house.workspace().project)
+    job, schedule, _ = erasure_definitions(house.workspace().project)
     context = dg.build_schedule_context(repository_def=dg.Definitions(jobs=[job]).get_repository_def())
     assert not schedule.evaluate_tick(context).run_requests
     request_erasure(house.workspace(), "customer", ["ann@example.com"], "Dana")
