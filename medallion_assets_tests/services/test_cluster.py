@@ -50,7 +50,7 @@ def impatient():
 
 def orders(house, cluster=None):
     columns = {"id": "long", "day": "date", "amount": "long", "note": "string"}
-    house.source(columns | {"email": {"type": "string", "pii": "token"}}, partition="day")
+    house.source(columns | {"email": {"type": "string", "pii": "token"}}, partition="day", outdated_rows="warn")
     daily = {
         "sql": "select day, count(*) as orders, sum(amount)::bigint as total from t group by day",
         "inputs": {"t": {"table": SILVER, "by": "partition"}},

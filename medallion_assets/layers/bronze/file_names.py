@@ -57,6 +57,11 @@ def gives_address_away(name: str) -> bool:
     return bool(_UNKEYED.search(_unkeyed(name)))
 
 
+def masked(name: str) -> str:
+    """For messages, which reach logs and Dagster: enough to find the file, and not the whole address."""
+    return re.sub(r"([^/=])[^/=]*(@|%40)", r"\1…\2", name)
+
+
 def keyed(name: str, key: TokenKey) -> str:
     """Made from the unkeyed hash, which is all that lake format 1 kept of a name."""
 

@@ -12,7 +12,7 @@ from medallion_assets.contract.source_tables import Source
 from medallion_assets.layers.bronze.batch_day import day_in_path, seems_dated
 from medallion_assets.layers.bronze.batches import BatchWriter
 from medallion_assets.layers.bronze.deliveries import REMOVED, RESENT, note_awaited, note_files
-from medallion_assets.layers.bronze.file_names import stored_names
+from medallion_assets.layers.bronze.file_names import masked, stored_names
 from medallion_assets.layers.bronze.file_reader import FileReader, has_settled
 from medallion_assets.layers.bronze.ingest import ingest
 from medallion_assets.layers.bronze.manifests import is_manifest
@@ -190,7 +190,8 @@ class LandingFiles:
         return self._label_of(file.name)
 
     def _label_of(self, name: str) -> str:
-        return f"landing/{self.source.source}/{self.source.table}/{self.real_names[name]}"
+        real = self.real_names[name]
+        return f"landing/{self.source.source}/{self.source.table}/{real if real == name else masked(real)}"
 
     def ingest(self, writer: BatchWriter, outcome: Outcome) -> None:
         """Read the pending files."""

@@ -196,3 +196,10 @@ def test_a_folder_whose_date_gives_no_batch_day_is_pointed_out(house, name, is_n
     house.source({"id": "long"}, format="extract")
     house.land("id", "1", name=name)
     assert any("counts as today's extract" in note for note in house.run()["raw_app.t"].notes) == is_noted
+
+
+def test_a_refusal_does_not_spell_out_the_address_in_a_files_name(house):
+    house.source({"id": {"type": "long", "subject": "customer"}}, format="extract")
+    land(house, "ann.lee@example.com.csv", "other\n1\n")
+    (refusal,) = house.run()["raw_app.t"].refused
+    assert refusal.startswith("landing/app/t/a…@example.com.csv does not have the key")
