@@ -17,6 +17,8 @@ from medallion_assets.layers.derived.build import Build
 
 Record = tuple[int, int]
 _RECORD = ["_batch", "_ordinal"]
+# Each is listed in the progress of every commit, so a purge of old rows is not followed in full.
+_MAX_DEPARTED = 10_000
 
 
 @dataclass(frozen=True)
@@ -49,25 +51,33 @@ def crossing_rows(
         old = pl.concat([earlier, old.join(earlier, on=key, how="anti")])
     now = state.view.matching(old.select(key).unique()).select(columns).collect()
     old = old.join(now, on=list(dict.fromkeys([*key, *placing])), how="anti", nulls_equal=True)
-    moved = old.join(now, on=key, how="semi")
-    if moved.is_empty():
-        return Crossing(moved, set())
     # Rows that are placed alike reach the same days, so each such pair of places is followed once.
     place = pl.struct(*spec.day_columns, *looked_up)
-    moved = moved.with_columns(_from=place).join(now.select(*key, _to=place), on=key)
-    crossed, touched = [moved.clear()], set[Day]()
-    for rows in moved.partition_by("_from", "_to"):
+    moved = old.with_columns(_from=place).join(now.select(*key, _to=place), on=key)
+    groups: list[tuple[pl.DataFrame, pl.DataFrame | None]] = [
+        (rows, now.join(rows.head(1), on=key, how="semi")) for rows in moved.partition_by("_from", "_to")
+    ]
+    if history:
+        groups += [(rows, None) for rows in spec.by_day(old.join(now, on=key, how="anti")).values()]
+    crossed, departed, touched = [old.clear()], [old.clear()], set[Day]()
+    for rows, present in groups:
         left = _days_of(build, name, rows.head(1))
-        entered = _days_of(build, name, now.join(rows.head(1), on=key, how="semi"))
+        entered = set() if present is None else _days_of(build, name, present)
         staying = {day for day in (left ^ entered) & build.changed_days if not may_change(day)}
-        if not staying or not any(map(may_change, left ^ entered)):
+        crosses = present is not None and any(map(may_change, left ^ entered))
+        if not crosses:
+            staying &= left
+        if not staying or not (crosses or history):
             continue
         if history and staying <= left and {day_text(day) for day in staying} <= set(build.before.held):
             rows = _published_among(rows, key, history, build.table.view.on_days(staying), build.model.stamp)
-        if rows.height:
-            crossed.append(rows)
+        if not crosses:
+            # Deleted, or on another certified day. From there it may yet come to an open one.
+            departed.append(rows.select(columns))
+        elif rows.height:
+            crossed.append(rows.select(columns))
             touched |= left ^ entered
-    return Crossing(pl.concat(crossed).select(columns), touched)
+    return Crossing(pl.concat([*crossed, pl.concat(departed).head(_MAX_DEPARTED)]), touched)
 
 
 def _published_among(rows: pl.DataFrame, key: list[str], history: View, days: View, stamp: str) -> pl.DataFrame:

@@ -93,7 +93,7 @@ class Holds:
                 crossing = crossing_rows(build, name, history, held, partial(self._may_change, build))
                 if crossing is None:
                     self._keep_doubt(build)
-                elif crossing.days and history:
+                elif crossing.rows.height and history:
                     self._held_rows.setdefault(table, set()).update(crossing.records)
                 elif crossing.days:
                     self._unheld_moves[build.model.name] = _doubt(build, table, crossing.days)

@@ -54,6 +54,23 @@ def test_a_late_order_that_was_never_published_may_move_to_an_open_day(house):
     assert revenue(house) == money({1: 100, 2: 20})
 
 
+@pytest.mark.parametrize(
+    "detour", [order(4, 1, 2, 100, "u"), order(4, 1, 1, 100, "d") | {"before": {"id": 1}, "after": None}]
+)
+def test_an_order_that_reaches_an_open_day_by_a_detour_counts_once(house, detour):
+    open_shop(house, {"fact": FACT, "daily": DAILY, "total": TOTAL})
+    house.land(order(1, 1, 1, 100), order(2, 2, 2, 20), order(3, 3, 3, 3))
+    house.run()
+    certify(house, through=2)
+    for record in (detour, order(5, 4, 3, 4000), order(6, 1, 3, 100, "u")):
+        house.land(record)
+        house.run()
+    assert_release(house, {1: 100, 2: 20, 3: 4003})
+    invoke(house, "verify")
+    approve(house, start(house, "test_mart.daily", bounds={"pending": True}))
+    assert_release(house, {2: 20, 3: 4103})
+
+
 def test_a_sum_of_enriched_rows_waits_for_a_move_that_it_cannot_hold(house):
     house.write("models/copy.sql", "from test_clean.t")
     copy = {"owner": "tests", "model": "models/copy.sql", "key": ["id"], "partition": "day", "columns": ORDERS}
