@@ -7,7 +7,7 @@ import pytest
 from medallion_assets.operations.certify import certify_by_hand, certify_complete_days, stalled_streams
 from medallion_assets_tests.operations.replay.support import approve, start
 from medallion_assets_tests.shop import DAILY, FACT, ORDERS, certify, day, money, open_shop, order, revenue
-from medallion_assets_tests.support import invoke
+from medallion_assets_tests.support import change, invoke
 
 TOTAL = {
     "sql": "select 1 as id, sum(revenue) as revenue from test_mart.daily",
@@ -130,3 +130,15 @@ def test_a_month_follows_its_open_days_until_the_last_of_them_is_certified(house
     assert house.gold("select revenue from test_mart.copy") == [(123,)]
     approve(house, start(house, "test_mart.daily", bounds={"pending": True}))
     assert house.gold("select revenue from test_mart.copy") == [(54123,)]
+
+
+def test_a_heartbeat_closes_the_days_of_a_quiet_change_stream(house):
+    def millis(number):
+        return int(dt.datetime.combine(day(number), dt.time(9), dt.UTC).timestamp() * 1000)
+
+    open_shop(house).land(change("c", 1, {"id": 1, "day": str(day(1)), "amount": "1"}, ts_ms=millis(1)))
+    house.run()
+    assert certify(house, through=3) == []
+    house.land({"ts_ms": millis(2)})
+    house.run()
+    assert certify(house, through=3) == [day(1)]
