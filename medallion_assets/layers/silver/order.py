@@ -60,6 +60,8 @@ def in_source_order(changes: pl.DataFrame, key: Sequence[str], shared: Sequence[
 
 def disputed_events(changes: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
     """From log order: the keys with two changes in one binlog event whose rows and arrival disagree, and the event."""
+    if not (changes["_position"].str.len_bytes() == BINLOG_POSITION_LENGTH).any():
+        changes = changes.clear()
     rows = _places_where(changes, key, IS_IN_BINLOG).with_columns(_event=BINLOG_EVENT)
     return rows.filter(~starts_key([*key, "_event"]), ARRIVAL.shift(1) > ARRIVAL).select(*key, "_event")
 

@@ -16,6 +16,7 @@ CONTRACTS = (
     "enriched/commerce",
     "data-products/orders-analytics.yaml",
     "models/agg_monthly_active_customers.sql",
+    "models/customers.sql",
     "models/dim_date.sql",
     "models/fact_orders.sql",
 )
