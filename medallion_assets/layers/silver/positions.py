@@ -5,6 +5,7 @@ A position is fixed-width text, so that one order serves every connector.
 
 import json
 import re
+from functools import cache
 
 import polars as pl
 import polars_hash as plh
@@ -79,6 +80,11 @@ def _log_places(text: pl.Series, found: pl.DataFrame, root: str) -> pl.DataFrame
 
 
 def _places(source: pl.DataFrame) -> pl.DataFrame:
+    return source.select(**_place_columns(tuple(source.columns)))
+
+
+@cache
+def _place_columns(fields: tuple[str, ...]) -> dict[str, pl.Expr]:
     forms = {
         _SQL_SERVER: pl.concat_str(
             _log_sequence("commit_lsn"),
@@ -95,14 +101,14 @@ def _places(source: pl.DataFrame) -> pl.DataFrame:
     }
     position = pl.repeat("", pl.len())
     for names, form in forms.items():
-        if set(names) <= set(source.columns):
+        if set(names) <= set(fields):
             position = pl.when(_given(names[0])).then(form).otherwise(position)
     in_snapshot, gtid = pl.repeat(False, pl.len()), _NO_TEXT
-    if "snapshot" in source:
+    if "snapshot" in fields:
         # Before Debezium 1.4, MySQL's snapshot reads came as creates.
         in_snapshot = _given("file") & ~_given("lsn") & pl.col("snapshot").is_in(['"true"', "true", '"last"'])
         gtid = _gtid(pl.col("gtid").str.to_lowercase())
-    return source.select(_position=position, _gtid=gtid, _in_snapshot=in_snapshot.fill_null(False))
+    return {"_position": position, "_gtid": gtid, "_in_snapshot": in_snapshot.fill_null(False)}
 
 
 def _gtid(written: pl.Expr) -> pl.Expr:
@@ -198,6 +204,7 @@ def _moment(written: pl.Series) -> pl.Expr:
     return microseconds.cast(pl.Datetime("us", "UTC"))
 
 
+@cache
 def _given(name: str) -> pl.Expr:
     value = pl.col(name)
     return ((value != "null") & (value != '""') & (value != '"NULL"')).fill_null(False)

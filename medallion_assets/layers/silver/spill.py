@@ -136,6 +136,11 @@ def detached(rows: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame(rows.to_arrow(compat_level=pl.CompatLevel.oldest()))
 
 
+def with_literals(rows: pl.DataFrame) -> pl.DataFrame:
+    """A column that has one value throughout becomes a literal, which takes no memory and costs nothing to sort."""
+    return rows.with_columns(pl.lit(each).first() for each in rows.get_columns()[1:] if _is_constant(each))
+
+
 def _is_constant(values: pl.Series) -> bool:
     # Not floats, among which 0.0 equals -0.0.
     if values.dtype.is_nested() or values.dtype.is_float() or values.is_empty():
@@ -181,7 +186,6 @@ class _OnDisk(Spill):
     def scan(self, start: int, rows: int) -> pl.LazyFrame:
         with pa.memory_map(str(self.path)) as file:
             part = pl.DataFrame(pa.ipc.open_file(file).read_all().slice(start, rows))
-        # As a literal, a column takes no memory, and costs nothing to sort.
         shared = [pl.lit(each).first() for each in self.constants]
         return part.with_columns(shared).select(self.columns).lazy()
 

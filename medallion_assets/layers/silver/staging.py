@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from medallion_assets.lake.collector import Collected
-from medallion_assets.layers.silver.spill import LocalShelf, Scratch, Shelf, Slice, detached
+from medallion_assets.layers.silver.spill import LocalShelf, Scratch, Shelf, Slice, detached, with_literals
 
 BUCKET_ROWS = 250_000
 BUCKET_BYTES = 96 << 20
@@ -37,7 +37,9 @@ class KeyRange:
         return within
 
     def read(self, slices: Sequence[Slice]) -> pl.DataFrame | None:
-        return pl.concat(each.scan() for each in slices).filter(self.holds).collect() if slices else None
+        if not slices:
+            return None
+        return with_literals(pl.concat(each.scan() for each in slices).filter(self.holds).collect())
 
 
 @dataclass(frozen=True)
