@@ -153,9 +153,13 @@ def open_table(lake: Lake, release: Release, name: str) -> Table | None:
     return Table.as_stored(TableSpec(name, "gold", (), "", key=tuple(released.key)), stored, snapshot)
 
 
-def views(lake: Lake, published: Sequence[Release], *, with_private: bool = False) -> dict[str, View]:
+def by_table(published: Sequence[Release], *, with_private: bool = False) -> dict[str, Release]:
     """Where a table has moved to another product, the later release is the one that counts."""
     in_time = sorted(published, key=lambda release: release.released_at)
     latest_of = {name: release for release in in_time for name in release.tables}
-    shown = {name: release for name, release in latest_of.items() if with_private or name in release.published}
+    return {name: release for name, release in latest_of.items() if with_private or name in release.published}
+
+
+def views(lake: Lake, published: Sequence[Release], *, with_private: bool = False) -> dict[str, View]:
+    shown = by_table(published, with_private=with_private)
     return {name: table.view for name, release in shown.items() if (table := open_table(lake, release, name))}

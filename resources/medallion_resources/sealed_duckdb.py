@@ -19,7 +19,7 @@ _HEADER = struct.Struct("<8xQ")
 def seal(connection: duckdb.DuckDBPyConnection, file: Path, name: str) -> None:
     """The last write to the file, which is attached under this name."""
     connection.execute(f"checkpoint {name}").fetchall()
-    connection.execute(f"create macro {name}.main.medallion_seal() as {_checkpoints(file) + 1}").fetchall()
+    connection.execute(f"create or replace macro {name}.main.medallion_seal() as {_checkpoints(file) + 1}").fetchall()
     connection.execute(f"checkpoint {name}").fetchall()
 
 

@@ -6,9 +6,10 @@ from medallion_assets.runtime.workspace import Workspace
 from medallion_resources.lake_format import GOLD_DATABASE
 
 
-def refresh_gold_database(workspace: Workspace) -> None:
+def refresh_gold_database(workspace: Workspace, *, purge: bool = False) -> None:
+    """With `purge`, no deleted value stays in the file's bytes."""
     names = [product.name for product in workspace.project.products]
-    gold_database.bring_up_to_date(workspace.lake, names, workspace.connect_duckdb)
+    gold_database.bring_up_to_date(workspace.lake, names, workspace.connect_duckdb, purge=purge)
 
 
 def lacks_release(lake: Lake, table: str) -> bool:

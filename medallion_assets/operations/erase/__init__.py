@@ -143,7 +143,7 @@ def _finish(workspace: Workspace, waiting: list[Request]) -> Receipt:
         receipt.tables, receipt.blocked = tables, sorted(stuck & {model.name for model in plan.scope.models})
         switch.publish(receipt)
 
-        refresh_gold_database(workspace)
+        refresh_gold_database(workspace, purge=True)
         purge(workspace, tables, since, receipt)
         _search(plan, kind, receipt)
         receipt.finished_at = dt.datetime.now(dt.UTC)

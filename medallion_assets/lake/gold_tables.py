@@ -1,0 +1,91 @@
+"""Writing one table of gold.duckdb: whole, or only the rows by which two of its releases differ."""
+
+from typing import NamedTuple
+
+import duckdb
+import polars as pl
+
+from medallion_assets.lake.diff import fingerprint
+from medallion_assets.lake.view import View
+from medallion_resources import duck
+
+# Both sides of a comparison are held in memory.
+_MAX_COMPARED_ROWS, _MAX_COMPARED_BYTES = 1_000_000, 64 << 20
+
+
+class Patch(NamedTuple):
+    """Each distinct row once, with how often it goes or comes in `_count`."""
+
+    removed: pl.DataFrame
+    added: pl.DataFrame
+
+    @property
+    def removed_rows(self) -> int:
+        return int(self.removed["_count"].sum())
+
+
+def patch_between(old: View, new: View) -> Patch | None:
+    """It reads only the files that differ. None if those are too large."""
+    sides = []
+    for count, view in ((-1, old.without(new)), (1, new.without(old))):
+        if view.rows > _MAX_COMPARED_ROWS or sum(file.file_size_in_bytes for file in view.files) > _MAX_COMPARED_BYTES:
+            return None
+        sides.append(view.scan().with_columns(fingerprint(new.spec.schema.names()), _count=count))
+    rows = pl.concat(sides).collect()
+    counts = rows.group_by("_fingerprint").agg(pl.col("_count").sum()).filter(pl.col("_count") != 0)
+    differing = rows.drop("_count").join(counts, on="_fingerprint", maintain_order="left")
+    differing = differing.unique("_fingerprint", maintain_order=True).drop("_fingerprint")
+    removed = differing.filter(pl.col("_count") < 0).with_columns(-pl.col("_count"))
+    return Patch(removed, differing.filter(pl.col("_count") > 0))
+
+
+def write_whole(connection: duckdb.DuckDBPyConnection, view: View) -> None:
+    view.open_in(connection)
+    table = duck.qualified(view.spec.name)
+    connection.execute(f"create schema if not exists {duck.identifier(view.spec.namespace)}").fetchall()
+    connection.execute(f"create or replace table {table} as {view.sql()}").fetchall()
+    statements = [f"comment on table {table} is {duck.literal(view.spec.description)}"]
+    for column in view.spec.columns:
+        if about := column.description:
+            statements.append(f"comment on column {table}.{duck.identifier(column.name)} is {duck.literal(about)}")
+    for statement in statements:
+        connection.execute(statement).fetchall()
+
+
+def apply_patch(connection: duckdb.DuckDBPyConnection, view: View, patch: Patch) -> bool:
+    """`view` is the table as it is to be. False if the rows to remove were not all found."""
+    table = duck.qualified(view.spec.name)
+    columns = ", ".join(
+        f"{duck.identifier(column.name)}::{column.type.duckdb} as {duck.identifier(column.name)}"
+        for column in view.spec.columns
+    )
+    if patch.removed.height:
+        connection.register("_removed", patch.removed.with_row_index("_number").to_arrow())
+        [(deleted,)] = connection.execute(
+            f"""delete from {table} where rowid in (
+                select stored.rowid
+                from {table} as stored join (select {columns}, _number, _count from _removed) as removed
+                on {_is_same_row(view, patch.removed)}
+                qualify row_number() over (partition by removed._number) <= removed._count)"""
+        ).fetchall()
+        if deleted != patch.removed_rows:
+            return False
+    if patch.added.height:
+        repeated = patch.added.select(pl.int_range(pl.len()).repeat_by("_count").explode()).to_series()
+        connection.register("_added", patch.added[repeated].to_arrow())
+        connection.execute(f"insert into {table} select {columns} from _added").fetchall()
+    return True
+
+
+def can_patch(view: View) -> bool:
+    """A column of one of these names would hide the one that a patch needs."""
+    return {"rowid", "_number", "_count", "_fingerprint"}.isdisjoint(name.lower() for name in view.spec.by_name)
+
+
+def _is_same_row(view: View, removed: pl.DataFrame) -> str:
+    """With a plain `=` and the partition, DuckDB skips the row groups whose ranges rule these rows out."""
+    spec, conditions = view.spec, []
+    for name in dict.fromkeys([*spec.partition_columns, *(spec.key or spec.by_name)]):
+        equals = "is not distinct from" if removed[name].has_nulls() else "="
+        conditions.append(f"stored.{duck.identifier(name)} {equals} removed.{duck.identifier(name)}")
+    return " and ".join(conditions)
