@@ -83,13 +83,13 @@ def changed_values(
     None if the old state is no longer kept, or if the new files hold more than `max_rows`.
     """
     before = table.at_version(since.version) if since.uuid == table.uuid else None
-    if before is None or now.without(before.view).rows > max_rows:
+    if before is None or now.rows_beyond(before.view).rows > max_rows:
         return None
     # Rows that have no key may be alike in all but their record.
     record = [name for name in ("_batch", "_ordinal") if name in table.spec.by_name and not table.spec.key]
     compared = list(dict.fromkeys([*table.spec.model_columns, *columns, *record]))
-    old = before.view.without(now).scan().select(*columns, fingerprint(compared))
-    new = now.without(before.view).scan().select(*columns, fingerprint(compared))
+    old = before.view.rows_beyond(now).scan().select(*columns, fingerprint(compared))
+    new = now.rows_beyond(before.view).scan().select(*columns, fingerprint(compared))
     return unmatched(old, new).select(columns).unique().collect()
 
 

@@ -13,6 +13,7 @@ from pyiceberg.table.snapshots import Snapshot
 
 from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake import history, progress
+from medallion_assets.lake.deletes import stored_files
 from medallion_assets.lake.lake import UNREADABLE_METADATA, Lake, unreadable_metadata
 from medallion_assets.lake.progress import Mark, Progress
 from medallion_assets.lake.table import Table
@@ -44,7 +45,8 @@ class _OwnTable(Table):
         view = super().view
         if isinstance(self.io, _Relocated):
             for file in view.files:
-                file[_FILE_PATH] = self.io.here(file.file_path)
+                for stored in stored_files(file):
+                    stored[_FILE_PATH] = self.io.here(stored.file_path)
         return view
 
 

@@ -4,27 +4,43 @@ pyiceberg's own producers commit as they go and merge manifests only on appends.
 one catalog commit carry the files, the progress, a schema change, a tag and the thinning.
 """
 
+import itertools
 import uuid
 from collections.abc import Collection, Sequence
 
 from pyiceberg.io import FileIO
 from pyiceberg.manifest import (
     DataFile,
+    DataFileContent,
+    ManifestContent,
     ManifestEntry,
     ManifestEntryStatus,
     ManifestFile,
+    ManifestWriterV2,
     write_manifest,
     write_manifest_list,
 )
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Operation, Snapshot, SnapshotSummaryCollector, Summary, update_snapshot_summaries
 
+from medallion_assets.lake.deletes import only_of, stored_files
 from medallion_assets.lake.evolution import Shape
 
 _MAX_SMALL_MANIFESTS = 12
 _SMALL_MANIFEST_FILES = 200
 
 Manifests = list[tuple[ManifestFile, list[ManifestEntry]]]
+
+
+class _DeleteManifestWriter(ManifestWriterV2):
+    """pyiceberg has none."""
+
+    def content(self) -> ManifestContent:
+        return ManifestContent.DELETES
+
+    @property
+    def _meta(self) -> dict[str, str]:
+        return super()._meta | {"content": "deletes"}
 
 
 def write_snapshot(
@@ -41,6 +57,9 @@ def write_snapshot(
     """A child of `parent` that holds exactly these files. The `outdated` manifests are written anew."""
     snapshot_id, commit = metadata.new_snapshot_id(), uuid.uuid4()
     schema, version = shape.schema, metadata.format_version
+    assert all(only_of(file) is None for file in files), "a difference between states is not for a commit"
+    assert len({file.file_path for file in files}) == len(files), "a data file is there once, with all of its deletes"
+    files = [each for file in files for each in stored_files(file)]
     wanted = {file.file_path for file in files}
     held = {entry.data_file.file_path for _, entries in manifests for entry in entries}
     added = [file for file in files if file.file_path not in held]
@@ -61,10 +80,20 @@ def write_snapshot(
 
     # New files get a manifest of their own, because they are the likeliest to be replaced next.
     fresh = [ManifestEntry.from_args(status=ManifestEntryStatus.ADDED, data_file=file) for file in added]
-    for number, (adding, deleting, keeping) in enumerate([([], [], carried), (fresh, list(map(_bare, removed)), [])]):
-        if adding or deleting or keeping:
-            output = io.new_output(f"{metadata.location}/metadata/{commit}-m{number}.avro")
-            with write_manifest(version, shape.partitioning, schema, output, snapshot_id, "deflate") as writer:
+    numbers = itertools.count()
+    groups: list[list[list[ManifestEntry]]] = [[[], [], carried], [fresh, list(map(_bare, removed)), []]]
+    for group in groups:
+        # A manifest lists either data files or delete files.
+        for content in (DataFileContent.DATA, DataFileContent.POSITION_DELETES):
+            adding, deleting, keeping = ([e for e in each if e.data_file.content == content] for each in group)
+            if not (adding or deleting or keeping):
+                continue
+            output = io.new_output(f"{metadata.location}/metadata/{commit}-m{next(numbers)}.avro")
+            if content == DataFileContent.DATA:
+                writer = write_manifest(version, shape.partitioning, schema, output, snapshot_id, "deflate")
+            else:
+                writer = _DeleteManifestWriter(shape.partitioning, schema, output, snapshot_id, "deflate")
+            with writer:
                 for write, entries in ((writer.add, adding), (writer.delete, deleting), (writer.existing, keeping)):
                     for entry in entries:
                         write(entry)
@@ -81,7 +110,8 @@ def write_snapshot(
         counts.add_file(file, schema, shape.partitioning)
     for entry in removed:
         counts.remove_file(entry.data_file, schema, shape.partitioning)
-    overwrites = removed or (parent and not manifests and parent.manifests(io))
+    has_new_deletes = any(file.content != DataFileContent.DATA for file in added)
+    overwrites = removed or has_new_deletes or (parent and not manifests and parent.manifests(io))
     operation = Operation.OVERWRITE if overwrites else Operation.APPEND
     summary = Summary(operation, **counts.build(), **shape.summary, **properties)
     summary = update_snapshot_summaries(summary, parent.summary if parent and manifests else None)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import polars as pl
 from pyiceberg.io import FileIO
-from pyiceberg.manifest import DataFile, ManifestContent
+from pyiceberg.manifest import DataFile
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table as IcebergTable
 from pyiceberg.table.refs import MAIN_BRANCH
@@ -20,7 +20,7 @@ from pyiceberg.table.update import AddSnapshotUpdate
 from medallion_assets.contract.days import Day
 from medallion_assets.contract.iceberg_schema import from_iceberg, iceberg_schema
 from medallion_assets.contract.spec import StoredColumn, TableSpec
-from medallion_assets.lake import history, migration, refs
+from medallion_assets.lake import deletes, history, migration, refs
 from medallion_assets.lake import progress as stored_progress
 from medallion_assets.lake.collector import Collector
 from medallion_assets.lake.evolution import (
@@ -119,7 +119,9 @@ class Table(Collector):
     @property
     def rows(self) -> int:
         summary = self.snapshot.summary if self.snapshot and not self.starts_anew else None
-        return int(summary["total-records"] or 0) if summary else 0
+        if summary is None:
+            return 0
+        return int(summary["total-records"] or 0) - int(summary["total-position-deletes"] or 0)
 
     @property
     def mark(self) -> Mark:
@@ -167,7 +169,9 @@ class Table(Collector):
 
     @cached_property
     def view(self) -> View:
-        files = tuple(entry.data_file for _, entries in self._manifests for entry in entries)
+        files = deletes.paired([entry.data_file for _, entries in self._manifests for entry in entries])
+        if files is None:
+            raise self._written_by_another_tool()
         schemas = [self.schema, *(self.stored.metadata.schemas if self.exists else ())]
         shapes = {tuple((f.field_id, f.name, str(f.field_type)) for f in schema.fields) for schema in schemas}
         return View(self.spec, self.schema, self.io, files, evolved=len(shapes) > 1)
@@ -222,6 +226,11 @@ class Table(Collector):
                 ordered = part.sort(spec.sort_by, maintain_order=True) if spec.sort_by else part
                 files += self._write_day(ordered, day, min(file_bytes or FILE_BYTES, FILE_BYTES))
         return files
+
+    def write_deletes(self, file: DataFile, positions: pl.Series) -> DataFile:
+        written = deletes.write_deletes(file, positions, self.io)
+        self._uncommitted.append(written.file_path)
+        return written
 
     def commit(self, view: View, progress: Progress, *, tags: Sequence[str] = (), same_rows: bool = False) -> "Table":
         """Make the view the branch's head; or, with tags, a snapshot that main is moved to later.
@@ -295,8 +304,6 @@ class Table(Collector):
     @cached_property
     def _manifests(self) -> Manifests:
         manifests = self.snapshot.manifests(self.io) if self.snapshot and not self.starts_anew else []
-        if any(manifest.content != ManifestContent.DATA for manifest in manifests):
-            raise self._written_by_another_tool()
         listed = [(manifest, manifest.fetch_manifest_entry(self.io)) for manifest in manifests]
         return migration.with_true_bounds(listed, self.io) if self._has_unchecked_bounds else listed
 

@@ -1,8 +1,7 @@
-"""A set of a table's data files, read by field id under one schema."""
+"""A set of a table's data files, read by field id under one schema and without their deleted rows."""
 
 import datetime as dt
 import functools
-import glob
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -21,9 +20,11 @@ from pyiceberg.types import PrimitiveType
 
 from medallion_assets.contract.days import Day, day_in, is_among
 from medallion_assets.contract.spec import StoredColumn, TableSpec
+from medallion_assets.lake.deletes import MarkedFile, deleted_in, live_rows, state_of, stored_files
 from medallion_assets.lake.parquet import EPOCH
+from medallion_assets.lake.scans import polars_scans, sql_sources
 from medallion_resources import duck
-from medallion_resources.iceberg import open_in, readable, scan_options
+from medallion_resources.iceberg import open_in, readable
 
 _PRUNABLE = ("int", "long", "string", "decimal", "date", "timestamp", "timestamptz")
 _FEW_VALUES = 10_000
@@ -48,11 +49,12 @@ class View:
 
     @property
     def rows(self) -> int:
-        return sum(file.record_count for file in self.files)
+        return sum(map(live_rows, self.files))
 
     @property
     def paths(self) -> set[str]:
-        return {file.file_path for file in self.files}
+        """Of the delete files too, so two views with the same paths have the same rows."""
+        return {each.file_path for file in self.files for each in stored_files(file)}
 
     def rows_by_day(self) -> dict[Day, int]:
         return {day: part.rows for day, part in self.by_day().items()}
@@ -82,9 +84,24 @@ class View:
         """The files that these rows, from a scan `with_path`, lie in."""
         return self.at_paths(rows.select(pl.col("_path").unique()).collect().to_series())
 
+    def with_deletes(self) -> "View":
+        return self.where(lambda file: isinstance(file, MarkedFile))
+
     def without(self, other: "View") -> "View":
-        gone = other.paths
-        return self.where(lambda file: file.file_path not in gone)
+        """The files that the other lacks. One that has other deletes there counts as another file."""
+        gone = set(map(state_of, other.files))
+        return self.where(lambda file: state_of(file) not in gone)
+
+    def rows_beyond(self, other: "View") -> "View":
+        """The stored rows that another state of the table lacks. It is for reading, and cannot be committed."""
+        theirs = {file.file_path: file for file in other.files}
+        files = []
+        for file in self.files:
+            if file.file_path not in theirs:
+                files.append(file)
+            elif (part := deleted_in(file, theirs[file.file_path], self.io)) is not None:
+                files.append(part)
+        return self.of(files)
 
     def plus(self, files: Iterable[DataFile]) -> "View":
         return self.of((*self.files, *files))
@@ -119,10 +136,20 @@ class View:
         return from_bytes(kind, low), from_bytes(kind, high)
 
     def count_values(self, column: str) -> int:
-        """How many rows have a value there, by the files' statistics. A file from before the column has none."""
+        """How many rows have a value there, by statistics where they tell. A file from before the column has none."""
         field_id = self.schema.find_field(column).field_id
-        nulls = ((file.null_value_counts or {}).get(field_id, file.record_count) for file in self.files)
-        return self.rows - sum(nulls)
+        total, unknown = 0, []
+        for file in self.files:
+            values = file.record_count - (file.null_value_counts or {}).get(field_id, file.record_count)
+            if values == file.record_count:
+                total += live_rows(file)
+            elif values and isinstance(file, MarkedFile):
+                unknown.append(file)
+            else:
+                total += values
+        if unknown:
+            total += self.of(unknown).scan().select(pl.col(column).count()).collect().item()
+        return total
 
     def between(self, column: str, low: Any, high: Any) -> "View":
         """The files that may hold a value in this range. None leaves a side open."""
@@ -161,10 +188,10 @@ class View:
             view = view.without(view.of(file for (file, _), ruled_out in zip(known, empty, strict=True) if ruled_out))
         return view
 
-    def matching(self, wanted: pl.DataFrame, *, with_path: bool = False) -> pl.LazyFrame:
+    def matching(self, wanted: pl.DataFrame, *, with_path: bool = False, with_place: bool = False) -> pl.LazyFrame:
         """The rows that equal one of these on its columns."""
         wanted = wanted.cast({name: self.spec.schema[name] for name in wanted.columns}, strict=False).drop_nulls()
-        rows = self.holding(wanted).scan(with_path=with_path)
+        rows = self.holding(wanted).scan(with_path=with_path, with_place=with_place)
         if wanted.height and self.spec.by_name[first := wanted.columns[0]].type.kind in _PRUNABLE:
             # The range lets the reader skip row groups.
             rows = rows.filter(pl.col(first).is_between(pl.lit(wanted[first].min()), pl.lit(wanted[first].max())))
@@ -177,21 +204,17 @@ class View:
             return rows
         return pl.concat([rows, self.scan().join(with_null.lazy(), on=keys.columns, how="semi", nulls_equal=True)])
 
-    def scan(self, *, with_path: bool = False) -> pl.LazyFrame:
-        path = ["_path"] if with_path else []
-        parts = [
-            pl.scan_parquet(
-                paths,
-                glob=False,
-                hive_partitioning=False,
-                include_file_paths=next(iter(path), None),
-                **scan_options(self.io, paths[0]),
-            ).select(*map(_as_polars, self.spec.columns, names), *path)
-            for names, paths in self._layouts()
-        ]
-        if not parts:
-            return self.spec.empty().lazy().with_columns(pl.lit(None, pl.String).alias(name) for name in path)
-        return pl.concat(parts)
+    def scan(self, *, with_path: bool = False, with_place: bool = False) -> pl.LazyFrame:
+        """A row's place is its file, as `_path`, and its number there, as `_row`."""
+        extra: dict[str, Any] = {"_path": pl.String} if with_path or with_place else {}
+        if with_place:
+            extra["_row"] = pl.get_index_type()
+        parts = []
+        for names, files in self._layouts():
+            columns = [*map(_as_polars, self.spec.columns, names), *extra]
+            rows = pl.concat(polars_scans(files, self.io, with_path=bool(extra), with_row=with_place))
+            parts.append(rows.select(columns))
+        return pl.concat(parts) if parts else pl.LazyFrame(schema={**self.spec.schema, **extra})
 
     def read(self, columns: Sequence[str] | None = None) -> pl.DataFrame:
         return self.scan().select(columns or pl.all()).collect()
@@ -204,28 +227,23 @@ class View:
 
         def select(names: Sequence[str | None]) -> str:
             return "select " + ", ".join(
-                f"{duck.identifier(stored) if stored else 'null'}::{column.type.duckdb} as "
+                f"{f'data.{duck.identifier(stored)}' if stored else 'null'}::{column.type.duckdb} as "
                 f"{duck.identifier(column.name)}"
                 for column, stored in zip(self.spec.columns, names, strict=True)
             )
 
-        parts = [
-            f"{select(names)} from read_parquet([{', '.join(duck.literal(glob.escape(path)) for path in paths)}], "
-            "hive_partitioning = false)"
-            for names, paths in self._layouts()
-        ]
+        parts = [f"{select(names)} from {source}" for names, files in self._layouts() for source in sql_sources(files)]
         return " union all ".join(parts) or f"{select([None] * len(self.spec.columns))} where false"
 
-    def _layouts(self) -> list[tuple[Sequence[str | None], list[str]]]:
+    def _layouts(self) -> list[tuple[Sequence[str | None], Sequence[DataFile]]]:
         """Files grouped by shape, each group with its name for every column of the schema."""
         if not self.evolved:
-            paths = [readable(file.file_path) for file in self.files]
-            return [(list(self.spec.by_name), paths)] if paths else []
+            return [(list(self.spec.by_name), self.files)] if self.files else []
         shapes = defaultdict(list)
         for file in self.files:
-            shapes[_shape_of(file.file_path, self.io)].append(readable(file.file_path))
+            shapes[_shape_of(file.file_path, self.io)].append(file)
         ids = [self.schema.find_field(name).field_id for name in self.spec.by_name]
-        return [([{n: name for n, name, _ in shape}.get(n) for n in ids], paths) for shape, paths in shapes.items()]
+        return [([{n: name for n, name, _ in shape}.get(n) for n in ids], files) for shape, files in shapes.items()]
 
 
 @cached(LRUCache(100_000), key=lambda path, _: path, lock=threading.Lock())
