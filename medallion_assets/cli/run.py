@@ -1,12 +1,18 @@
-from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from medallion_assets.cli.console import ProjectOption, open_workspace
 from medallion_assets.cli.erase import erase_late_rows
 from medallion_assets.cli.memory import starting_up
+from medallion_assets.cli.summary import RunWatcher
+
+if TYPE_CHECKING:
+    from medallion_assets.layers.receipts import Receipts
+    from medallion_assets.layers.steps import Step
+    from medallion_assets.operations.step_groups import StepGroup
+    from medallion_assets.runtime.workspace import Workspace
 
 
 def run(
@@ -21,37 +27,70 @@ def run(
 
 
 def run_project(project: Path | None, *, certify: bool = False, select: list[str] | None = None) -> int:
+    """Runs the steps that may have work. If there are none, Dagster is not even imported."""
     with starting_up():
+        from medallion_assets.layers.receipts import Receipts
+        from medallion_assets.layers.steps import steps_of
+        from medallion_assets.operations.forgotten_databases import forgotten_databases
         from medallion_assets.operations.preflight import preflight
-        from medallion_assets.operations.selection import selected_steps
 
         workspace = open_workspace(project)
-        chosen = {step.name for step in selected_steps(workspace.project, select)} if select else None
-        preflight(workspace)
+        all_steps = steps_of(workspace.project)
+        groups = _chosen_groups(workspace, all_steps, select)
+        receipts = Receipts(workspace, all_steps)
+        preflight(workspace, workspace.project.tables.keys() - receipts.settled)
 
-        from medallion_assets.cli.summary import RunWatcher
-        from medallion_assets.operations.changed_code import changes_not_applied
-        from medallion_assets.operations.forgotten_databases import forgotten_databases
-        from medallion_assets.operations.removed_tables import removed_tables
-        from medallion_assets.operations.replay.edits import clear_spent_plans
-        from medallion_assets.orchestration.calendars import calendars, calendars_in_use
-        from medallion_assets.orchestration.launch import catch_up
-
-    watcher = RunWatcher()
-    if chosen is None:
-        groups = calendars_in_use(workspace)
-    else:
-        groups = []
-        for calendar in calendars(workspace.project):
-            if steps := tuple(step for step in calendar.steps if step.name in chosen):
-                groups.append(replace(calendar, steps=steps))
-    bugs = catch_up(workspace.project, groups, watcher, certify=certify, is_partial=bool(chosen))
+    chosen = [step for group in groups for step in group.steps]
+    tables = [spec.name for step in chosen for spec in step.tables]
+    due = set(tables) if certify else receipts.due(chosen)
+    watcher = RunWatcher(receipts)
+    bugs = _launch(workspace, groups, due, watcher, certify=certify)
+    steps = [step for step in chosen if not due.isdisjoint(step.written)]
+    reported = {name for step in steps for name in step.written}
+    watcher.warnings = receipts.warnings(name for name in tables if name not in reported)
     if not (bugs or watcher.has_errors):
-        watcher.notes += changes_not_applied(workspace)
-        watcher.notes += removed_tables(workspace)
-        clear_spent_plans(workspace)
+        watcher.notes += _notes_after_success(workspace, receipts)
+    receipts.save()
     watcher.notes += forgotten_databases(workspace)
-    unchanged = f"Nothing new: every {'selected ' if chosen else ''}table is up to date."
-    status = watcher.summarise([step for calendar in groups for step in calendar.steps], bugs, unchanged)
+    status = watcher.summarise(steps, bugs, f"Nothing new: every {'selected ' if select else ''}table is up to date.")
     erase_late_rows(workspace)
     return status
+
+
+def _chosen_groups(workspace: "Workspace", steps: list["Step"], select: list[str] | None) -> list["StepGroup"]:
+    from medallion_assets.operations.selection import selected_steps
+    from medallion_assets.operations.step_groups import StepGroup, groups_in_use, step_groups
+
+    groups = step_groups(workspace.project, steps)
+    if not select:
+        return groups_in_use(workspace, groups)
+    names = {step.name for step in selected_steps(workspace.project, select)}
+    return [StepGroup(group.regions, tuple(step for step in group.steps if step.name in names)) for group in groups]
+
+
+def _launch(
+    workspace: "Workspace", groups: list["StepGroup"], due: set[str], watcher: RunWatcher, *, certify: bool
+) -> list[str]:
+    from medallion_assets.orchestration.run_notes import has_abandoned_run
+
+    # Dagster shows a run that was killed as running, until it is told.
+    if not due and not has_abandoned_run(workspace.lake.warehouse):
+        return []
+    with starting_up():
+        from medallion_assets.orchestration.launch import catch_up
+
+    return catch_up(workspace.project, groups, due, watcher, certify=certify)
+
+
+def _notes_after_success(workspace: "Workspace", receipts: "Receipts") -> list[str]:
+    from medallion_assets.operations.changed_code import changes_not_applied
+    from medallion_assets.operations.removed_tables import removed_tables
+    from medallion_assets.operations.replay.edits import clear_spent_plans
+
+    tables, remarks = workspace.project.tables, receipts.remarks()
+    for name in tables.keys() - remarks.keys():
+        remarks[name] = list(changes_not_applied(workspace, [name]))
+    receipts.keep_remarks(remarks)
+    notes = [*(sentence for name in tables for sentence in remarks[name]), *removed_tables(workspace)]
+    clear_spent_plans(workspace)
+    return notes

@@ -10,6 +10,7 @@ from medallion_resources.errors import MedallionError
 
 if TYPE_CHECKING:
     from medallion_assets.lake.audit_log import Finding
+    from medallion_assets.layers.receipts import Receipts
     from medallion_assets.layers.steps import Step
     from medallion_assets.runtime.outcome import Outcome, TableOutcome
 
@@ -18,9 +19,11 @@ _NOUNS = {"duplicates": "duplicate", "control": "control message"}
 
 
 class RunWatcher:
-    def __init__(self) -> None:
+    def __init__(self, receipts: "Receipts | None" = None) -> None:
         self.results: dict[str, Outcome | MedallionError] = {}
         self.notes: list[str] = []  # beside the steps' own
+        self.warnings: dict[str, list[Finding]] = {}  # that stand, of tables that had no work
+        self._receipts = receipts
         self._progress = ProgressLine()
 
     @property
@@ -35,6 +38,8 @@ class RunWatcher:
 
     def finished(self, step: "Step", result: "Outcome | MedallionError") -> None:
         self.results[step.name] = result
+        if self._receipts:
+            self._receipts.finished(step, result)
         self._progress.clear()
 
     def summarise(
@@ -60,7 +65,8 @@ class RunWatcher:
         _section("Released", [outcome.release for outcome in outcomes if outcome.release])
         _section("Quarantined", [line for outcome in outcomes for line in _quarantine_lines(outcome)])
         _section("Notes", notes)
-        _section("Warnings", _finding_lines(outcomes, blocking=False))
+        standing = [line for table, findings in self.warnings.items() for line in describe_findings(table, findings)]
+        _section("Warnings", [*_finding_lines(outcomes, blocking=False), *standing])
         _section("Refused, and left in place", refused)
         _section("Waiting, so the last good rows stay", _waiting_lines(outcomes))
         _section("Blocked by a check, so the last good rows stay", _finding_lines(outcomes, blocking=True))

@@ -42,14 +42,14 @@ class AuditLog(BaseModel):
 
 def read(lake: Lake, table: str) -> AuditLog:
     try:
-        return AuditLog.model_validate_json(lake.store.read(_name(lake, table)) or "{}")
+        return AuditLog.model_validate_json(lake.store.read(file_name(lake, table)) or "{}")
     except ValidationError:
         return AuditLog()
 
 
 def write(lake: Lake, table: str, log: AuditLog) -> None:
     if log != read(lake, table):
-        lake.store.write(_name(lake, table), log.model_dump_json(exclude_defaults=True))
+        lake.store.write(file_name(lake, table), log.model_dump_json(exclude_defaults=True))
 
 
 def note_error(lake: Lake, table: str, message: str) -> None:
@@ -57,5 +57,5 @@ def note_error(lake: Lake, table: str, message: str) -> None:
         write(lake, table, read(lake, table).model_copy(update={"error": message}))
 
 
-def _name(lake: Lake, table: str) -> str:
+def file_name(lake: Lake, table: str) -> str:
     return f"{lake.state_folder}/{table}.checks.json"

@@ -18,6 +18,7 @@ from medallion_assets.contract.table import Schedule
 from medallion_assets.lake import audit_log, catalog_checks, ledger
 from medallion_assets.lake.releases import MayRestate, restates_nothing
 from medallion_assets.lake.table import Table
+from medallion_assets.layers.bronze.feeds import feeds_of
 from medallion_assets.layers.bronze.pending import BronzeBacklog, FeedWatch
 from medallion_assets.layers.bronze.sync import sync_bronze
 from medallion_assets.layers.derived.build import is_outdated, pending_inputs, tables_read
@@ -94,6 +95,14 @@ class Step(ABC):
         """Of other steps' tables."""
         return set()
 
+    def needed_by(self, table: str) -> set[str]:
+        """The tables whose changes may be work for this one of its own."""
+        return self.reads[table] | self.read_by_checks
+
+    def written_with(self, table: str) -> set[str]:
+        """Those of its tables that have work whenever this one has."""
+        return self.written
+
     @property
     def upstream(self) -> set[str]:
         return set().union(*self.reads.values()) - self.written
@@ -101,7 +110,20 @@ class Step(ABC):
     @property
     def definition(self) -> str:
         """A digest that changes with any edit to its contract or code."""
-        return hashlib.sha256(repr(self._definition()).encode()).hexdigest()[:16]
+        parts = [self.definition_of(spec.name) for spec in self.tables]
+        return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+    @abstractmethod
+    def definition_of(self, table: str) -> list[object]:
+        """The contract and code of one of its tables."""
+
+    def outside_stamp(self, workspace: Workspace, table: str) -> str | None:
+        """Differs whenever what that table reads outside the lake does. None if only a run can tell."""
+        return ""
+
+    def kept_stamp(self, workspace: Workspace, table: str) -> str:
+        """Of the copies of that which the lake keeps beside the table."""
+        return ""
 
     @abstractmethod
     def pending(self, backlog: Backlog, table: str) -> Pending: ...
@@ -155,9 +177,6 @@ class Step(ABC):
     @abstractmethod
     def sync(self, workspace: Workspace, rebuild: Rebuild, may_restate: MayRestate = restates_nothing) -> Outcome: ...
 
-    @abstractmethod
-    def _definition(self) -> list[object]: ...
-
     def _own_reasons(self, backlog: Backlog) -> list[str]:
         """Beside new input and failed checks."""
         return []
@@ -168,8 +187,14 @@ class _SourceStep(Step):
         self.project, self.source = project, project.source_of[table]
         self.path = self.source.path
 
+    def definition_of(self, table: str) -> list[object]:
+        return self._definition
+
+    @cached_property
     def _definition(self) -> list[object]:
-        return [self.source.contract.model_dump_json(), self.source.splitter(None).digest, self.source.avro_schema]
+        source = self.source
+        split = source.split.record() if source.split else None
+        return [source.contract.model_dump_json(), split, source.mappings, source.avro_schema]
 
 
 class BronzeStep(_SourceStep):
@@ -180,6 +205,10 @@ class BronzeStep(_SourceStep):
     @property
     def reads(self) -> dict[str, set[str]]:
         return {self.source.bronze.name: set()}
+
+    def outside_stamp(self, workspace: Workspace, table: str) -> str | None:
+        stamps = [feed.stamp() for feed in feeds_of(workspace, self.source)]
+        return None if None in stamps else repr(stamps)
 
     def pending(self, backlog: Backlog, table: str) -> Pending:
         return backlog.feeds.pending(self.source, backlog.table(table))
@@ -199,7 +228,7 @@ class SilverStep(_SourceStep):
     def reads(self) -> dict[str, set[str]]:
         return {spec.name: {self.source.bronze.name} for spec in self.tables}
 
-    @property
+    @cached_property
     def read_by_checks(self) -> set[str]:
         return self.project.tables_read_by_checks(self.source.contract) - self.written
 
@@ -241,8 +270,16 @@ class ModelStep(Step):
     def pending(self, backlog: Backlog, table: str) -> Pending:
         return pending_inputs(self.project.models[table], backlog.table)
 
-    def _definition(self) -> list[object]:
-        return [part for model in self.models for part in (model.owned.model_dump_json(), model.recipe.digest)]
+    def needed_by(self, table: str) -> set[str]:
+        return tables_read(self.project, self.project.models[table]) - {table}
+
+    def written_with(self, table: str) -> set[str]:
+        return {table}
+
+    def definition_of(self, table: str) -> list[object]:
+        model = self.project.models[table]
+        codes = [code.record() for code in (model.code, *model.readers.values())]
+        return [model.contract.model_dump_json(), codes, sorted(model.copied_tokens)]
 
     def _own_reasons(self, backlog: Backlog) -> list[str]:
         workspace, reasons = backlog.workspace, []
@@ -265,6 +302,12 @@ class EnrichedStep(ModelStep):
     def reads(self) -> dict[str, set[str]]:
         return {self.model.name: tables_read(self.project, self.model) & self.project.source_of.keys()}
 
+    def outside_stamp(self, workspace: Workspace, table: str) -> str | None:
+        return repr([ReferenceFiles(workspace.lake, self.model, name).stamp for name in self.model.sources])
+
+    def kept_stamp(self, workspace: Workspace, table: str) -> str:
+        return repr([ReferenceFiles(workspace.lake, self.model, name).noted() for name in self.model.sources])
+
     def sync(self, workspace: Workspace, rebuild: Rebuild, may_restate: MayRestate = restates_nothing) -> Outcome:
         return sync_enriched(workspace, self.model, rebuild.get(self.model.name, ()))
 
@@ -286,10 +329,20 @@ class ProductStep(ModelStep):
 
     @cached_property
     def reads(self) -> dict[str, set[str]]:
+        written = self.written
         return {
-            model.name: {*model.short_names.values(), *(tables_read(self.project, model) - self.written)}
+            model.name: {*model.short_names.values(), *(tables_read(self.project, model) - written)}
             for model in self.models
         }
+
+    def definition_of(self, table: str) -> list[object]:
+        return [*super().definition_of(table), self._promise]
+
+    @cached_property
+    def _promise(self) -> str:
+        """A digest of what the product says of all its tables."""
+        parts = [self.product.contract.model_dump_json(exclude={"tables"}), sorted(self.written)]
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def check_fit(self, workspace: Workspace) -> None:
         release_guard.check_fit(workspace.lake, self.product)
@@ -332,5 +385,9 @@ def step_of(project: Project, table: str) -> Step:
 
 def steps_of(project: Project) -> list[Step]:
     """Each after those that it lies below."""
-    steps = {name: step_of(project, name) for name in project.tables}
-    return [step for name, step in steps.items() if step.tables[0].name == name]
+    steps, written = [], set[str]()
+    for name in project.tables:
+        if name not in written:
+            steps.append(step_of(project, name))
+            written |= steps[-1].written
+    return steps

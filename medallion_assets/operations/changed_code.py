@@ -1,6 +1,6 @@
 """Rows that come from code or reference files that have since changed. Only a replay makes them again."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import polars as pl
 
@@ -13,10 +13,11 @@ from medallion_assets.runtime.words import counted
 from medallion_assets.runtime.workspace import Workspace
 
 
-def changes_not_applied(workspace: Workspace) -> Iterator[str]:
-    """A sentence for each table, with the command that applies them."""
+def changes_not_applied(workspace: Workspace, tables: Collection[str] | None = None) -> Iterator[str]:
+    """A sentence for each table, or each of these, with the command that applies them."""
     project = workspace.project
-    for name, rows in older_code(workspace).items():
+    tables = project.tables if tables is None else tables
+    for name, rows in older_code(workspace, tables).items():
         model = project.models.get(name)
         if model and live_model(workspace, model).model is not model:
             continue  # its step has said so
@@ -25,7 +26,7 @@ def changes_not_applied(workspace: Workspace) -> Iterator[str]:
             f"{name} has {counted(rows, 'row')} from an earlier version of {made_by}. "
             f"To apply the present one: medallion replay start {name}"
         )
-    for model in project.enriched:
+    for model in (model for model in project.enriched if model.name in tables):
         for source, rows in rows_from_revised_sources(workspace.lake, model).items():
             files = ", ".join(model.sources[source].files)
             yield (
@@ -34,13 +35,16 @@ def changes_not_applied(workspace: Workspace) -> Iterator[str]:
             )
 
 
-def older_code(workspace: Workspace) -> dict[str, int]:
-    """How many rows of each table were made by other code than the contract has now."""
-    lake, counts = workspace.lake, {}
-    key_id = token_keys.recorded_id(lake)
-    for source in workspace.project.sources:
+def older_code(workspace: Workspace, tables: Collection[str] | None = None) -> dict[str, int]:
+    """How many rows of each table, or each of these, were made by other code than the contract has now."""
+    project, lake, counts = workspace.project, workspace.lake, {}
+    tables = project.tables if tables is None else tables
+    for source in (source for source in project.sources if source.name in tables):
+        key_id = token_keys.recorded_id(lake) if source.uses_tokens else None
         counts[source.name] = rows_without(lake.as_stored(source.current), "_splitter", source.splitter(key_id).digest)
-    for name, model in workspace.project.models.items():
+    for name, model in project.models.items():
+        if name not in tables:
+            continue
         table = lake.as_stored(model.spec)
         if model.is_enriched:
             counts[name] = rows_without(table, "_operator", model.recipe.digest)

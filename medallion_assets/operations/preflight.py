@@ -24,11 +24,15 @@ from medallion_resources import duck
 from medallion_resources.errors import ContractError
 
 
-def preflight(workspace: Workspace) -> None:
-    """Raises ContractError with every problem found, a line each, but for those of `check_split_columns`."""
+def preflight(workspace: Workspace, tables: Collection[str] | None = None) -> None:
+    """Raises ContractError with every problem found, a line each, but for those of `check_split_columns`.
+
+    `tables` are those to try, where the others are known to have passed as they are.
+    """
     project = workspace.project
     check_schedules(project)
-    trials = [*_code_trials(workspace), *_lake_trials(workspace, project.tables)]
+    tables = project.tables if tables is None else tables
+    trials = [*_code_trials(workspace, tables), *_lake_trials(workspace, tables)]
     try_all(project, trials, (restricted.SplitColumnError,))
     if any(source.uses_tokens for source in project.sources):
         token_keys.checked_key(workspace)
@@ -39,14 +43,17 @@ def check_all(workspace: Workspace, *, with_lake: bool) -> None:
     project = workspace.project
     check_schedules(project)
     results = [(model.path, partial(try_result, project, model)) for model in project.models.values()]
-    try_all(project, [*_code_trials(workspace), *(_lake_trials(workspace, project.tables) if with_lake else ())])
+    try_all(
+        project,
+        [*_code_trials(workspace, project.tables), *(_lake_trials(workspace, project.tables) if with_lake else ())],
+    )
     try_all(project, results)
 
 
 def check_code(workspace: Workspace) -> None:
     """The part that needs no lake: split functions, readers, models and checks."""
     check_schedules(workspace.project)
-    try_all(workspace.project, _code_trials(workspace))
+    try_all(workspace.project, _code_trials(workspace, workspace.project.tables))
 
 
 def check_fit(workspace: Workspace, tables: Collection[str]) -> None:
@@ -55,16 +62,18 @@ def check_fit(workspace: Workspace, tables: Collection[str]) -> None:
 
 
 def _lake_trials(workspace: Workspace, tables: Collection[str]) -> list[Trial]:
-    steps = [step for step in steps_of(workspace.project) if step.tables[0].name in tables]
+    steps = [step for step in steps_of(workspace.project) if any(spec.name in tables for spec in step.tables)]
     return [(step.path, partial(step.check_fit, workspace)) for step in steps]
 
 
-def _code_trials(workspace: Workspace) -> list[Trial]:
+def _code_trials(workspace: Workspace, tables: Collection[str]) -> list[Trial]:
     project = workspace.project
-    owners: list[Source | ModelTable] = [*project.sources, *project.models.values()]
+    sources = [source for source in project.sources if any(spec.name in tables for spec in source.tables)]
+    models = [model for name, model in project.models.items() if name in tables]
+    owners: list[Source | ModelTable] = [*sources, *models]
     return [
-        *((source.path, partial(_try_source, workspace, source)) for source in project.sources),
-        *((model.path, partial(try_model, project, model)) for model in project.models.values()),
+        *((source.path, partial(_try_source, workspace, source)) for source in sources),
+        *((model.path, partial(try_model, project, model)) for model in models),
         *((owner.path, partial(_try_checks, workspace, owner)) for owner in owners),
     ]
 

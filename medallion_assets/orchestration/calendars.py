@@ -8,9 +8,8 @@ import dagster as dg
 
 from medallion_assets.contract.days import Day, RegionDay, date_of, day_in, day_text, region_of
 from medallion_assets.contract.project import Project
-from medallion_assets.layers.steps import Backlog, Step, steps_of
-from medallion_assets.runtime.workspace import Workspace
-from medallion_resources.errors import MedallionError
+from medallion_assets.layers.steps import Step, steps_of
+from medallion_assets.operations.step_groups import StepGroup, step_groups
 
 
 def today() -> dt.date:
@@ -51,29 +50,8 @@ class Calendar:
 
 
 def calendars(project: Project) -> list[Calendar]:
-    """Of the steps that go by days alone, and of those that have regions or are connected to one that has."""
-    steps, first = steps_of(project), min(project.settings.first_day, today())
-    regional = {spec.name for spec in project.tables.values() if spec.region}
-    zones = next((spec.zones for spec in project.tables.values() if spec.region), {})
-    linked = [{*step.upstream, *(spec.name for spec in step.tables)} for step in steps]
-    while more := {name for names in linked if not names.isdisjoint(regional) for name in names} - regional:
-        regional |= more
-    found = [
-        Calendar(first, (), tuple(step for step in steps if step.tables[0].name not in regional)),
-        Calendar(first, tuple(zones), tuple(step for step in steps if step.tables[0].name in regional)),
-    ]
-    return [calendar for calendar in found if calendar.steps]
+    return [calendar_of(project, group) for group in step_groups(project, steps_of(project))]
 
 
-def calendars_in_use(workspace: Workspace) -> list[Calendar]:
-    """Beside one that has input, a lakehouse that has never had any is left unbuilt, as the sensor leaves it."""
-    found, backlog = calendars(workspace.project), Backlog(workspace)
-
-    def is_in_use(calendar: Calendar) -> bool:
-        try:
-            is_built = any(backlog.table(name).snapshot for name in sorted(calendar.tables))
-            return is_built or any(step.reasons_to_run(backlog) for step in calendar.steps)
-        except (MedallionError, OSError):
-            return True  # its run will say what is wrong
-
-    return [calendar for calendar in found if len(found) == 1 or is_in_use(calendar)] or found
+def calendar_of(project: Project, group: StepGroup) -> Calendar:
+    return Calendar(min(project.settings.first_day, today()), group.regions, group.steps)

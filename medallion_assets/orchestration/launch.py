@@ -7,9 +7,10 @@ import dagster as dg
 from medallion_assets.contract.days import Day, date_of
 from medallion_assets.contract.project import Project
 from medallion_assets.operations.backfill import Span
+from medallion_assets.operations.step_groups import StepGroup
 from medallion_assets.orchestration.alerts import alert
 from medallion_assets.orchestration.assets import ALL, CERTIFY_TAG, Watcher
-from medallion_assets.orchestration.calendars import Calendar, calendars
+from medallion_assets.orchestration.calendars import Calendar, calendar_of, calendars
 from medallion_assets.orchestration.dagster_internals import partition_range_tags
 from medallion_assets.orchestration.instance import open_instance
 from medallion_assets.orchestration.jobs import BACKFILL_JOB, RUN_JOB, console, own_jobs, table_definitions
@@ -22,19 +23,17 @@ _INTERRUPTS = ("DagsterExecutionInterruptedError", "KeyboardInterrupt")
 
 
 def catch_up(
-    project: Project, groups: Sequence[Calendar], watcher: Watcher, *, certify: bool = False, is_partial: bool = False
+    project: Project, groups: Sequence[StepGroup], due: set[str], watcher: Watcher, *, certify: bool = False
 ) -> list[str]:
-    """Bring these calendars' tables up to date. Returns the problems that the watcher could not be told of.
-
-    `is_partial` says that the calendars have only some of their steps.
-    """
+    """Bring the due tables up to date, in one run for each group. Returns what the watcher could not be told of."""
     definitions, problems = table_definitions(project, watcher), list[str]()
     with open_instance(project.paths) as instance:
         living_runs(instance, project.paths, own_jobs(project))
-        for calendar in groups:
+        for calendar in (calendar_of(project, group) for group in groups):
+            if not (assets := [asset_key(name) for name in sorted(calendar.tables & due)]):
+                continue
             job = definitions.resolve_job_def(calendar.name(RUN_JOB))
             tags = {**job.run_tags, **({CERTIFY_TAG: ALL} if certify else {})}
-            assets = [asset_key(name) for name in sorted(calendar.tables)] if is_partial else None
             result = job.execute_in_process(
                 console("CRITICAL"), instance, calendar.key(), raise_on_error=False, asset_selection=assets, tags=tags
             )

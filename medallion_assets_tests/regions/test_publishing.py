@@ -12,8 +12,9 @@ from medallion_assets.operations.backfill import checked_span
 from medallion_assets.operations.replay.bounds import Bounds
 from medallion_assets.operations.replay.promote import approve_replay
 from medallion_assets.operations.replay.start import start_replay
+from medallion_assets.operations.step_groups import groups_in_use, step_groups
 from medallion_assets.operations.watermarks import overdue
-from medallion_assets.orchestration.calendars import calendars_in_use
+from medallion_assets.orchestration.calendars import calendar_of
 from medallion_assets_tests.orchestration.test_metrics import scrape
 from medallion_assets_tests.regions.rides import RIDES_SQL, WATERMARKS, certify, days, event, files, open_rides, totals
 from medallion_assets_tests.shop import ORDERS, order
@@ -151,7 +152,9 @@ def test_the_export_says_that_tables_are_partitioned_by_region_and_day(rides):
 
 def test_a_run_leaves_a_lakehouse_unbuilt_until_it_has_input(house):
     def in_use():
-        return [calendar.name("run") for calendar in calendars_in_use(house.workspace())]
+        workspace = house.workspace()
+        groups = groups_in_use(workspace, step_groups(workspace.project, steps_of(workspace.project)))
+        return [calendar_of(workspace.project, group).name("run") for group in groups]
 
     open_rides(house, **WATERMARKS).source(ORDERS, "orders", partition="day")
     assert in_use() == ["run", "run_regions"]

@@ -63,6 +63,10 @@ class Store(ABC):
     def exists(self, name: str) -> bool:
         return self.stat(name) is not None
 
+    def stamp_with_siblings(self, name: str) -> object:
+        """Differs once the file is changed or lost; and, where that is cheap to tell, once any file beside it is."""
+        return self.stat(name)
+
     @abstractmethod
     def delete(self, names: Iterable[str]) -> None:
         """A file that is already gone is no error."""
@@ -136,6 +140,14 @@ class LocalStore(Store):
         except (FileNotFoundError, NotADirectoryError):
             return None
         return _described(name, found) if S_ISREG(found.st_mode) else None
+
+    def stamp_with_siblings(self, name: str) -> object:
+        path = self.folder / name
+        try:
+            file, folder = path.stat(), path.parent.stat()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return file.st_size, file.st_ctime_ns, folder.st_mtime_ns
 
     def address(self, name: str) -> str:
         return str(self.folder / name)

@@ -62,6 +62,10 @@ class Feed(ABC):
     def unread(self, bronze: Table, now: dt.datetime, *, with_time: bool) -> Unread:
         """As cheaply as it can be told. Times that cost more may be left out, unless `with_time`."""
 
+    def stamp(self) -> str | None:
+        """Differs whenever a read may find more to do than the last one left. None if only a read can tell."""
+        return None
+
     def prepare(self) -> None:
         """Before Bronze's lock is taken. A feed that reads for several tables at once does so here."""
         return

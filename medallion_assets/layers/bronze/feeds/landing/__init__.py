@@ -1,6 +1,7 @@
 """Files in a landing folder."""
 
 import datetime as dt
+import hashlib
 
 import polars as pl
 
@@ -11,6 +12,7 @@ from medallion_assets.layers.bronze.feeds.base import Advance, Feed, Unread
 from medallion_assets.layers.bronze.feeds.landing.folder import LandingFiles
 from medallion_assets.layers.bronze.progress import PULLED, BronzeProgress
 from medallion_assets.runtime.outcome import Outcome
+from medallion_assets.runtime.waiting import doubts_of
 from medallion_resources.landing import LandingFile
 
 
@@ -34,6 +36,18 @@ class LandingFeed(Feed):
             unread.growing[f"{name} removed"] = now
         unread.count = len(unread.items)
         return unread
+
+    def stamp(self) -> str | None:
+        landing, source = self.workspace.landing, self.source
+        found, today = landing.files(source.source, source.table), None
+        if source.contract.mode == "full":
+            if doubts_of(self.workspace.lake, source.name):
+                return None
+            # What a day's extract lacks counts too.
+            found += landing.uploads(source.source, source.table)
+            today = dt.datetime.now(dt.UTC).date()
+        stamps = [(file.name, file.stamp, file.problem) for file in found]
+        return hashlib.sha256(repr([today, stamps]).encode()).hexdigest()
 
     def read(self, bronze: Table, writer: BatchWriter, outcome: Outcome) -> Advance:
         folder = self._read = self._folder(bronze, to_ingest=True)
