@@ -31,6 +31,7 @@ class Write(NamedTuple):
     table: str
     view: View
     progress: Progress
+    same_rows: bool = False  # whether only the files change
 
 
 class Change:
@@ -54,14 +55,14 @@ class Change:
 
     def commit_in_order(self, writes: Sequence[Write]) -> None:
         """The last commit decides. After a crash, a rerun must remove what the others hold beyond its progress."""
-        for name, view, progress in writes:
-            self.tables[name] = self.tables[name].commit(view, progress)
+        for name, view, progress, same_rows in writes:
+            self.tables[name] = self.tables[name].commit(view, progress, same_rows=same_rows)
 
     def stage(self, write: Write, release_id: str) -> None:
         """Commit a snapshot that no reader sees until `publish`."""
-        name, view, progress = write
+        name, view, progress, same_rows = write
         tags = () if self.lake.overlay else (self._pending_tag, f"{refs.RELEASE}{release_id}")
-        self.tables[name] = self.tables[name].commit(view, progress, tags=tags)
+        self.tables[name] = self.tables[name].commit(view, progress, tags=tags, same_rows=same_rows)
         self._staged.append(name)
 
     def stage_snapshot(self, name: str, snapshot_id: int, tags: Sequence[TableUpdate]) -> None:

@@ -1,11 +1,11 @@
 """Taking rows out of a table: by marking them deleted, or by writing their file again without them."""
 
-from collections.abc import Iterator
-
 import polars as pl
 from pyiceberg.manifest import DataFile
 
+from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake.deletes import deletes_of, live_rows, marked, read_positions
+from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.scans import SQL_ROW_COLUMNS
 from medallion_assets.lake.table import Table
 from medallion_assets.lake.view import View
@@ -13,8 +13,8 @@ from medallion_resources.iceberg import readable
 
 # Readers pay for deleted rows, so a file is written again once they are more than this share of it.
 MAX_DELETED_SHARE = 0.2
-# Writing a smaller file again costs no more than a delete file does.
-MIN_MARKED_ROWS = 1000
+# Writing a file below both sizes again costs little more than a delete file does.
+MIN_MARKED_ROWS, _MIN_MARKED_BYTES = 1000, 1 << 20
 
 
 def remove(table: Table, view: View, places: pl.DataFrame) -> list[DataFile]:
@@ -34,7 +34,8 @@ def remove(table: Table, view: View, places: pl.DataFrame) -> list[DataFile]:
 def should_mark(table: Table, file: DataFile, leaving: int) -> bool:
     """Whether this many more of the file's rows are better marked than left out of a new file."""
     deleted = file.record_count - live_rows(file) + leaving
-    if file.record_count < MIN_MARKED_ROWS or deleted > MAX_DELETED_SHARE * file.record_count:
+    is_tiny = file.record_count < MIN_MARKED_ROWS and file.file_size_in_bytes < _MIN_MARKED_BYTES
+    if is_tiny or deleted > MAX_DELETED_SHARE * file.record_count:
         return False
     # A column of such a name would hide DuckDB's own.
     schemas = [table.schema, *table.stored.metadata.schemas]
@@ -48,7 +49,11 @@ def mark(table: Table, file: DataFile, rows: pl.Series) -> DataFile:
     return marked(file, table.write_deletes(file, rows.unique().sort()))
 
 
-def folded(table: Table, view: View) -> Iterator[DataFile]:
-    """What takes the place of `view.with_deletes()`: files that no longer hold the deleted rows."""
-    for file in view.with_deletes().files:
-        yield from table.write(view.of([file]).read())
+def fold_deletes(lake: Lake, spec: TableSpec) -> None:
+    """Commit the same rows, in files that no longer hold the deleted ones."""
+    if not lake.table(spec).has_deletes:
+        return
+    with lake.writing(spec) as table:
+        view, old = table.view, table.view.with_deletes()
+        written = [new for file in old.files for new in table.write(view.of([file]).read())]
+        table.commit(view.without(old).plus(written), table.progress(), same_rows=True)

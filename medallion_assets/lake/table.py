@@ -118,10 +118,11 @@ class Table(Collector):
 
     @property
     def rows(self) -> int:
-        summary = self.snapshot.summary if self.snapshot and not self.starts_anew else None
-        if summary is None:
-            return 0
-        return int(summary["total-records"] or 0) - int(summary["total-position-deletes"] or 0)
+        return self._total("records") - self._total("position-deletes")
+
+    @property
+    def has_deletes(self) -> bool:
+        return self._total("position-deletes") > 0
 
     @property
     def mark(self) -> Mark:
@@ -271,6 +272,10 @@ class Table(Collector):
             with contextlib.suppress(OSError):
                 self.io.delete(path)
         self._uncommitted = []
+
+    def _total(self, of: str) -> int:
+        summary = self.snapshot.summary if self.snapshot and not self.starts_anew else None
+        return int(summary[f"total-{of}"] or 0) if summary else 0
 
     @cached_property
     def _shape(self) -> Shape:

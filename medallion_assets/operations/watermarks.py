@@ -11,6 +11,7 @@ from medallion_assets.contract.model_tables import Product
 from medallion_assets.contract.regions import instant
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.lake import releases
+from medallion_assets.lake.deletes import deletes_of
 from medallion_assets.lake.table import Table
 from medallion_assets.lake.view import View, day_of
 from medallion_assets.layers.silver.progress import SilverProgress
@@ -116,14 +117,14 @@ def _by_region(view: View, column: str) -> dict[Region, dt.datetime]:
 
 
 def _latest_time(view: View, column: str) -> dt.datetime | None:
-    """From the files' statistics. Only a file that may hold a time from the future is read."""
+    """From the files' statistics. Only a file with deletes, or that may hold a time from the future, is read."""
     skew, best = _CLOCK_SKEW // dt.timedelta(microseconds=1), None
     highs = [(bounds[1] if (bounds := view.bounds(file, column)) else 2**63, file) for file in view.files]
     for high, file in sorted(highs, key=lambda each: -each[0]):
         if best is not None and high <= best:
             break
         arrived = view.bounds(file, "_ingested_at")
-        if arrived is None or high > arrived[0] + skew:
+        if arrived is None or deletes_of(file) is not None or high > arrived[0] + skew:
             sound = view.of([file]).scan().filter(pl.col(column) <= pl.col("_ingested_at") + _CLOCK_SKEW)
             high = sound.select(pl.col(column).max().to_physical()).collect().item()
         best = max((each for each in (best, high) if each is not None), default=None)

@@ -99,7 +99,7 @@ class Log:
 
 
 class CurrentRows:
-    """The current table. Only the files that hold a changed key are rewritten."""
+    """The current table. Only the files that hold a changed key are touched."""
 
     def __init__(self, lake: Lake, table: Table) -> None:
         self._lake, self.table = lake, table
@@ -112,7 +112,7 @@ class CurrentRows:
         self.base = self.view = left
 
     def apply(self, ranges: Sequence[Placed]) -> None:
-        plan = list(planned(self.view, self.base, ranges))
+        plan = list(planned(self.table, self.view, self.base, ranges))
         old = self.view.of(file for task in plan for each in task for file in each.old)
         rewritten = tasks.each(self._lake, partial(rewrite, self.table, self.view.of(())), plan)
         new = self.view.of(chain(*(placed.written for placed in ranges), *rewritten))

@@ -1,4 +1,4 @@
-"""Putting merged rows into the current table's files, each of which is rewritten once.
+"""Putting merged rows into the current table. A file that loses rows has them marked deleted, or is rewritten once.
 
 A range of keys touches many days and files, and a file many ranges. So each range only sorts its rows by where they
 go. When all have done so, tasks that each own some files gather those rows.
@@ -12,13 +12,16 @@ import polars as pl
 from pyiceberg.manifest import DataFile
 
 from medallion_assets.contract.days import Day, in_order
+from medallion_assets.contract.source_columns import IDENTITY
+from medallion_assets.lake import removal
+from medallion_assets.lake.deletes import live_rows
 from medallion_assets.lake.diff import fingerprint
 from medallion_assets.lake.table import FILE_BYTES, FILE_ROWS, Table
 from medallion_assets.lake.view import View
 from medallion_assets.runtime.spill import Slice, Spiller, read_each
 from medallion_resources.iceberg import readable
 
-# A day's files below both sizes are folded into its next write, so that small runs do not pile them up.
+# A day's files below both sizes are folded into a later write, so that small runs do not pile them up.
 _SMALL_FILE_ROWS, _SMALL_FILE_BYTES = 20_000, 8 << 20
 _TASK_FILES, _TASK_REWRITES = 0.2, 8
 
@@ -28,7 +31,7 @@ class Placed:
     """Where one range's rows go. A stored file goes by the path that a scan names."""
 
     written: list[DataFile] = field(default_factory=list)
-    leaving: dict[str, Slice] = field(default_factory=dict)  # the keys whose rows a file loses
+    leaving: dict[str, Slice] = field(default_factory=dict)  # the key and `_row` of each row that a file loses
     returning: dict[str, Slice] = field(default_factory=dict)  # new versions of those, where their day is the same
     arriving: dict[Day, Slice] = field(default_factory=dict)  # rows that are new to a day
     deleted: int = 0  # keys that had a row, and have none now
@@ -41,6 +44,7 @@ class Rewrite:
     old: list[DataFile] = field(default_factory=list)
     leaving: list[Slice] = field(default_factory=list)
     coming: list[Slice] = field(default_factory=list)
+    marking: bool = False  # whether the one old file stays, with the leaving rows marked deleted
 
 
 def place(
@@ -57,9 +61,9 @@ def place(
     for day in in_order(by_day):
         new = by_day.pop(day)
         if day in hit:
-            paths = map(readable, hit[day].paths)
-            homes = pl.concat(leaving[path].with_columns(_path=pl.lit(path)) for path in paths).unique(key)
-            returning = _by_path(new.join(homes, on=key, how="left"))
+            paths = [readable(file.file_path) for file in hit[day].files]
+            homes = pl.concat(leaving[path].select(*key, _path=pl.lit(path)) for path in paths).unique(key)
+            returning = _by_path(new.join(homes, on=key, how="left", maintain_order="left"))
             new = returning.pop(None, new.clear())
             pieces += returning.items()
         if new.height and not is_all and new.height >= _SMALL_FILE_ROWS:
@@ -75,7 +79,7 @@ def place(
     return placed
 
 
-def planned(view: View, stored: View, ranges: Sequence[Placed]) -> Iterator[list[Rewrite]]:
+def planned(table: Table, view: View, stored: View, ranges: Sequence[Placed]) -> Iterator[list[Rewrite]]:
     """Tasks, each of a few rewrites. `stored` are the files from before this run."""
     of_file: dict[str, Rewrite] = defaultdict(Rewrite)
     arriving: dict[Day, list[Slice]] = defaultdict(list)
@@ -86,12 +90,10 @@ def planned(view: View, stored: View, ranges: Sequence[Placed]) -> Iterator[list
             of_file[path].coming.append(rows)
         for day, rows in placed.arriving.items():
             arriving[day].append(rows)
-    hit, old_paths = view.at_paths(of_file), stored.paths
-    hit_by_day, others, none = hit.by_day(), view.without(hit).by_day(), view.of(())
+    days, old_paths = view.by_day(), stored.paths
     task: list[Rewrite] = []
-    for day in in_order({*arriving, *hit_by_day}):
-        old = hit_by_day.get(day, none).plus(_small_files(others.get(day, none), old_paths, arriving[day]))
-        for rewrite in _rewrites(old, of_file, arriving[day]):
+    for day in in_order({*arriving, *view.at_paths(of_file).by_day()}):
+        for rewrite in _of_day(table, days.get(day, view.of(())), old_paths, of_file, arriving[day]):
             if len(task) == _TASK_REWRITES or sum(map(_size, task)) >= _TASK_FILES:
                 yield task
                 task = []
@@ -104,6 +106,10 @@ def rewrite(table: Table, view: View, task: list[Rewrite]) -> list[DataFile]:
     key, files = list(table.spec.key), []
     spilled = read_each(part for each in task for part in (*each.leaving, *each.coming))
     for each in task:
+        if each.marking:
+            [file] = each.old
+            files.append(removal.mark(table, file, pl.concat(spilled.pop(part)["_row"] for part in each.leaving)))
+            continue
         parts = [spilled.pop(part) for part in each.coming]
         if each.old:
             kept = view.of(each.old).read()
@@ -115,17 +121,22 @@ def rewrite(table: Table, view: View, task: list[Rewrite]) -> list[DataFile]:
 
 
 def _differences(view: View, rows: pl.DataFrame, replaces: pl.DataFrame | None) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The rows that are not stored as they are; and the key and `_path` of each stored row that must go."""
+    """The rows that are not stored as they are; and the key, `_path` and `_row` of each stored row that must go."""
     key = list(view.spec.key)
-    if replaces is None or not (found := files_with(view, replaces)).files:
-        return rows, rows.clear().select(*key, _path=pl.lit(None, pl.String)).clear()
-    whole_row = fingerprint(rows.columns)
-    old = found.matching(replaces, with_path=True).select(*key, "_path", whole_row).collect()
-    new = rows.with_columns(whole_row)
-    # A row that is there twice is not as it should be, though its values are.
-    same = old.filter(pl.len().over(key) == 1).join(new, on="_fingerprint", how="semi")
-    new, gone = (each.join(same, on="_fingerprint", how="anti", maintain_order="left") for each in (new, old))
-    return new.drop("_fingerprint"), gone.drop("_fingerprint")
+    keys = rows.clear().select(key) if replaces is None else replaces
+    old = view.matching(keys, with_place=True).select(*key, *IDENTITY, "_path", "_row").collect()
+    if old.is_empty():
+        return rows, old.drop(IDENTITY)
+    # A row of another record is another row, so most need no more of their columns read.
+    alike = old.join(rows, on=[*key, *IDENTITY], how="semi", nulls_equal=True)
+    if alike.height:
+        # A row that is there twice is not as it should be, though its values are.
+        alike = alike.join(old.filter(pl.len().over(key) > 1), on=key, how="anti")
+        whole_row = fingerprint(rows.columns)
+        stored = view.at_paths(alike["_path"].unique()).matching(alike.select(key)).select(whole_row).collect()
+        same = rows.with_columns(whole_row).join(stored, on="_fingerprint", how="semi").select(key)
+        rows, old = (each.join(same, on=key, how="anti", maintain_order="left") for each in (rows, old))
+    return rows, old.drop(IDENTITY)
 
 
 def files_with(view: View, keys: pl.DataFrame) -> View:
@@ -137,13 +148,30 @@ def _by_path(rows: pl.DataFrame) -> dict[str | None, pl.DataFrame]:
     return {path: part for (path,), part in rows.partition_by("_path", as_dict=True, include_key=False).items()}
 
 
-def _small_files(day: View, stored: set[str], arriving: list[Slice]) -> Iterator[DataFile]:
-    """Those to fold into the write of these rows. This run's own go only into one as large."""
-    rows = sum(each.rows for each in arriving)
-    for file in sorted(day.files, key=lambda file: file.record_count):
-        few = _SMALL_FILE_ROWS if file.file_path in stored else min(_SMALL_FILE_ROWS, 2 * rows)
-        if file.record_count < few and file.file_size_in_bytes < _SMALL_FILE_BYTES:
-            rows += file.record_count
+def _of_day(
+    table: Table, day: View, stored: set[str], of_file: dict[str, Rewrite], arriving: list[Slice]
+) -> Iterator[Rewrite]:
+    changes = {file: of_file[path] for file in day.files if (path := readable(file.file_path)) in of_file}
+    to_mark = {file for file, each in changes.items() if removal.should_mark(table, file, _rows(each.leaving))}
+    new_rows = _rows(arriving) + sum(_rows(changes[file].coming) for file in to_mark)
+    small = set(_small_files(day.where(lambda file: file in to_mark or file not in changes), stored, new_rows))
+    to_mark -= small
+    for file in day.where(to_mark.__contains__).files:
+        yield Rewrite([file], changes[file].leaving, marking=True)
+        arriving = [*arriving, *changes[file].coming]
+    old = day.where(lambda file: file in small or (file in changes and file not in to_mark))
+    yield from _rewrites(old, of_file, arriving)
+
+
+def _small_files(day: View, stored: set[str], rows: int) -> Iterator[DataFile]:
+    """Those to fold into a write of so many rows.
+
+    Each is tiny or about as large as the write so far, so that a row is written again only a few times.
+    """
+    for file in sorted(day.files, key=live_rows):
+        few = max(2 * rows, removal.MIN_MARKED_ROWS if file.file_path in stored else 0)
+        if live_rows(file) < min(few, _SMALL_FILE_ROWS) and file.file_size_in_bytes < _SMALL_FILE_BYTES:
+            rows += live_rows(file)
             yield file
 
 
@@ -167,10 +195,16 @@ def _rewrites(old: View, of_file: dict[str, Rewrite], arriving: list[Slice]) -> 
     return found
 
 
+def _rows(slices: list[Slice]) -> int:
+    return sum(each.rows for each in slices)
+
+
 def _share(rows: Slice) -> float:
     """Of a full file, which wide rows fill by their bytes."""
     return max(rows.rows / FILE_ROWS, rows.size / FILE_BYTES)
 
 
 def _size(rewrite: Rewrite) -> float:
-    return sum(file.record_count for file in rewrite.old) / FILE_ROWS + sum(map(_share, rewrite.coming))
+    if rewrite.marking:
+        return 0
+    return sum(map(live_rows, rewrite.old)) / FILE_ROWS + sum(map(_share, rewrite.coming))

@@ -204,7 +204,7 @@ class _Run:
 
     def _audit_merge(self) -> None:
         current, days = self.current, self.current.changed_days | self.rebuild_days
-        written = current.view.without(current.base)
+        written = current.view.rows_beyond(current.base)
         checks.check_unique_key(self.audit, self.source, written, current.view, self.intake.mark)
         self.audit.same_days = self.rebuild_days - current.changed_days
         self.audit.ran("unique_key", "required_columns", days=days)

@@ -9,6 +9,7 @@ from medallion_assets.contract.model_tables import Product
 from medallion_assets.lake import releases
 from medallion_assets.lake.change import Branch
 from medallion_assets.lake.releases import MayRestate, Release
+from medallion_assets.lake.removal import fold_deletes
 from medallion_assets.layers.bronze.feeds import feeds_of
 from medallion_assets.layers.derived.progress import ModelProgress
 from medallion_assets.layers.enriched.erasure import forget_noted_snapshots, rewrite_snapshots
@@ -45,11 +46,14 @@ class Switch:
         self.branch.open({name: self.production.table(name).snapshot_id for name in self.names})
         try:
             self._build_tables()
+            changed = {name for name in self.names if self._differs(name)}
+            # A row that is only marked deleted is still in its file, and may be theirs though no live row is.
+            for name in sorted(self.names):
+                fold_deletes(self.erased.lake, self.production.project.tables[name])
         except MedallionError:
             with contextlib.suppress(MedallionError):
                 self.branch.discard()
             raise
-        changed = {name for name in self.names if self._differs(name)}
         return changed | {spec.name for source in plan.sources for spec in source.silver_tables}
 
     def publish(self, receipt: Receipt) -> None:

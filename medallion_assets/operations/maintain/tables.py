@@ -1,4 +1,4 @@
-"""Maintaining one table: remove old rows, merge small files, expire snapshots, delete files."""
+"""Maintaining one table: remove old rows, merge small files and fold deletes in, expire snapshots, delete files."""
 
 import datetime as dt
 from collections.abc import Collection
@@ -16,6 +16,7 @@ from medallion_assets.lake.progress import Progress
 from medallion_assets.lake.table import Table
 from medallion_assets.lake.view import View
 from medallion_assets.layers.bronze.progress import BronzeProgress
+from medallion_assets.layers.derived.progress import ModelProgress
 from medallion_assets.layers.steps import step_of
 from medallion_assets.operations.maintain import compaction, retention
 from medallion_assets.operations.maintain.report import Report
@@ -71,7 +72,8 @@ class Maintenance:
         source = self.workspace.project.source_of.get(spec.name)
         through = self.lake.table(source.current).batch_read(self.lake.table(source.bronze)) if source else None
         removal = self._removal(table)
-        groups = compaction.groups_to_merge(table.view.without(removal.files) if removal else table.view, through)
+        staying = table.view.without(removal.files) if removal else table.view
+        groups = compaction.groups_to_merge(staying.without(self._pinned_files(table)), through)
         change.data_files_before = change.data_files_after = len(table.view.files)
         if self.dry_run:
             change.data_files_after -= sum(len(group.files) - 1 for group in groups)
@@ -84,29 +86,44 @@ class Maintenance:
             change.data_files_after = len(self.lake.table(spec).view.files)
         change.rows_removed = removal.rows if removal else 0
 
+    def _pinned_files(self, table: Table) -> View:
+        """In Gold, an open replay and `verify` tell by a day's files that it is still as it was certified."""
+        view = table.view
+        if table.spec.layer != "gold" or not view.with_deletes().files:
+            return view.of(())
+        for replay in replays.open_replays(self.lake):
+            if table.spec.name in replay.tables:
+                self.report.notes.append(f"{table.spec.name} keeps its deletes while the replay {replay.id} is open.")
+                return view
+        return view.on_days(table.progress_as(ModelProgress).held_days)
+
     def _remove(self, spec: TableSpec, removal: Removal) -> None:
-        product = self.workspace.project.product_of.get(spec.name)
-        previous = releases.latest(self.lake).get(product.name) if product else None
         with Change.open(self.lake, [spec]) as change:
             table = change.tables[spec.name]
             write = Write(spec.name, removal.applied(table), removal.progress)
             assert write.view.rows == table.rows - removal.rows, "maintenance must lose no other row"
-            if product and previous and spec.name in previous.tables:
-                # Gold changes only by a release.
-                change.stage(write, releases.next_id(product, previous))
-                change.publish([previous.repeated_with(change.tables).entry])
-            else:
-                change.commit_in_order([write])
+            self._commit(change, write)
 
     def _compact(self, spec: TableSpec, groups: list[View], key: list[str]) -> None:
         """In a commit of its own, which incremental readers can pass over."""
         self.lake.say(f"compacting {spec.name}")
-        with self.lake.writing(spec) as table:
+        with Change.open(self.lake, [spec]) as change:
+            table = change.tables[spec.name]
             old = table.view.of(file for group in groups for file in group.files)
             merged = compaction.merged(self.lake, table, groups, key)
             view = table.view.without(old).plus(merged)
             assert view.rows == table.rows, "compaction must lose no row"
-            table.commit(view, table.progress(), same_rows=True)
+            self._commit(change, Write(spec.name, view, table.progress(), same_rows=True))
+
+    def _commit(self, change: Change, write: Write) -> None:
+        product = self.workspace.project.product_of.get(write.table)
+        previous = releases.latest(self.lake).get(product.name) if product else None
+        if product and previous and write.table in previous.tables:
+            # Gold changes only by a release.
+            change.stage(write, releases.next_id(product, previous))
+            change.publish([previous.repeated_with(change.tables).entry])
+        else:
+            change.commit_in_order([write])
 
     def _removal(self, table: Table) -> Removal | None:
         workspace, spec, notes = self.workspace, table.spec, self.report.notes

@@ -7,6 +7,7 @@ from pyiceberg.exceptions import ValidationError
 
 from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake import releases
+from medallion_assets.lake.deletes import stored_files
 from medallion_assets.lake.ledger_table import LEDGER
 from medallion_assets.lake.progress import FILE_KEY, Progress, format_of, summary_of
 from medallion_assets.lake.read_only import ReadOnlyLake
@@ -73,7 +74,8 @@ def _missing_files(store: Store, table: Table) -> str | None:
     if not table.view.files:
         return None
     # In a copy, the table's location is the original's and its files' paths are not.
-    names = {store.name_of(file.file_path) or file.file_path: file.file_size_in_bytes for file in table.view.files}
+    files = [each for file in table.view.files for each in stored_files(file)]
+    names = {store.name_of(file.file_path) or file.file_path: file.file_size_in_bytes for file in files}
     sizes = {file.name: file.size for file in store.list("/".join(table.stored.location().split("/")[-3:]))}
     wrong = sorted(
         name for name, size in names.items() if (sizes[name] != size if name in sizes else not store.exists(name))

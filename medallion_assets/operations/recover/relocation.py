@@ -1,4 +1,7 @@
-"""Iceberg's paths are absolute, so a table in a new place needs new metadata. Ids, refs and data files stay."""
+"""Iceberg's paths are absolute, so a table in a new place needs new metadata. Ids, refs and data files stay.
+
+A delete file names its data file by such a path, and so is written anew too.
+"""
 
 import hashlib
 import io
@@ -9,7 +12,12 @@ from pathlib import PurePosixPath
 from typing import Any
 
 import fastavro
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyiceberg.manifest import ManifestEntryStatus
 
+from medallion_assets.lake import deletes
 from medallion_assets.lake.catalog_checks import METADATA_SUFFIX
 from medallion_assets.operations.recover.metadata_files import MetadataFile, folder_of, is_derived
 from medallion_resources.errors import MedallionError
@@ -53,21 +61,46 @@ class Relocation:
             for record in records:
                 if "manifest_path" in record:
                     record["manifest_path"], record["manifest_length"] = self._avro(record["manifest_path"])
+                elif record["data_file"].get("content") and record["status"] != ManifestEntryStatus.DELETED:
+                    self._move_delete_file(record["data_file"])
                 else:
                     record["data_file"]["file_path"] = self._moved(record["data_file"]["file_path"])
             content, schema = io.BytesIO(), json.loads(header.pop("avro.schema"))
             fastavro.writer(content, schema, records, codec="deflate", metadata=header)
-            digest = hashlib.sha256(f"{self._here}{name}".encode()).hexdigest()
             prefix = "snap-" if PurePosixPath(name).name.startswith("snap-") else ""
-            new = str(PurePosixPath(name).with_name(f"{prefix}{digest[:32]}.avro"))
+            new = str(PurePosixPath(name).with_name(f"{prefix}{self._digest(name)}.avro"))
             self._store.write(new, content.getvalue())
             self._rewritten[location] = self._here + new, content.tell()
         return self._rewritten[location]
 
-    def _read(self, name: str) -> tuple[dict[str, str], list[Any]]:
+    def _move_delete_file(self, entry: dict[str, Any]) -> None:
+        location = entry["file_path"]
+        if location not in self._rewritten:
+            name = location.removeprefix(self._there)
+            try:
+                rows = pl.DataFrame(pq.read_table(pa.BufferReader(self._content(name))))
+            except pa.ArrowException:
+                raise incomplete_copy(name) from None
+            content = deletes.delete_file_content(self._moved(rows["file_path"][0]), rows["pos"])
+            new = str(PurePosixPath(name).with_name(f"{self._digest(name)}{deletes.SUFFIX}"))
+            self._store.write(new, content)
+            self._rewritten[location] = self._here + new, len(content)
+        entry["file_path"], entry["file_size_in_bytes"] = self._rewritten[location]
+        for bound in (*entry["lower_bounds"], *entry["upper_bounds"]):
+            if bound["key"] == deletes.PATH_FIELD:
+                bound["value"] = self._moved(bound["value"].decode()).encode()
+
+    def _digest(self, name: str) -> str:
+        """Names a new file, alike in every attempt."""
+        return hashlib.sha256(f"{self._here}{name}".encode()).hexdigest()[:32]
+
+    def _content(self, name: str) -> bytes:
         content = self._store.read(name) if "://" not in name and not name.startswith("/") else None
+        return content or b""
+
+    def _read(self, name: str) -> tuple[dict[str, str], list[Any]]:
         try:
-            reader = fastavro.reader(io.BytesIO(content or b""))
+            reader = fastavro.reader(io.BytesIO(self._content(name)))
             return dict(reader.metadata), list(reader)
         except (ValueError, EOFError):
             raise incomplete_copy(name) from None

@@ -11,6 +11,7 @@ from pyiceberg.manifest import DataFile
 
 from medallion_assets.contract.days import Day, date_of
 from medallion_assets.contract.spec import TableSpec
+from medallion_assets.lake.deletes import stored_files
 from medallion_assets.lake.parquet import ParquetWriter
 from medallion_assets.lake.read_only import ReadOnlyLake
 from medallion_assets.lake.table import Table
@@ -72,9 +73,10 @@ class Inspection:
             verdict.problems.append(f"Another tool wrote its snapshot {head.snapshot_id}. {fix}.")
         view = own.view.of(head.view.files)
         faults = [
-            f"{self._label(file)} {fault}"
+            f"{self._label(stored)} {fault}"
             for file in view.files
-            if self.span.covers(own.spec, day_of(file)) and (fault := self._fault(view, file))
+            for stored in stored_files(file)
+            if self.span.covers(own.spec, day_of(file)) and (fault := self._fault(view, stored))
         ]
         if faults:
             more = f", as are {len(faults) - _NAMED_FILES} more files" if len(faults) > _NAMED_FILES else ""
@@ -83,7 +85,7 @@ class Inspection:
 
     def as_found(self, view: View) -> View:
         """A rewritten file's statistics and layout are not the manifest's, so a true copy stands in for it."""
-        faulty = view.where(lambda file: self._fault(view, file) is not None)
+        faulty = view.where(lambda file: any(self._fault(view, stored) for stored in stored_files(file)))
         return view.without(faulty).plus(copy for file in faulty.files for copy in self._copied(view, file))
 
     def write(self, like: View, rows: pl.DataFrame) -> list[DataFile]:
