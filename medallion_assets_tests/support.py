@@ -20,6 +20,8 @@ from pyiceberg.catalog.sql import SqlCatalog
 
 from medallion_assets.cli import main
 from medallion_assets.contract.project import load_project
+from medallion_assets.lake import removal
+from medallion_assets.layers.silver import rewrite
 from medallion_assets.layers.steps import steps_of
 from medallion_assets.operations.preflight import preflight
 from medallion_assets.runtime.workspace import Workspace
@@ -266,3 +268,13 @@ def invoke(house, *arguments, status=0):
         main()
     assert ended.value.code == status, printed.getvalue()
     return printed.getvalue()
+
+
+@contextlib.contextmanager
+def marking_deletes():
+    """Files of a few rows get position deletes, as those of thousands do."""
+    with (
+        mock.patch.multiple(removal, MIN_MARKED_ROWS=0, MAX_DELETED_SHARE=0.7),
+        mock.patch.object(rewrite, "_SMALL_FILE_ROWS", 2),
+    ):
+        yield

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from pyiceberg.table.update import TableUpdate
 
+from medallion_assets.contract.model_tables import Product
 from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake import gold_database, ledger, refs, releases
 from medallion_assets.lake.lake import Lake, Overlay
@@ -57,6 +58,15 @@ class Change:
         """The last commit decides. After a crash, a rerun must remove what the others hold beyond its progress."""
         for name, view, progress, same_rows in writes:
             self.tables[name] = self.tables[name].commit(view, progress, same_rows=same_rows)
+
+    def commit_in_place(self, write: Write, product: Product | None) -> None:
+        """One table, with no model run. A product's table changes only by a release, so the last one is repeated."""
+        previous = releases.latest(self.lake).get(product.name) if product else None
+        if product and previous and write.table in previous.tables:
+            self.stage(write, releases.next_id(product, previous))
+            self.publish([previous.repeated_with(self.tables).entry])
+        else:
+            self.commit_in_order([write])
 
     def stage(self, write: Write, release_id: str) -> None:
         """Commit a snapshot that no reader sees until `publish`."""

@@ -3,7 +3,9 @@
 import polars as pl
 from pyiceberg.manifest import DataFile
 
+from medallion_assets.contract.model_tables import Product
 from medallion_assets.contract.spec import TableSpec
+from medallion_assets.lake.change import Change, Write
 from medallion_assets.lake.deletes import deletes_of, live_rows, marked, read_positions
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.scans import SQL_ROW_COLUMNS
@@ -49,11 +51,13 @@ def mark(table: Table, file: DataFile, rows: pl.Series) -> DataFile:
     return marked(file, table.write_deletes(file, rows.unique().sort()))
 
 
-def fold_deletes(lake: Lake, spec: TableSpec) -> None:
+def fold_deletes(lake: Lake, spec: TableSpec, released_by: Product | None = None) -> None:
     """Commit the same rows, in files that no longer hold the deleted ones."""
     if not lake.table(spec).has_deletes:
         return
-    with lake.writing(spec) as table:
+    with Change.open(lake, [spec]) as change:
+        table = change.tables[spec.name]
         view, old = table.view, table.view.with_deletes()
         written = [new for file in old.files for new in table.write(view.of([file]).read())]
-        table.commit(view.without(old).plus(written), table.progress(), same_rows=True)
+        write = Write(spec.name, view.without(old).plus(written), table.progress(), same_rows=True)
+        change.commit_in_place(write, released_by)

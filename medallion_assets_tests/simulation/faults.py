@@ -22,6 +22,7 @@ from medallion_resources.synced_io import SyncedFile
 
 KILL_BEFORE, KILL_AFTER, FALSE_FAILURE, FULL_DISK = MODES = ("kill before", "kill after", "false failure", "full disk")
 _TABLE_FILES = {
+    r"-deletes\.parquet": "delete file",
     r"/data/": "data file",
     r"/files/": "kept file",
     r"\.metadata\.json": "metadata file",

@@ -1,5 +1,6 @@
 """One seeded story: operations in random order, each cut short by faults, with the lake checked after every one."""
 
+import contextlib
 import datetime as dt
 import itertools
 import random
@@ -19,7 +20,7 @@ from medallion_assets_tests.shop import certify, day
 from medallion_assets_tests.simulation import checks, shop
 from medallion_assets_tests.simulation.faults import MODES, Fault, Injector
 from medallion_assets_tests.simulation.model import BUG, CUSTOMERS, Model, Record, State
-from medallion_assets_tests.support import Killed, Lakehouse
+from medallion_assets_tests.support import Killed, Lakehouse, marking_deletes
 from medallion_resources.errors import MedallionError
 
 MISREAD = [Record(n, 100 + n, n % shop.DAYS + 1, n + 1, misread=True) for n in range(8)]
@@ -79,6 +80,7 @@ class Schedule:
         self.dice, self.log = random.Random(seed), []
         self.model = Model(shop.FORMATS[seed % len(shop.FORMATS)])
         self.replay_days, self.replays = {}, {}
+        self.marks_deletes = seed % 4 != 3  # in the others, every file that loses a row is rewritten
         if seed % 10 == 1:  # from nothing, so that tables are created too
             self.house = stage.empty()
             shop.open_shop(self.house, self.model.format)
@@ -95,6 +97,10 @@ class Schedule:
         self._numbers = itertools.count(1)
 
     def play(self, length=3):
+        with marking_deletes() if self.marks_deletes else contextlib.nullcontext():
+            self._play(length)
+
+    def _play(self, length):
         for _ in range(length):
             possible = [name for name in OPERATIONS if self._is_possible(name)]
             name = self.dice.choices(possible, [OPERATIONS[name][0] for name in possible])[0]

@@ -5,13 +5,16 @@ import shutil
 from collections.abc import Collection
 
 import polars as pl
+from pyiceberg.table import Table as IcebergTable
 
 from medallion_assets.lake import sweep
 from medallion_assets.lake.change import Branch
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.ledger_table import LEDGER
 from medallion_assets.lake.progress import FILE_KEY, summary_of
+from medallion_assets.lake.removal import fold_deletes
 from medallion_assets.layers.enriched.erasure import replaced_files
+from medallion_assets.layers.gold.database import refresh_gold_database
 from medallion_assets.layers.suppression import subjects
 from medallion_assets.operations.erase import replays, switch
 from medallion_assets.operations.erase.requests import Receipt
@@ -62,6 +65,7 @@ def let_go(workspace: Workspace, files: Collection[str], receipt: Receipt) -> No
         if (stored := lake.load(name)) and (folder := lake.store.name_of(stored.location())):
             if not (own := {file for file in files if file.startswith(f"{folder}/")}):
                 continue
+            stored = _without_deleted_rows(workspace, name, own) or stored
             heads = {ref.snapshot_id for ref in stored.metadata.refs.values() if ref.snapshot_ref_type == "branch"}
             holding = {
                 snapshot.snapshot_id
@@ -82,6 +86,16 @@ def let_go(workspace: Workspace, files: Collection[str], receipt: Receipt) -> No
     unneeded = [file for file in files if file.startswith(("state/", "code/")) and file not in in_use]
     lake.store.delete(unneeded)
     receipt.files_deleted += len(unneeded)
+
+
+def _without_deleted_rows(workspace: Workspace, name: str, files: set[str]) -> IcebergTable | None:
+    """A table that the erasure had no reason to build may have the person in rows that are only marked deleted."""
+    lake, table = workspace.lake, workspace.table(name)
+    if not table.has_deletes or files.isdisjoint(map(lake.store.name_of, table.view.with_deletes().paths)):
+        return None
+    fold_deletes(lake, table.spec, workspace.project.product_of.get(name))
+    refresh_gold_database(workspace, purge=True)
+    return lake.load(name)
 
 
 def _expire(lake: Lake, name: str, snapshots: set[int], receipt: Receipt) -> None:

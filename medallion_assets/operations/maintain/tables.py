@@ -8,7 +8,7 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 
 from medallion_assets.contract.spec import TableSpec
-from medallion_assets.lake import history, progress, refs, releases, sweep
+from medallion_assets.lake import history, progress, refs, sweep
 from medallion_assets.lake.change import Change, Write
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.ledger_table import LEDGER
@@ -102,7 +102,7 @@ class Maintenance:
             table = change.tables[spec.name]
             write = Write(spec.name, removal.applied(table), removal.progress)
             assert write.view.rows == table.rows - removal.rows, "maintenance must lose no other row"
-            self._commit(change, write)
+            change.commit_in_place(write, self.workspace.project.product_of.get(spec.name))
 
     def _compact(self, spec: TableSpec, groups: list[View], key: list[str]) -> None:
         """In a commit of its own, which incremental readers can pass over."""
@@ -113,17 +113,8 @@ class Maintenance:
             merged = compaction.merged(self.lake, table, groups, key)
             view = table.view.without(old).plus(merged)
             assert view.rows == table.rows, "compaction must lose no row"
-            self._commit(change, Write(spec.name, view, table.progress(), same_rows=True))
-
-    def _commit(self, change: Change, write: Write) -> None:
-        product = self.workspace.project.product_of.get(write.table)
-        previous = releases.latest(self.lake).get(product.name) if product else None
-        if product and previous and write.table in previous.tables:
-            # Gold changes only by a release.
-            change.stage(write, releases.next_id(product, previous))
-            change.publish([previous.repeated_with(change.tables).entry])
-        else:
-            change.commit_in_order([write])
+            write = Write(spec.name, view, table.progress(), same_rows=True)
+            change.commit_in_place(write, self.workspace.project.product_of.get(spec.name))
 
     def _removal(self, table: Table) -> Removal | None:
         workspace, spec, notes = self.workspace, table.spec, self.report.notes

@@ -9,7 +9,7 @@ from random import Random
 import polars as pl
 import pytest
 
-from medallion_assets.lake import table
+from medallion_assets.lake import removal, table
 from medallion_assets.layers.bronze.sync import sync_bronze
 from medallion_assets.layers.silver import draft, rewrite, staging
 from medallion_assets.layers.silver.sync import sync_silver
@@ -36,6 +36,8 @@ def small_limits(monkeypatch):
         (draft, "FILE_ROWS", 6),
         (rewrite, "FILE_ROWS", 6),
         (rewrite, "_SMALL_FILE_ROWS", 4),
+        (removal, "MIN_MARKED_ROWS", 3),
+        (removal, "MAX_DELETED_SHARE", 0.5),
         (chunks, "CHUNK_ROWS", 50),
     ]:
         monkeypatch.setattr(module, name, value)
