@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 
 import duckdb
+import pyarrow as pa
 
 from medallion_assets.cli.console import print_table, printable, say
 from medallion_assets.runtime.words import counted
@@ -15,13 +16,14 @@ _BATCH_ROWS = 10_000
 # JSON allows these as they are, and a terminal obeys them.
 _UNESCAPED_CONTROL = re.compile(r"[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _NUMBERS = ("int", "decimal", "float", "double")
+_MAY_BE_ANY_TEXT = ("varchar", "enum", "blob", "union", "variant")
 
 
 def print_as_table(relation: duckdb.DuckDBPyRelation) -> None:
     if relation.columns == ["explain_key", "explain_value"]:
         say(*(line for _, plan in relation.fetchall() for line in plan.splitlines()))
         return
-    texts = ", ".join(f"coalesce({cell}::varchar, 'NULL')" for cell in _cells(relation))
+    texts = ", ".join(f"coalesce({cell}::varchar, 'NULL')" for cell in cells_of(relation))
     rows = relation.select(texts).limit(MAX_TABLE_ROWS + 1).fetchall()
     kinds = [kind.id for kind in relation.types]
     numeric = [n for n, kind in enumerate(kinds) if kind != "interval" and any(word in kind for word in _NUMBERS)]
@@ -31,6 +33,15 @@ def print_as_table(relation: duckdb.DuckDBPyRelation) -> None:
 
 
 def print_as_csv(relation: duckdb.DuckDBPyRelation) -> None:
+    for batch in csv_lines(relation):
+        # A file or a pipe gets the values as they are.
+        lines = map(printable, batch) if sys.stdout.isatty() else batch
+        sys.stdout.write("\n".join(lines) + "\n")
+
+
+def csv_lines(relation: duckdb.DuckDBPyRelation) -> Iterator[list[str]]:
+    """In batches, the header first."""
+
     def field(text: str, *, guard: bool) -> str:
         # A spreadsheet would run text that starts like a formula. A signed number, as a phone number is, is harmless.
         if guard:
@@ -40,16 +51,13 @@ def print_as_csv(relation: duckdb.DuckDBPyRelation) -> None:
         return rf"""coalesce(if(regexp_matches({text}, '^$|[",\r\n]'), {quoted}, {text}), '')"""
 
     cells = [
-        field(f"{cell}::varchar", guard=kind.id in ("varchar", "enum"))
-        for cell, kind in zip(_cells(relation), relation.types, strict=True)
+        field(f"{cell}::varchar", guard=kind.id in _MAY_BE_ANY_TEXT)
+        for cell, kind in zip(cells_of(relation), relation.types, strict=True)
     ]
     names = [field(duck.literal(name), guard=True) for name in relation.columns]
     header = duck.connect().sql(f"select {_joined(names)}")
-    for source in (header, relation.select(_joined(cells))):
-        for batch in _batches(source):
-            # A file or a pipe gets the values as they are.
-            lines = map(printable, batch) if sys.stdout.isatty() else batch
-            sys.stdout.write("\n".join(lines) + "\n")
+    yield from _batches(header)
+    yield from _batches(relation.select(_joined(cells)))
 
 
 def print_as_json(relation: duckdb.DuckDBPyRelation) -> None:
@@ -66,7 +74,7 @@ def print_as_json(relation: duckdb.DuckDBPyRelation) -> None:
     names = [name if name not in relation.columns[:n] else f"{name}_{n}" for n, name in enumerate(relation.columns)]
     pairs = [
         f"to_json({duck.literal(name)})::varchar || ': ' || coalesce({value(cell, kind.id, str(kind))}, 'null')"
-        for name, cell, kind in zip(names, _cells(relation), relation.types, strict=True)
+        for name, cell, kind in zip(names, cells_of(relation), relation.types, strict=True)
     ]
     opening = "["
     for batch in _batches(relation.select(f"'{{' || {_joined(pairs, ', ')} || '}}'")):
@@ -83,7 +91,7 @@ def _with_nan_quoted(json: str) -> str:
     return f"""replace(replace({marked}, chr(1) || chr(1), ''), chr(1), '"')"""
 
 
-def _cells(relation: duckdb.DuckDBPyRelation) -> list[str]:
+def cells_of(relation: duckdb.DuckDBPyRelation) -> list[str]:
     return [f"#{number}" for number in range(1, len(relation.columns) + 1)]
 
 
@@ -92,6 +100,14 @@ def _joined(texts: Sequence[str], separator: str = ",") -> str:
 
 
 def _batches(lines: duckdb.DuckDBPyRelation) -> Iterator[list[str]]:
-    for batch in lines.to_arrow_reader(_BATCH_ROWS):
+    for batch in batches_of(lines):
         if batch.num_rows:
             yield batch.column(0).to_pylist()
+
+
+def batches_of(relation: duckdb.DuckDBPyRelation) -> Iterator[pa.RecordBatch]:
+    try:
+        yield from relation.to_arrow_reader(_BATCH_ROWS)
+    except OSError as error:
+        # Arrow passes on only the text of an error that DuckDB meets after its first rows.
+        raise duckdb.Error(str(error)) from None

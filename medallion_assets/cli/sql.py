@@ -1,17 +1,19 @@
 import contextlib
 import datetime as dt
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from medallion_assets.cli.console import ProjectOption, open_workspace
-from medallion_resources.errors import DeniedError, UsageError
+from medallion_assets.cli.console import ProjectOption, complain, open_workspace, say
+from medallion_resources.errors import DeniedError, MedallionError, UsageError
 from medallion_resources.paths import ProjectPaths
 
 if TYPE_CHECKING:
     import duckdb
 
+    from medallion_assets.runtime.workspace import Workspace
     from medallion_resources.store import Store
 
 
@@ -30,6 +32,9 @@ def sql(
             help="JSON is an array of objects. CSV puts ' before a text that a spreadsheet would run as a formula.",
         ),
     ] = RowFormat.TABLE,
+    file_name: Annotated[
+        str | None, typer.Option("--output", metavar="FILE", help="Write the rows to a .parquet, .csv or .xlsx file.")
+    ] = None,
     all_layers: Annotated[
         bool, typer.Option("--all-layers", help="Read every layer and the ledger, not only Gold.")
     ] = False,
@@ -45,14 +50,16 @@ def sql(
     ] = None,
     project: ProjectOption = None,
 ) -> None:
-    """Query Gold."""
+    """Query Gold. `describe TABLE` lists a table's columns with their descriptions."""
     import duckdb
 
-    from medallion_assets.cli import rows
+    from medallion_assets.cli import describe, rows
     from medallion_resources import duck
 
     if sum(choice is not None for choice in (as_of, release, replay)) > 1:
         raise UsageError("--as-of, --release and --replay each name one state of the lake. Give only one.")
+    file = None if file_name is None else _file_to_write(file_name, output, project)
+    workspace = None
     needs_lake = all_layers or release is not None or replay is not None
     with duck.connect() as connection:
         try:
@@ -61,18 +68,28 @@ def sql(
             if as_of:
                 from medallion_assets.operations.as_of import add_views_as_of
 
-                add_views_as_of(connection, open_workspace(project), as_of.date(), query)
+                workspace = open_workspace(project)
+                add_views_as_of(connection, workspace, as_of.date(), query)
             elif needs_lake or not _use_gold_database(connection, _store_of(ProjectPaths.find(project))):
                 from medallion_assets.operations.query import add_lake_views, add_release_views, add_replay_views
 
+                workspace = open_workspace(project)
                 if release is not None:
-                    add_release_views(connection, open_workspace(project), release)
+                    add_release_views(connection, workspace, release)
                 elif replay is not None:
-                    add_replay_views(connection, open_workspace(project), replay)
+                    add_replay_views(connection, workspace, replay)
                 else:
-                    add_lake_views(connection, open_workspace(project), all_layers=all_layers)
-            printers = {"table": rows.print_as_table, "csv": rows.print_as_csv, "json": rows.print_as_json}
-            printers[output](connection.sql(query))
+                    add_lake_views(connection, workspace, all_layers=all_layers)
+            name = describe.described_name(connection, query)
+            descriptions = _descriptions(connection, workspace) if name else {}
+            result = connection.sql(query)
+            if name:
+                result = describe.with_descriptions(result, name, descriptions)
+            if file_name and file:
+                _write(result, file_name, file)
+            else:
+                printers = {"table": rows.print_as_table, "csv": rows.print_as_csv, "json": rows.print_as_json}
+                printers[output](result)
         except duckdb.Error as error:
             hint = ""
             if isinstance(error, duckdb.CatalogException) and not (all_layers or as_of or release or replay):
@@ -83,18 +100,67 @@ def sql(
             raise UsageError(f"The query failed: {duck.explain(error, quote_data=True)}{hint}") from None
 
 
+def _file_to_write(name: str, output: RowFormat, project: Path | None) -> Path:
+    from medallion_assets.cli.export import WRITERS
+    from medallion_assets.cli.output_file import output_file
+
+    file = output_file(name, WRITERS)
+    if output is not RowFormat.TABLE and Path(name).suffix.lower() != f".{output}":
+        raise UsageError(f"--format {output} does not fit {name}, whose extension gives the format. Remove --format.")
+    paths = ProjectPaths.find(project)
+    lake_folders = (paths.lake, Path(_store_of(paths).location))
+    if any(file.is_relative_to(folder.resolve()) for folder in lake_folders):
+        raise UsageError(f"{name} is within the lake, which is read-only here. Give --output a file outside it.")
+    return file
+
+
+def _write(result: "duckdb.DuckDBPyRelation", name: str, file: Path) -> None:
+    from medallion_assets.cli.export import write_rows
+
+    try:
+        notes = write_rows(result, file, Path(name).suffix.lower())
+    except OSError as error:
+        raise MedallionError(f"{name} cannot be written: {error.strerror or error}. Fix that, and try again.") from None
+    say(f"Wrote {name}.")
+    for note in notes:
+        complain(note)
+
+
+def _descriptions(connection: "duckdb.DuckDBPyConnection", workspace: "Workspace | None") -> dict[str, str]:
+    """With no workspace, gold.duckdb is what answers, and it has them as comments."""
+    from medallion_assets.cli import describe
+
+    if workspace is None:
+        return describe.from_comments(connection)
+    from medallion_assets.lake.ledger_table import LEDGER
+
+    return describe.from_specs([*workspace.project.tables.values(), LEDGER])
+
+
 def _is_one_query(connection: "duckdb.DuckDBPyConnection", query: str) -> bool:
     import duckdb
 
     kinds = [statement.type for statement in connection.extract_statements(query)]
+    if kinds == [duckdb.StatementType.EXPLAIN]:
+        return _explains_a_query(connection, query)
     if kinds != [duckdb.StatementType.MULTI]:
-        return kinds in ([duckdb.StatementType.SELECT], [duckdb.StatementType.EXPLAIN])
+        return kinds == [duckdb.StatementType.SELECT]
     # Any statement with a pivot that finds its own columns is of that kind. Only a query can be a subquery.
     try:
         connection.extract_statements(f"from ({query.rstrip().rstrip(';')}\n)")
     except duckdb.ParserException:
         return False
     return True
+
+
+def _explains_a_query(connection: "duckdb.DuckDBPyConnection", query: str) -> bool:
+    """`explain analyze` runs its statement, which starts at the first word from which the rest can be parsed."""
+    import duckdb
+
+    for start, _ in duckdb.tokenize(query)[1:]:
+        with contextlib.suppress(duckdb.ParserException):
+            return _is_one_query(connection, query.encode()[start:].decode(errors="replace"))
+    return False
 
 
 def _store_of(paths: ProjectPaths) -> "Store":
