@@ -1,3 +1,4 @@
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,7 +24,14 @@ def run(
     project: ProjectOption = None,
 ) -> None:
     """Bring every table up to date, and say what changed."""
-    raise typer.Exit(run_project(project, select=select))
+    if select:
+        raise typer.Exit(run_project(project, select=select))
+    with ExitStack() as stack:
+        with starting_up():
+            from medallion_assets.operations.head_start import databases_started
+
+            stack.enter_context(databases_started(project))
+        raise typer.Exit(run_project(project))
 
 
 def run_project(project: Path | None, *, certify: bool = False, select: list[str] | None = None) -> int:

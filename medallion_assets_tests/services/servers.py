@@ -102,7 +102,8 @@ def _running(command, folder, *, stop=signal.SIGKILL, **options):
         process.wait(60)
 
 
-def _when_ready(server, folder, ask):
+def when_ready(server, folder, ask):
+    """The server, once it answers. Its log is in the folder."""
     deadline = time.monotonic() + 90
     while True:
         try:
@@ -110,7 +111,7 @@ def _when_ready(server, folder, ask):
         except Exception:
             assert server.process.poll() is None, (folder / "log").read_text()
             assert time.monotonic() < deadline, (folder / "log").read_text()
-            time.sleep(0.1)
+            time.sleep(0.05)
         else:
             return server
 
@@ -130,7 +131,7 @@ def minio():
         login = {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "HOME": str(folder)}
         with _running(command, folder, env=os.environ | quiet | login) as process:
             server = ObjectStore(process, port)
-            yield _when_ready(server, folder, server.new_bucket)
+            yield when_ready(server, folder, server.new_bucket)
 
 
 def new_postgres_cluster(folder):
@@ -155,7 +156,7 @@ def postgres():
         command = [server_program, "-D", "data", "-h", HOST, "-p", port, "-k", "", "-F"]
         with _running(command, folder, stop=signal.SIGQUIT, **user) as process:
             server = Database(process, port)
-            yield _when_ready(server, folder, lambda: server.ask("select 1"))
+            yield when_ready(server, folder, lambda: server.ask("select 1"))
 
 
 @contextlib.contextmanager
@@ -170,5 +171,5 @@ def seaweedfs():
     login = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
     with _folder() as folder, _running(command, folder, env=os.environ | login) as process:
         store, catalog = ObjectStore(process, ports["s3.port"]), Server(process, ports["s3.port.iceberg"])
-        _when_ready(catalog, folder, lambda: requests.get(f"{catalog.url}/v1/config", timeout=5).raise_for_status())
-        yield _when_ready(store, folder, store.new_bucket), catalog
+        when_ready(catalog, folder, lambda: requests.get(f"{catalog.url}/v1/config", timeout=5).raise_for_status())
+        yield when_ready(store, folder, store.new_bucket), catalog

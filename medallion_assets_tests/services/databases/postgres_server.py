@@ -7,13 +7,12 @@ import shutil
 import signal
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 from urllib.parse import quote
 
 import psycopg2
 
-from medallion_assets_tests.services.servers import HOST, PASSWORD, free_ports, new_postgres_cluster
+from medallion_assets_tests.services.servers import HOST, PASSWORD, free_ports, new_postgres_cluster, when_ready
 
 
 class Server:
@@ -28,13 +27,7 @@ class Server:
         command += [f"--{name}={value}" for name, value in self.settings.items()]
         with (self.folder / "log").open("ab") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log, cwd=self.folder, **self._user)
-        deadline = time.monotonic() + 90
-        while True:
-            with contextlib.suppress(psycopg2.OperationalError):
-                return self.sql("select 1")
-            assert self.process.poll() is None, (self.folder / "log").read_text()
-            assert time.monotonic() < deadline, (self.folder / "log").read_text()
-            time.sleep(0.05)
+        when_ready(self, self.folder, lambda: self.sql("select 1"))
 
     def kill(self):
         """As in a crash: nothing is written, and the next start recovers from the log."""

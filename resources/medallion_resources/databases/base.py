@@ -4,10 +4,11 @@ Rows and changes come as Polars frames with one String column for each selected 
 holds the value's JSON, or null for NULL. A value must have the same JSON in a snapshot and in the log.
 """
 
+import datetime as dt
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Self
 
@@ -95,6 +96,9 @@ class Selection:
 class Snapshot(ABC):
     """The database as it was at one transaction's end."""
 
+    # Of one from a head start. Whatever is dated before this is in it.
+    began_at: dt.datetime | None = None
+
     @property
     @abstractmethod
     def position(self) -> str:
@@ -135,6 +139,11 @@ class Database(ABC):
         self.name = name
         self.say = say
 
+    @classmethod
+    def head_start(cls, url: str, name: str) -> AbstractContextManager[None]:
+        """A run is starting. Within the block, the server may already work on what the first `snapshot` will read."""
+        return nullcontext()
+
     def __enter__(self) -> Self:
         return self
 
@@ -172,9 +181,12 @@ class Database(ABC):
         """A clause, if the log no longer has every change after this position, or is another server's."""
 
     @abstractmethod
-    def snapshot(self, starting: Sequence[Table], *, with_log: bool) -> AbstractContextManager[Snapshot]:
-        """The present moment. `starting` are the tables whose log is to be followed from exactly here.
+    def snapshot(
+        self, starting: Sequence[Table], *, with_log: bool, after: Collection[str] = ()
+    ) -> AbstractContextManager[Snapshot]:
+        """The present moment, or that of the `head_start` if none of the positions in `after` is later.
 
+        `starting` are the tables whose log is to be followed from exactly here.
         Without `with_log`, `changes` is not called, and the position only goes to `has_written`.
         """
 

@@ -38,9 +38,13 @@ def engine_of(url: str) -> Engine:
     return engine
 
 
-def open_database(url: str, name: str, say: Callable[[str], None] = lambda _: None) -> Database:
+def implementation_of(url: str) -> type[Database]:
     engine = engine_of(url)
     require_extra(engine.extra, engine.driver, engine.title)
     module, _, class_name = engine.implementation.partition(":")
-    database: Database = getattr(import_module(module), class_name)(url, name, say)
-    return database
+    implementation: type[Database] = getattr(import_module(module), class_name)
+    return implementation
+
+
+def open_database(url: str, name: str, say: Callable[[str], None] = lambda _: None) -> Database:
+    return implementation_of(url)(url, name, say)

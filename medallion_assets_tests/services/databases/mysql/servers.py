@@ -13,7 +13,7 @@ from urllib.parse import quote
 import pymysql
 
 from medallion_assets_tests.services.programs import program
-from medallion_assets_tests.services.servers import HOST, PASSWORD, free_ports
+from medallion_assets_tests.services.servers import HOST, PASSWORD, free_ports, when_ready
 
 ENGINES = ("mariadb", "mysql")
 _SMALL = ["--innodb-buffer-pool-size=32M", "--innodb-flush-log-at-trx-commit=2", "--performance-schema=OFF"]
@@ -58,13 +58,7 @@ class Server:
         command += ["--log-bin=binlog", "--binlog-format=ROW", f"--server-id={self.server_id}", *self.options]
         with (self.folder / "log").open("ab") as log:
             self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-        deadline = time.monotonic() + 90
-        while True:
-            with contextlib.suppress(pymysql.OperationalError):
-                return self.sql("select 1")
-            assert self.process.poll() is None, (self.folder / "log").read_text()
-            assert time.monotonic() < deadline, (self.folder / "log").read_text()
-            time.sleep(0.1)
+        when_ready(self, self.folder, lambda: self.sql("select 1"))
 
     def stop(self):
         self.process.terminate()

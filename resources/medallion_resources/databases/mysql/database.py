@@ -52,7 +52,7 @@ class MySQL(Database):
         return follower.names_now
 
     @contextlib.contextmanager
-    def snapshot(self, starting: Sequence[Table], *, with_log: bool) -> Iterator[Snapshot]:
+    def snapshot(self, starting: Sequence[Table], *, with_log: bool, after: Collection[str] = ()) -> Iterator[Snapshot]:
         self._connection.ask("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         try:
             if with_log:

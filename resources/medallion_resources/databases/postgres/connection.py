@@ -67,6 +67,11 @@ class Connection:
         with contextlib.suppress(adbc_driver_manager.Error):
             self._connection.close()
 
+    def cancel(self) -> None:
+        """From another thread: the query that is running fails."""
+        with contextlib.suppress(adbc_driver_manager.Error):
+            self._connection.adbc_cancel()
+
     def execute(self, statement: str) -> None:
         with self._explained("changed"), self._connection.cursor() as cursor:
             cursor.adbc_statement.set_sql_query(statement)

@@ -1,11 +1,11 @@
 """PostgreSQL as a `Database`."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from typing import cast
 
 from medallion_resources.databases.base import Database, DatabaseError, Selection, Snapshot, Table
-from medallion_resources.databases.postgres import catalog
+from medallion_resources.databases.postgres import catalog, head_start
 from medallion_resources.databases.postgres.catalog import PostgresTable
 from medallion_resources.databases.postgres.connection import Connection, literal
 from medallion_resources.databases.postgres.position import Position
@@ -38,6 +38,10 @@ class Postgres(Database):
                 f"{url} is PostgreSQL {version}, and {_OLDEST_VERSION} is the oldest that can be connected. "
                 "Use `pull` with dlt's sql_database."
             )
+
+    @classmethod
+    def head_start(cls, url: str, name: str) -> AbstractContextManager[None]:
+        return head_start.head_start(url, name)
 
     def close(self) -> None:
         self._connection.close()
@@ -79,12 +83,18 @@ class Postgres(Database):
         return self._slot.why_lost(Position.parse(position))
 
     @contextmanager
-    def snapshot(self, starting: Sequence[Table], *, with_log: bool) -> Iterator[Snapshot]:
+    def snapshot(self, starting: Sequence[Table], *, with_log: bool, after: Collection[str] = ()) -> Iterator[Snapshot]:
+        snapshot = head_start.take(self.url, self.name)
+        # A starting table may have been published since, and another run may have read further.
+        if snapshot and (starting or not with_log or not all(map(snapshot.has_reached, after))):
+            snapshot.close()
+            snapshot = None
         if starting:
             self._slot.wait_for_writers(cast(Sequence[PostgresTable], starting))
-        with closing(Connection(self.url)) as self._catalog:
+        with closing(snapshot or PostgresSnapshot(self.url, self._slot if with_log else None)) as snapshot:
+            self._catalog = snapshot.connection
             try:
-                yield PostgresSnapshot(self._catalog, self._slot if with_log else None)
+                yield snapshot
             finally:
                 self._catalog = self._connection
 

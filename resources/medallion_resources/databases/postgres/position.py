@@ -29,10 +29,18 @@ class Position:
     def next_xid(self) -> int:
         return int(self.snapshot.split(":")[1])
 
+    @property
+    def running(self) -> list[int]:
+        return [int(each) for each in self.snapshot.split(":")[2].split(",") if each]
+
+    def includes(self, other: Self) -> bool:
+        """Whether it sees every transaction that the other does, and is no earlier in the log."""
+        unseen = {xid for xid in self.running if xid < other.next_xid}
+        return other.lsn <= self.lsn and other.next_xid <= self.next_xid and unseen <= set(other.running)
+
     def sees(self, xid: pl.Expr) -> pl.Expr:
         """For the full ids of committed transactions."""
-        running = [int(each) for each in self.snapshot.split(":")[2].split(",") if each]
-        return (xid < self.next_xid) & ~xid.is_in(running)
+        return (xid < self.next_xid) & ~xid.is_in(self.running)
 
     def full_xid(self, xid: pl.Expr) -> pl.Expr:
         """The log has an id's lower 32 bits. It is within half of their range from this snapshot's."""

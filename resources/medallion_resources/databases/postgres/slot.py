@@ -1,8 +1,8 @@
 """The replication slot and the publication, which are all that Medallion makes on a server. They share one name."""
 
-import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -122,9 +122,14 @@ class Slot:
 
         def begun() -> Iterator[pl.DataFrame]:
             frames = self.connection.frames(f"select data from {self._peek(literal(lsn_text(end)))}")
-            return itertools.chain(list(itertools.islice(frames, 1)), frames)
+            return _fetched_ahead(next(frames, None), frames)
 
         return self._when_free(begun)
+
+    def has_backlog(self) -> bool:
+        """Whether there is so much log that it takes a while to decode. `has_changes` is then true with no look."""
+        state = self.state()
+        return state is not None and state["unread"] > _QUIET_BYTES and not state["is_invalid"]
 
     def has_changes(self) -> bool:
         state = self.state()
@@ -169,3 +174,12 @@ class Slot:
                     raise
             self.say(f"waiting for another session to let go of the replication slot {self.name}")
             time.sleep(0.2)
+
+
+def _fetched_ahead(frame: pl.DataFrame | None, rest: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """The server sends the next frame while this one is decoded."""
+    with ThreadPoolExecutor(1) as pool:
+        while frame is not None:
+            coming = pool.submit(next, rest, None)
+            yield frame
+            frame = coming.result()

@@ -1,6 +1,7 @@
 """One repeatable-read transaction, with its rows and the log up to it."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import cast
 
@@ -22,14 +23,35 @@ where l.pid = pg_backend_pid() and c.relkind in ('r', 'm') and c.relfilenode not
 
 
 class PostgresSnapshot(Snapshot):
-    def __init__(self, connection: Connection, slot: Slot | None) -> None:
+    def __init__(self, url: str, slot: Slot | None) -> None:
         """The slot has another connection, which is in no transaction."""
-        self._connection, self._slot = connection, slot
+        self._slot = slot
+        self._messages: Iterator[pl.DataFrame] | None = None
         self._has_read_log = False
-        connection.execute("begin isolation level repeatable read read only")
-        self._position = Position(connection.value("select pg_current_snapshot()::text"))
-        if slot:
-            self._position = replace(self._position, lsn=slot.flushed_end())
+        with ExitStack() as stack:
+            self.connection = stack.enter_context(closing(Connection(url)))
+            self.connection.execute("begin isolation level repeatable read read only")
+            self._position = Position(self.connection.value("select pg_current_snapshot()::text"))
+            if slot:
+                self._position = replace(self._position, lsn=slot.flushed_end())
+            self._opened = stack.pop_all()
+
+    def also_close(self, connection: Connection) -> None:
+        self._opened.callback(connection.close)
+
+    def close(self) -> None:
+        self._messages = None
+        self._opened.close()
+
+    def has_reached(self, position: str) -> bool:
+        return self._position.includes(Position.parse(position))
+
+    def begin_log(self) -> Iterator[pl.DataFrame]:
+        """Returns once the server has decoded the log."""
+        assert self._slot is not None
+        if self._messages is None:
+            self._messages = self._slot.messages(self._position.lsn)
+        return self._messages
 
     @property
     def position(self) -> str:
@@ -44,17 +66,16 @@ class PostgresSnapshot(Snapshot):
         texts = [f"{column.kind.as_text('t.' + quoted(column.name))} as {name}" for name, column in columns.items()]
         values = [column.kind.as_json(pl.col(name)).alias(name) for name, column in columns.items()]
         name = literal(f"{quoted(table.schema)}.{quoted(table.table)}")
-        with self._connection.savepoint():
-            for frame in self._connection.frames(f"select {', '.join(texts)} from {table.in_sql} t", reads_rows=True):
+        with self.connection.savepoint():
+            for frame in self.connection.frames(f"select {', '.join(texts)} from {table.in_sql} t", reads_rows=True):
                 yield frame.select(values)
-            if self._connection.ask(f"{_READ_A_NEW_FILE} union all select where {name}::regclass <> {table.oid}::oid"):
+            if self.connection.ask(f"{_READ_A_NEW_FILE} union all select where {name}::regclass <> {table.oid}::oid"):
                 raise ChangedWhileReadError(f"{table.name} was truncated or rewritten while it was read. Run again.")
 
     def changes(self, since: Sequence[tuple[Selection, str]]) -> Iterator[tuple[int, pl.DataFrame]]:
-        assert self._slot is not None
-        readers = [(TableChanges(selection, self._connection), Position.parse(start)) for selection, start in since]
+        readers = [(TableChanges(selection, self.connection), Position.parse(start)) for selection, start in since]
         stream, xid = Stream(), pl.col("xid")
-        for messages in self._slot.messages(self._position.lsn):
+        for messages in self.begin_log():
             changes = stream.changes(messages).with_columns(xid=self._position.full_xid(xid))
             later = changes.filter(~self._position.sees(xid))
             if later.height:

@@ -25,8 +25,7 @@ _SPILL_BYTES = 1 << 40
 _PART_ROWS = 100_000
 _PART_STORED_BYTES = 4 << 20
 _FRAME_BYTES = 16 << 20
-_BEFORE_THE_ROW = '"before":null,"after":'
-_AFTER_THE_ROW = r'(?:,"op":"c","source":\{[^{}]*\})?\}$'  # the row comes last in a record that erasure has edited
+_ROW = json_text.pointer(AFTER)
 
 # A key's last record says whether it is there. An update that moves a row ends its old key.
 _KNOWN = """
@@ -75,16 +74,21 @@ def differences(plan: Plan, stored: View, present: Iterable[pl.DataFrame], folde
             raise RepeatedKeyError
         differing = _OF_KEYS if plan.key else _OF_A_BAG
         connection.execute(f"create view known as {_KNOWN}; create temp table differing as {differing}").fetchall()
-        deletes = f"select 'd' as {OP}, old_key as {BEFORE}, null::text as {AFTER} from differing where place is null"
+        deletes = f"select 'd' as {OP}, old_key as {BEFORE}, null::text as record from differing where place is null"
         others = (
-            f"select if(is_known, 'u', 'c') as {OP}, null::text as {BEFORE}, row as {AFTER} "
+            f"select if(is_known, 'u', 'c') as {OP}, null::text as {BEFORE}, record "
             "from present join differing using (place)"
         )
         ((row_bytes,),) = connection.execute("select coalesce(avg(size), 1) from present").fetchall()
         for select in (deletes, others):
             for part in duck.streamed(connection, select, int(min(_PART_ROWS, 1 + _FRAME_BYTES / row_bytes))):
                 if part.num_rows:
-                    yield pl.DataFrame(part)
+                    yield _as_changes(pl.DataFrame(part))
+
+
+def _as_changes(differing: pl.DataFrame) -> pl.DataFrame:
+    rows = json_text.extract(differing["record"], [_ROW], verbatim=[_ROW])[_ROW]
+    return differing.select(OP, BEFORE, rows.alias(AFTER))
 
 
 def _numbered(present: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -97,8 +101,7 @@ def _numbered(present: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
 def _with_rows(plan: Plan, records: pl.DataFrame) -> pl.DataFrame:
     """An erased person's row is no create any more, and so counts as absent."""
     line = records["payload"].cast(pl.String)
-    row = line.str.splitn(_BEFORE_THE_ROW, 2).struct[1].str.replace(_AFTER_THE_ROW, "")
-    found = _fingerprints(plan, records, pl.col("place")).with_columns(row=row, size=line.str.len_bytes())
+    found = _fingerprints(plan, records, pl.col("place")).with_columns(record=line, size=line.str.len_bytes())
     return found.filter(op="c")
 
 

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from medallion_assets.contract.project import Project
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.lake import ledger
+from medallion_assets.lake.database_files import FOLDER, state_file
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.ledger_table import Entry
 from medallion_assets.lake.table import Table
@@ -19,7 +20,6 @@ from medallion_assets.layers.bronze.progress import BronzeProgress
 from medallion_assets.runtime.waiting import Doubt
 
 RESET = "new_snapshot"  # in the ledger, about a database or one of its Bronze tables
-_FOLDER = "databases"
 _KEPT_CUTS = 20
 _LONGEST_NAME = 40
 
@@ -94,18 +94,18 @@ class DatabaseState(BaseModel):
 
 def read_state(lake: Lake, database: str) -> DatabaseState:
     try:
-        return DatabaseState.model_validate_json(lake.store.read(_file(database)) or "")
+        return DatabaseState.model_validate_json(lake.store.read(state_file(database)) or "")
     except ValidationError:
         # The commits still have each table's last change. A table whose log has moved on since then waits.
         return DatabaseState(name_on_server=_name_on_server(lake.store.location, database))
 
 
 def write_state(lake: Lake, database: str, state: DatabaseState) -> None:
-    lake.store.write(_file(database), state.model_dump_json(exclude_defaults=True))
+    lake.store.write(state_file(database), state.model_dump_json(exclude_defaults=True))
 
 
 def databases_read(lake: Lake) -> list[str]:
-    files = sorted(lake.store.names_starting(f"{_FOLDER}/"))
+    files = sorted(lake.store.names_starting(f"{FOLDER}/"))
     return [PurePosixPath(file).stem for file in files if file.endswith(".json")]
 
 
@@ -140,10 +140,6 @@ class Resets:
 def record_reset(lake: Lake, database: str, sources: list[Source], actor: str | None) -> None:
     subjects = [*(source.bronze.name for source in sources), database]
     ledger.record_all(lake, [Entry(kind=RESET, subject=each, detail={}, actor=actor) for each in subjects])
-
-
-def _file(database: str) -> str:
-    return f"{_FOLDER}/{database}.json"
 
 
 def _name_on_server(location: str, database: str) -> str:

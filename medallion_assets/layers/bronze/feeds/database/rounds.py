@@ -97,7 +97,9 @@ class _Round:
             with_log = any(plan.is_logged for plan in plans)
             # Whatever is dated before this is in the snapshot.
             now = dt.datetime.now(dt.UTC)
-            snapshot = stack.enter_context(self._database.snapshot(starting, with_log=with_log))
+            reached = {plan.mark.position for plan in plans if plan.mark}
+            snapshot = stack.enter_context(self._database.snapshot(starting, with_log=with_log, after=reached))
+            now = snapshot.began_at or now
             self._require_same_tables(plans)
             if any(plan.needs_snapshot and not plan.is_logged for plan in plans):
                 snapshot.align([plan.selection for plan in plans if plan.is_logged and plan.doubt is None])

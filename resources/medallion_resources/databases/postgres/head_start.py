@@ -1,0 +1,101 @@
+"""Having the server decode a long log while this process is still starting.
+
+The server gives no row of a slot until it has decoded them all, at about two seconds for a million changes. So a
+thread takes the run's snapshot first of all, and asks for the log up to it. The round goes on from there if it can.
+"""
+
+import datetime as dt
+import queue
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+
+from medallion_resources.databases.postgres.connection import Connection
+from medallion_resources.databases.postgres.slot import Slot
+from medallion_resources.databases.postgres.snapshot import PostgresSnapshot
+from medallion_resources.errors import MedallionError
+
+# A server that is slow to answer holds up neither the start of a run nor its end for longer.
+_WAIT_SECONDS = 0.5
+# An open snapshot keeps the server from vacuuming, so one that waits behind other steps is given up.
+_KEPT_SECONDS = 30
+
+
+class _HeadStart(threading.Thread):
+    def __init__(self, url: str, slot_name: str) -> None:
+        super().__init__(name="head-start", daemon=True)
+        self._url, self._slot_name = url, slot_name
+        self._has_asked, self._is_decoded, self._is_over = threading.Event(), threading.Event(), threading.Event()
+        self._decoding: Connection | None = None
+        self._decoding_lock = threading.Lock()
+        self._offered: queue.SimpleQueue[PostgresSnapshot] = queue.SimpleQueue()
+
+    def begin(self) -> None:
+        self.start()
+        self._has_asked.wait(_WAIT_SECONDS)
+
+    def run(self) -> None:
+        try:
+            # The round meets the same error, and reports it.
+            with suppress(MedallionError):
+                self._decode()
+        finally:
+            self._has_asked.set()
+            self._is_decoded.set()
+        self._is_over.wait(_KEPT_SECONDS)
+        with suppress(queue.Empty):
+            self._offered.get_nowait().close()
+
+    def take(self) -> PostgresSnapshot | None:
+        if self._has_asked.is_set():
+            self._is_decoded.wait()
+        try:
+            return self._offered.get_nowait()
+        except queue.Empty:
+            return None
+
+    def end(self) -> None:
+        self._is_over.set()
+        with self._decoding_lock:
+            if self._decoding:
+                self._decoding.cancel()
+        self.join(_WAIT_SECONDS)
+
+    def _decode(self) -> None:
+        with ExitStack() as stack:
+            slot = Slot(stack.enter_context(closing(Connection(self._url))), self._slot_name, lambda _: None)
+            if not slot.has_backlog():
+                return
+            now = dt.datetime.now(dt.UTC)
+            snapshot = stack.enter_context(closing(PostgresSnapshot(self._url, slot)))
+            snapshot.began_at = now
+            self._decoding = slot.connection
+            self._has_asked.set()
+            try:
+                snapshot.begin_log()
+            finally:
+                with self._decoding_lock:
+                    self._decoding = None
+            stack.pop_all()
+        snapshot.also_close(slot.connection)
+        self._offered.put(snapshot)
+
+
+_head_starts: dict[tuple[str, str], _HeadStart] = {}
+
+
+@contextmanager
+def head_start(url: str, name: str) -> Iterator[None]:
+    start = _head_starts[url, name] = _HeadStart(url, name)
+    start.begin()
+    try:
+        yield
+    finally:
+        _head_starts.pop((url, name), None)
+        start.end()
+
+
+def take(url: str, name: str) -> PostgresSnapshot | None:
+    """Waits until the server has decoded the log. Only the first call gets the snapshot, and has to close it."""
+    start = _head_starts.pop((url, name), None)
+    return start.take() if start else None
