@@ -89,16 +89,16 @@ tables:
       is_provisional: {type: boolean, required: true, description: The rate of its day has not arrived yet.}
     checks:
       amounts_equal_silver:
-        description: Orders and their amounts equal Silver's to the cent, by day, currency and status.
+        description: Orders and their amounts equal Silver's to the cent, with their day, currency and status.
         by: partition
         sql: |
-          select order_date, currency, status
+          select distinct order_id, order_date
           from (
-              select order_date, currency, status, 1 as orders, total_amount from fact_orders
+              select order_id, order_date, currency, status, 1 as orders, total_amount from fact_orders
               union all
-              select order_date, currency, status, -1, -total_amount from commerce_clean.orders
+              select order_id, order_date, currency, status, -1, -total_amount from commerce_clean.orders
           )
-          group by all
+          group by order_id, order_date, currency, status
           having sum(orders) <> 0 or sum(total_amount) <> 0
 
   fact_order_lines:

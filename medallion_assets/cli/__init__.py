@@ -31,6 +31,7 @@ from medallion_assets.cli import (
     trace,
     verify,
 )
+from medallion_assets.cli.dagster_record import updating_dagster
 from medallion_assets.cli.interrupts import ending_on_interrupt
 from medallion_assets.cli.memory import keep_freed_memory
 from medallion_resources.errors import MedallionError
@@ -59,14 +60,14 @@ for command in (
     quarantine.quarantine,
     trace.trace,
     verify.verify,
-    backfill.backfill,
-    certify.certify,
+    updating_dagster(backfill.backfill),
+    updating_dagster(certify.certify),
     confirm.confirm,
-    reset.reset,
+    updating_dagster(reset.reset),
     connect.disconnect,
-    maintain.maintain,
-    erase.erase,
-    recover.recover,
+    updating_dagster(maintain.maintain),
+    updating_dagster(erase.erase),
+    updating_dagster(recover.recover),
     metrics.metrics,
 ):
     app.command()(command)

@@ -17,6 +17,7 @@ from medallion_assets.cli.console import (
     print_table,
     say,
 )
+from medallion_assets.cli.dagster_record import updating_dagster
 
 if TYPE_CHECKING:
     from medallion_assets.operations.replay.store import Dossier
@@ -96,6 +97,7 @@ def show(replay_id: ReplayId, output: FormatOption = Format.TABLE, project: Proj
 
 
 @app.command()
+@updating_dagster
 def approve(replay_id: ReplayId, by: By, output: FormatOption = Format.TABLE, project: ProjectOption = None) -> None:
     """Switch every table to the candidate, with what has arrived since applied on top."""
     from medallion_assets.operations.replay.promote import approve_replay
@@ -119,6 +121,7 @@ def reject(
 
 
 @app.command()
+@updating_dagster
 def rollback(replay_id: ReplayId, by: By, output: FormatOption = Format.TABLE, project: ProjectOption = None) -> None:
     """Undo an approved replay. Later data is kept."""
     from medallion_assets.operations.replay.promote import roll_back_replay

@@ -18,8 +18,11 @@ def quarantined(workspace: Workspace, source: Source, reason: str | None, limit:
     rows = workspace.lake.table(source.quarantine).view.scan()
     rows = rows.drop("_batch_day", *PLACE_COLUMNS, "_old_key", strict=False)
     rows = rows if reason is None else rows.filter(reason=reason)
-    counts = rows.group_by("reason", "column").agg(records=pl.len())
-    counts = counts.sort("records", "reason", "column", descending=[True, False, False])
     newest = rows.top_k(limit, by=IDENTITY).collect()
     raw = workspace.lake.table(source.bronze).view.matching(newest.select(IDENTITY)).select(*IDENTITY, "payload")
-    return Quarantined(counts.collect(), newest.join(raw.collect(), on=IDENTITY, how="left").sort(IDENTITY))
+    return Quarantined(counts_by_reason(rows), newest.join(raw.collect(), on=IDENTITY, how="left").sort(IDENTITY))
+
+
+def counts_by_reason(rows: pl.LazyFrame) -> pl.DataFrame:
+    counts = rows.group_by("reason", "column").agg(records=pl.len())
+    return counts.sort("records", "reason", "column", descending=[True, False, False]).collect()

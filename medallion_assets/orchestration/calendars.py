@@ -6,7 +6,7 @@ from functools import cached_property
 
 import dagster as dg
 
-from medallion_assets.contract.days import Day, RegionDay, date_of, day_in, day_text, region_of
+from medallion_assets.contract.days import day_in, day_text
 from medallion_assets.contract.project import Project
 from medallion_assets.layers.steps import Step, steps_of
 from medallion_assets.operations.step_groups import StepGroup, step_groups
@@ -39,14 +39,6 @@ class Calendar:
     def key(self, date: dt.date | None = None, region: str | None = None) -> str:
         """By default today's, in the first region: a run for it takes in all that is new, wherever it belongs."""
         return day_text(day_in(date or today(), (region or self.regions[0]) if self.regions else None))
-
-    def shown(self, day: Day, run: Day) -> Day:
-        """The partition that a table's day is reported under, if there is one. Without a region it takes the run's."""
-        date, region = date_of(day), region_of(day) or region_of(run)
-        last = max(today() + dt.timedelta(bool(self.regions)), date_of(run) or self.first)
-        if date is None or not self.first <= date <= last:
-            return None
-        return (RegionDay(region, date) if region in self.regions else None) if self.regions else date
 
 
 def calendars(project: Project) -> list[Calendar]:

@@ -3,27 +3,53 @@
 import contextlib
 import datetime as dt
 import json
+import logging
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import dagster as dg
 import sqlalchemy
+from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
+from dagster._core.definitions.data_version import DATA_VERSION_TAG
+from dagster._core.events import StepMaterializationData
 from dagster._core.instance.ref import InstanceRef
+from dagster._core.instance.utils import RUNLESS_JOB_NAME, RUNLESS_RUN_ID
 from dagster._core.storage.event_log import SqliteEventLogStorage
-from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable, SqlEventLogStorageTable
+from dagster._core.storage.event_log.schema import (
+    AssetCheckExecutionsTable,
+    AssetEventTagsTable,
+    AssetKeyTable,
+    SqlEventLogStorageTable,
+)
 from dagster._core.storage.event_log.sql_event_log import SqlEventLogStorage
+from dagster._core.storage.event_log.sqlite.sqlite_event_log import INDEX_SHARD_NAME
+from dagster._core.storage.partition_status_cache import AssetStatusCacheValue
 from dagster._core.storage.runs import SqlRunStorage
 from dagster._core.storage.runs.schema import RunsTable
 from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS
 from dagster._core.storage.tags import ASSET_PARTITION_RANGE_END_TAG, ASSET_PARTITION_RANGE_START_TAG, GRPC_INFO_TAG
+from dagster._record import copy
+from dagster._serdes import deserialize_value, serialize_value
 
 # Projects' dagster.yaml files hold the first of these.
 NO_COMPUTE_LOGS_MODULE = "dagster._core.storage.noop_compute_log_manager"
 DAEMON_MODULE = "dagster._daemon"
+OF_A_RANGE = "range"  # the data version of a step's result for several partitions
 _OPEN_SHARDS = 8
+_EVENTS, _TAGS, _CHECKS = SqlEventLogStorageTable, AssetEventTagsTable, AssetCheckExecutionsTable
+_MATERIALIZED = dg.DagsterEventType.ASSET_MATERIALIZATION.value
+_PLANNED = dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED.value
+_IN_RUN_LOG = 100  # of a table's materializations in one step. The asset's page has them all.
+_AT_ONCE = 5000  # rows or values in one statement
+# Serializing an event costs many times more than storing it, so one with these marks is made, and they are replaced.
+_DAY_MARK, _TEXT_MARK, _NUMBER_MARK, _TIME_MARK = "\x01", "\x02", -918273645546372819, -918273645.5
 
 
 def instance_reference(home: Path, overrides: dict[str, Any]) -> InstanceRef:
@@ -74,6 +100,7 @@ def job_names(instance: dg.DagsterInstance) -> list[str]:
 
 
 def latest_run_of_each_partition(instance: dg.DagsterInstance, assets: Sequence[dg.AssetKey]) -> set[str]:
+    """Those that hold a partition's latest materialization, or its latest result of a check."""
     events, table = instance.event_log_storage, SqlEventLogStorageTable
     if not isinstance(events, SqlEventLogStorage):
         return set()
@@ -83,7 +110,15 @@ def latest_run_of_each_partition(instance: dg.DagsterInstance, assets: Sequence[
         .where(table.c.dagster_event_type == dg.DagsterEventType.ASSET_MATERIALIZATION.value)
         .group_by(table.c.asset_key, table.c.partition)
     )
-    query = sqlalchemy.select(table.c.run_id).where(table.c.id.in_(latest)).distinct()
+    latest_results = (
+        sqlalchemy.select(sqlalchemy.func.max(_CHECKS.c.id))
+        .where(_CHECKS.c.asset_key.in_([key.to_string() for key in assets]))
+        .group_by(_CHECKS.c.asset_key, _CHECKS.c.check_name, _CHECKS.c.partition)
+    )
+    query = sqlalchemy.union(
+        sqlalchemy.select(table.c.run_id).where(table.c.id.in_(latest)),
+        sqlalchemy.select(_CHECKS.c.run_id).where(_CHECKS.c.id.in_(latest_results)),
+    )
     with events.index_connection() as connection:
         return set(connection.execute(query).scalars())
 
@@ -102,6 +137,314 @@ def delete_run(instance: dg.DagsterInstance, run_id: str) -> None:
     instance.run_storage.delete_run(run_id)
 
 
+def check_targets(instance: dg.DagsterInstance, assets: Collection[dg.AssetKey]) -> dict[dg.AssetKey, Any]:
+    """Each asset's latest materialization, as a check's result has to name it to be shown."""
+    entries = [record.asset_entry for record in instance.get_asset_records(list(assets))] if assets else []
+    return {
+        entry.asset_key: _target(last.storage_id, last.run_id, last.timestamp)
+        for entry in entries
+        if (last := entry.last_materialization_record)
+    }
+
+
+def planned_assets(instance: dg.DagsterInstance, run: dg.DagsterRun) -> set[dg.AssetKey]:
+    plan = (
+        instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id) if run.execution_plan_snapshot_id else None
+    )
+    return {*plan.asset_selection, *(key.asset_key for key in plan.asset_check_keys)} if plan else set()
+
+
+def version_tags(version: str) -> dict[str, str]:
+    return {DATA_VERSION_TAG: version}
+
+
+def has_sql_storage(instance: dg.DagsterInstance) -> bool:
+    return isinstance(instance.event_log_storage, SqlEventLogStorage)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The step that reports. By default, none."""
+
+    run_id: str = RUNLESS_RUN_ID
+    job: str = RUNLESS_JOB_NAME
+    step: str | None = None
+    failing_run: str | None = None  # one that is about to fail, and will carry out no more of its plans for the asset
+
+
+class Materialized(NamedTuple):
+    id: int
+    run_id: str
+    stored_at: dt.datetime
+    version: str | None
+
+
+class CheckRow(NamedTuple):
+    id: int
+    target: int | None  # the id of the materialization that it is about
+    failure: str | None  # its description
+
+
+class Plan(NamedTuple):
+    id: int
+    partition: str | None
+    run_id: str
+
+
+class AssetLog:
+    """One asset's rows in Dagster's event log, read and written in bulk. Its public API takes 11 ms for each."""
+
+    def __init__(self, instance: dg.DagsterInstance, key: dg.AssetKey, origin: Origin) -> None:
+        assert isinstance(instance.event_log_storage, SqlEventLogStorage)
+        self._instance, self._storage = instance, instance.event_log_storage
+        self._key, self._name, self.origin = key, key.to_string(), origin
+        self._results: list[dict[str, Any]] = []
+        self._is_own = _EVENTS.c.asset_key == self._name
+        if (details := self._storage._get_assets_details([key])[0]) and details.last_wipe_timestamp:
+            self._is_own &= _EVENTS.c.timestamp > _as_stored(details.last_wipe_timestamp)
+        self.latest = self._latest_materializations()
+
+    def set_own_versions(self, versions: Mapping[str | None, str]) -> None:
+        """A step's result has one data version for a whole range of partitions. This gives each its own."""
+        wrong = {
+            partition: found._replace(version=versions[partition])
+            for partition, found in self.latest.items()
+            if self.origin.step and found.run_id == self.origin.run_id and found.version == OF_A_RANGE
+            if partition in versions
+        }
+        if wrong:
+            update = _TAGS.update().where(_TAGS.c.event_id == sqlalchemy.bindparam("event"), _is_version_tag())
+            with self._storage.index_transaction() as connection:
+                connection.execute(update, [{"event": each.id, "value": each.version} for each in wrong.values()])
+            self.latest |= wrong
+
+    def materialize(
+        self,
+        contents: Mapping[str | None, tuple[int, str]],
+        metadata: dict[str, Any],
+        of_last: dict[str, Any],
+        origin: Origin,
+    ) -> None:
+        """Each partition has its rows and its data version. The last one gets `of_last` as its metadata."""
+        *others, last = contents
+        event = self._materialization(origin, last, *contents[last], of_last)
+        template = (
+            serialize_value(self._materialization(origin, _DAY_MARK, _NUMBER_MARK, _TEXT_MARK, metadata))
+            if others
+            else ""
+        )
+        stored = self._storage._event_to_row(event)
+        rows = [stored | {"partition": key, "event": _filled(template, key, *contents[key])} for key in others]
+        rows.append(stored)
+        if origin.run_id and self._storage.is_run_sharded:
+            with self._storage.run_connection(origin.run_id) as connection:
+                connection.execute(_EVENTS.insert(), rows[-_IN_RUN_LOG:])
+        before = max((found.id for found in self.latest.values()), default=0)
+        with self._storage.index_transaction() as connection:
+            connection.execute(_EVENTS.insert(), rows)
+            is_new = (_EVENTS.c.id > before) & (_EVENTS.c.timestamp == stored["timestamp"]) & self._is_materialization
+            ids = dict(connection.execute(sqlalchemy.select(_EVENTS.c.partition, _EVENTS.c.id).where(is_new)).all())
+            tag = {"asset_key": self._name, "key": DATA_VERSION_TAG, "event_timestamp": stored["timestamp"]}
+            tags = [tag | {"event_id": ids[key], "value": version} for key, (_, version) in contents.items()]
+            connection.execute(_TAGS.insert(), tags)
+            self._storage._store_asset_event(connection, event, ids[last])
+        for key, (_, version) in contents.items():
+            self.latest[key] = Materialized(ids[key], origin.run_id, stored["timestamp"], version)
+
+    def check_rows(self) -> dict[str, dict[str | None, CheckRow]]:
+        """Each check's latest result on each partition. Those that a run will no longer give are deleted."""
+        column, is_own = _CHECKS.c, _CHECKS.c.asset_key == self._name
+        latest = sqlalchemy.select(sqlalchemy.func.max(column.id)).where(is_own, column.execution_status != "PLANNED")
+        failure = sqlalchemy.case((column.execution_status == "FAILED", column.evaluation_event))
+        results = sqlalchemy.select(
+            column.check_name, column.partition, column.id, column.materialization_event_storage_id, failure
+        ).where(column.id.in_(latest.group_by(column.check_name, column.partition)))
+        is_planned = is_own & (column.execution_status == "PLANNED")
+        found: dict[str, dict[str | None, CheckRow]] = defaultdict(dict)
+        with self._storage.index_connection() as connection:
+            for check, partition, number, target, event in connection.execute(results):
+                found[check][partition] = CheckRow(number, target, event and _description_of(event))
+            planning = set(connection.execute(sqlalchemy.select(column.run_id).where(is_planned)).scalars())
+        if others := list(planning - {self.origin.run_id}):
+            unfinished = {run.run_id for run in self._instance.get_runs(dg.RunsFilter(others)) if not run.is_finished}
+        else:
+            unfinished = set()
+        if ended := planning - unfinished - ({self.origin.run_id} - {self.origin.failing_run}):
+            with self._storage.index_transaction() as connection:
+                connection.execute(_CHECKS.delete().where(is_planned, column.run_id.in_(ended)))
+        return found
+
+    def add_results(self, result: dg.AssetCheckEvaluation, partitions: Collection[str | None]) -> None:
+        """The same result for each of these partitions, about its latest materialization. `flush` stores them."""
+        now, templates = time.time(), {}
+        row = {
+            "asset_key": self._name,
+            "check_name": result.check_name,
+            "run_id": self.origin.run_id,
+            "execution_status": "SUCCEEDED" if result.passed else "FAILED",
+            "evaluation_event_timestamp": _as_stored(now),
+        }
+        for partition in partitions:
+            target = self.latest.get(partition)
+            if (shape := (partition is None, target is None)) not in templates:
+                marked = _target(_NUMBER_MARK, _TEXT_MARK, _TIME_MARK)
+                data = copy(result, partition=partition and _DAY_MARK, target_materialization_data=target and marked)
+                templates[shape] = serialize_value(
+                    _entry(self.origin, dg.DagsterEventType.ASSET_CHECK_EVALUATION, data, now)
+                )
+            event = _filled(templates[shape], partition, *(target[:2] if target else (0, "")))
+            own = {
+                "partition": partition,
+                "evaluation_event": event.replace(str(_TIME_MARK), _seconds(target.stored_at)) if target else event,
+                # Dagster needs an event's id here, and only to order results by.
+                "evaluation_event_storage_id": target.id if target else 1,
+                "materialization_event_storage_id": target.id if target else None,
+            }
+            self._results.append(row | own)
+
+    def flush(self) -> None:
+        if not self._results:
+            return
+        by_check = defaultdict(list)
+        for row in self._results:
+            by_check[row["check_name"]].append(row["partition"])
+        with self._storage.index_transaction() as connection:
+            # Dagster allows one result for each run and partition, and counts all that have no run as one.
+            for check, partitions in by_check.items():
+                self._delete_results(connection, check, partitions, _CHECKS.c.run_id == self.origin.run_id)
+            connection.execute(_CHECKS.insert(), self._results)
+        self._results = []
+
+    def forget_results(self, check: str, partitions: Sequence[str | None]) -> None:
+        if partitions:
+            with self._storage.index_transaction() as connection:
+                self._delete_results(connection, check, partitions, _CHECKS.c.execution_status != "PLANNED")
+
+    def open_plans(self) -> list[Plan]:
+        """The materializations that runs have planned since their partition's last one."""
+        later, planned = _EVENTS.alias(), _EVENTS.c
+        followed = sqlalchemy.exists().where(
+            later.c.asset_key == self._name,
+            later.c.dagster_event_type == _MATERIALIZED,
+            later.c.partition == planned.partition,
+            later.c.id > planned.id,
+        )
+        unpartitioned = self.latest[None].id if None in self.latest else 0
+        query = sqlalchemy.select(planned.id, planned.partition, planned.run_id).where(
+            self._is_own,
+            planned.dagster_event_type == _PLANNED,
+            (planned.partition.is_(None) & (planned.id > unpartitioned)) | (planned.partition.is_not(None) & ~followed),
+        )
+        with self._storage.index_connection() as connection:
+            return [Plan(*row) for row in connection.execute(query.order_by(planned.id.desc()))]
+
+    def plan_again(self, events: Sequence[int]) -> None:
+        """Copies them, so that they come after every materialization."""
+        columns = [column for column in _EVENTS.c if column.name != "id"]
+        for start in range(0, len(events), _AT_ONCE):
+            chosen = sqlalchemy.select(*columns).where(_EVENTS.c.id.in_(events[start : start + _AT_ONCE]))
+            with self._storage.index_transaction() as connection:
+                connection.execute(_EVENTS.insert().from_select(columns, chosen))
+
+    def withdraw(self, events: Sequence[int]) -> None:
+        """They stay in their runs' logs, and no longer count for the asset."""
+        for start in range(0, len(events), _AT_ONCE):
+            with self._storage.index_transaction() as connection:
+                chosen = _EVENTS.c.id.in_(events[start : start + _AT_ONCE])
+                connection.execute(_EVENTS.update().where(chosen).values(asset_key=None))
+
+    def set_statuses(
+        self, partitions: dg.PartitionsDefinition, failed: Collection[str], running: Mapping[str, int], seen: int
+    ) -> None:
+        """Dagster keeps a summary of an asset's partitions, and adds to it the events after `seen`.
+
+        Once the asset has a materialization, every partition is up to date unless it has failed or is `running`.
+        """
+        none = partitions.empty_subset()
+        summary = AssetStatusCacheValue(
+            max([seen, *(found.id for found in self.latest.values())]),
+            partitions.get_serializable_unique_identifier(),
+            _all_of(partitions, dt.datetime.now(dt.UTC).date()) if self.latest else none.serialize(),
+            none.with_partition_keys(failed).serialize(),
+            none.with_partition_keys(running).serialize(),
+            min(running.values(), default=None),
+        )
+        update = AssetKeyTable.update().where(AssetKeyTable.c.asset_key == self._name)
+        with self._storage.index_transaction() as connection:
+            connection.execute(update.values(cached_status_data=serialize_value(summary)))
+
+    @property
+    def _is_materialization(self) -> sqlalchemy.ColumnElement[bool]:
+        return self._is_own & (_EVENTS.c.dagster_event_type == _MATERIALIZED)
+
+    def _latest_materializations(self) -> dict[str | None, Materialized]:
+        column = _EVENTS.c
+        latest = sqlalchemy.select(sqlalchemy.func.max(column.id)).where(self._is_materialization)
+        version = sqlalchemy.select(_TAGS.c.value).where(_TAGS.c.event_id == column.id, _is_version_tag())
+        query = sqlalchemy.select(
+            column.partition, column.id, column.run_id, column.timestamp, version.scalar_subquery()
+        )
+        query = query.where(column.id.in_(latest.group_by(column.partition).correlate(None)))
+        with self._storage.index_connection() as connection:
+            return {partition: Materialized(*rest) for partition, *rest in connection.execute(query)}
+
+    def _delete_results(
+        self, connection: sqlalchemy.Connection, check: str, partitions: Sequence[str | None], condition: Any
+    ) -> None:
+        delete = _CHECKS.delete().where(_CHECKS.c.asset_key == self._name, _CHECKS.c.check_name == check, condition)
+        if None in partitions:
+            connection.execute(delete.where(_CHECKS.c.partition.is_(None)))
+        days = [partition for partition in partitions if partition]
+        for start in range(0, len(days), _AT_ONCE):
+            connection.execute(delete.where(_CHECKS.c.partition.in_(days[start : start + _AT_ONCE])))
+
+    def _materialization(
+        self, origin: Origin, partition: str | None, rows: int, version: str, metadata: dict[str, Any]
+    ) -> dg.EventLogEntry:
+        own = {"dagster/partition_row_count": rows} if partition else {}
+        event = dg.AssetMaterialization(self._key, None, metadata | own, partition, version_tags(version))
+        return _entry(origin, dg.DagsterEventType.ASSET_MATERIALIZATION, StepMaterializationData(event), time.time())
+
+
+def _entry(origin: Origin, kind: dg.DagsterEventType, data: Any, timestamp: float) -> dg.EventLogEntry:
+    event = dg.DagsterEvent(kind.value, origin.job, event_specific_data=data, step_key=origin.step)
+    fields = (None, logging.DEBUG, "", origin.run_id, timestamp, origin.step, origin.job, event)
+    return dg.EventLogEntry(*fields)  # type: ignore[no-untyped-call]
+
+
+def _target(event: int, run_id: str, timestamp: float) -> AssetCheckEvaluationTargetMaterializationData:
+    return AssetCheckEvaluationTargetMaterializationData(storage_id=event, run_id=run_id, timestamp=timestamp)
+
+
+def _is_version_tag() -> sqlalchemy.ColumnElement[bool]:
+    # The concatenation keeps the database from choosing the index on keys over the one on events.
+    return _TAGS.c.key + "" == DATA_VERSION_TAG
+
+
+def _filled(template: str, partition: str | None, number: int, text: str) -> str:
+    """Partitions, versions and runs' ids have no character that JSON escapes."""
+    return template.replace("\\u0001", partition or "").replace("\\u0002", text).replace(str(_NUMBER_MARK), str(number))
+
+
+def _as_stored(timestamp: float) -> dt.datetime:
+    return dt.datetime.fromtimestamp(timestamp, dt.UTC).replace(tzinfo=None)
+
+
+@lru_cache(100)
+def _seconds(stored: dt.datetime) -> str:
+    return str(stored.replace(tzinfo=dt.UTC).timestamp())
+
+
+def _description_of(event: str) -> str:
+    found = deserialize_value(event, dg.EventLogEntry).get_dagster_event().asset_check_evaluation_data
+    return found.description or found.check_name
+
+
+@lru_cache(4)
+def _all_of(partitions: dg.PartitionsDefinition, _today: dt.date) -> str:
+    return partitions.subset_with_all_partitions().serialize()
+
+
 class PooledEventLog(SqliteEventLogStorage):
     """SQLite's event log with its connections kept open. The files are the same as the stock storage's.
 
@@ -111,6 +454,7 @@ class PooledEventLog(SqliteEventLogStorage):
     def __init__(self, base_dir: str, inst_data: Any = None) -> None:
         self._engines: dict[str, sqlalchemy.Engine] = {}  # the least recently used first
         self._tables: set[str] = set()
+        self._columns: set[str] = set()  # of the table of assets
         super().__init__(base_dir, inst_data)
 
     @classmethod
@@ -132,9 +476,36 @@ class PooledEventLog(SqliteEventLogStorage):
         )
         sqlalchemy.event.listen(engine, "connect", sync_at_checkpoints)
         if shard not in self._initialized_dbs:
-            self._initdb(engine)
+            if shard == INDEX_SHARD_NAME:
+                self._initdb(engine)
+            else:
+                self._copy_tables(shard)
             self._initialized_dbs.add(shard)
         return engine
+
+    def _copy_tables(self, shard: str) -> None:
+        """A run's file has the same tables as the index. Dagster would load its migrations to make them."""
+        connection = sqlite3.connect(self.path_for_shard(shard), SQLITE_BUSY_TIMEOUT_SECONDS, isolation_level=None)
+        with contextlib.closing(connection):
+            has_tables = "select 1 from sqlite_master where name = 'event_logs'"
+            if connection.execute(has_tables).fetchall():
+                return
+            with contextlib.closing(sqlite3.connect(self.path_for_shard(INDEX_SHARD_NAME))) as index:
+                statements = index.execute("select sql from sqlite_master where name not like 'sqlite%'").fetchall()
+                revisions = index.execute("select version_num from alembic_version").fetchall()
+            sync_at_checkpoints(connection, None)
+            connection.execute("begin immediate")
+            if not connection.execute(has_tables).fetchall():
+                for (statement,) in statements:
+                    connection.execute(statement)
+                connection.executemany("insert into alembic_version values (?)", revisions)
+            connection.execute("commit")
+
+    def _has_asset_key_col_on_connection(self, conn: sqlalchemy.Connection, column_name: str) -> bool:
+        """Dagster asks this for each materialization."""
+        if column_name not in self._columns and super()._has_asset_key_col_on_connection(conn, column_name):
+            self._columns.add(column_name)
+        return column_name in self._columns
 
     def has_table(self, table_name: str) -> bool:
         """Dagster asks this for each check result, through a new engine."""

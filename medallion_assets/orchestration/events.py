@@ -1,19 +1,27 @@
-"""What a step did, as Dagster's events: for the run's own partitions, and for each other day that it changed."""
+"""What a step did, as Dagster's events: the results that its run needs, then all that Dagster's record still lacks."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
-from medallion_assets.contract.days import Day, date_of, day_text, in_order, is_among, parse_day
-from medallion_assets.contract.spec import CheckSpec
-from medallion_assets.lake.audit_log import Finding
+from medallion_assets.contract.days import Day, day_text, is_among
+from medallion_assets.layers.steps import Step
+from medallion_assets.operations.backfill import sound_days
+from medallion_assets.operations.pending_plan import with_followers
+from medallion_assets.orchestration import reported
 from medallion_assets.orchestration.calendars import Calendar
+from medallion_assets.orchestration.dagster_internals import OF_A_RANGE, Origin, planned_assets, version_tags
+from medallion_assets.orchestration.record import StepRecord, evaluation, quarantine_metadata, report_tables
 from medallion_assets.orchestration.specs import asset_key
-from medallion_assets.runtime.audit import SHOWN_KEYS
+from medallion_assets.orchestration.table_state import TableState
+from medallion_assets.orchestration.verdicts import Verdict, verdict_of
 from medallion_assets.runtime.outcome import Outcome, TableOutcome
+from medallion_assets.runtime.workspace import Workspace
+from medallion_resources.errors import MedallionError
 
 Event = dg.AssetMaterialization | dg.AssetCheckEvaluation | dg.MaterializeResult[Any] | dg.AssetCheckResult
 
@@ -21,99 +29,97 @@ Event = dg.AssetMaterialization | dg.AssetCheckEvaluation | dg.MaterializeResult
 @dataclass(frozen=True)
 class Reporter:
     context: dg.AssetExecutionContext
+    workspace: Workspace
     calendar: Calendar
-    asked: Sequence[Day]
-    outcome: Outcome
-    sound: Mapping[str, Collection[Day]]
+    step: Step
 
-    def events(self) -> Iterator[Event]:
-        # The UI shows a check's latest result, so the run's own come last.
-        results: list[dg.AssetCheckResult] = []
-        for table in self.outcome.tables:
-            yield from self._of_table(table, results)
-        yield from results
+    def events(self, outcome: Outcome, asked: Sequence[Day], *, is_rebuild: bool) -> Iterator[Event]:
+        context, loaded = self.context, [each.table for each in outcome.tables]
+        selected = {*context.selected_asset_keys, *(key.asset_key for key in context.selected_asset_check_keys)}
+        origin = self._failing if outcome.blocked else self._origin
+        sound = sound_days(self.workspace, outcome) if is_rebuild else {}
+        with StepRecord.open(self.workspace, self.calendar, self.step, loaded) as record:
+            behind = reported.behind(record.stamps, reported.last_reported(self._home))
+            due = [each for each in outcome.tables if _name(each) in behind or asset_key(_name(each)) in selected]
+            for each in due:
+                name = _name(each)
+                record.metadata[name] = self._metadata(outcome, each)
+                if asset_key(name) in context.selected_asset_keys:
+                    if outcome.blocked:
+                        yield from _unchanged(
+                            record, name, [day for day in asked if is_among(day, sound.get(name, ()))]
+                        )
+                    else:
+                        yield self._result(record, name, asked)
+                yield from self._check_results(record.state(name), each, is_blocked=outcome.blocked)
+                record.report(context.instance, origin, name)
+            reported.note_reported(self._home, {_name(each): record.stamps[_name(each)] for each in due})
 
-    def _of_table(self, outcome: TableOutcome, results: list[dg.AssetCheckResult]) -> Iterator[Event]:
-        spec, key = outcome.table.spec, asset_key(outcome.table.spec.name)
-        selected = key in self.context.selected_asset_keys
-        by_day = outcome.table.view.rows_by_day() if spec.partition and outcome.table.exists else {}
-        asked = set(self.asked)
-        # Rows with no day, or one that Dagster has no partition for, count towards the run's own.
-        changed = {self._shown(day) or self._own for day in outcome.changed_days} - {None}
-        shown = changed | {self._shown(day) for day in outcome.audited_days} - {None}
-        common = self._metadata(outcome)
-
-        def rows(day: Day) -> dict[str, Any]:
-            count = by_day.get(day if spec.region else date_of(day), 0) if spec.partition else outcome.table.rows
-            return {"dagster/partition_row_count": count}
-
-        # A blocked step has no result, and Dagster would then fail every day of its range.
-        sound = {day for day in asked if selected and len(asked) > 1 and is_among(day, self.sound.get(spec.name, ()))}
-        for day in in_order(shown - (asked if selected else set()) | sound):
-            if day in changed or day in sound or (day in asked and changed):
-                yield dg.AssetMaterialization(key, partition=day_text(day), metadata=common | rows(day))
-        if selected and not self.outcome.blocked:
-            for day in self.asked if spec.partition else ():
-                self.context.add_asset_metadata(rows(day), asset_key=key, partition_key=day_text(day))
-            yield dg.MaterializeResult(asset_key=key, metadata=common)
-
-        for check in spec.checks:
-            if check.name in outcome.unchecked:
-                continue
-            findings = [finding for finding in outcome.findings if finding.check == check.name]
-            is_output = dg.AssetCheckKey(key, check.name) in self.context.selected_asset_check_keys
-            # Dagster records one result for a range of partitions, so each day of a range gets its own too.
-            days = (shown | asked) - (asked if is_output and len(asked) == 1 else set())
-            by_place: dict[Day, list[Finding]] = defaultdict(list)
-            for finding in findings:
-                if finding.day and (day := self._shown(parse_day(finding.day))):
-                    by_place[day].append(finding)
-            everywhere = [finding for finding in findings if finding.day is None]
-            for day in sorted(in_order(days), key=lambda day: bool(by_place[day])):
-                verdict = _verdict(check, everywhere + by_place[day])
-                partition = day_text(day)
-                yield dg.AssetCheckEvaluation(key, check.name, partition=partition, blocking=check.blocking, **verdict)
-            if is_output:
-                verdict = _verdict(check, [finding for finding in findings if self._concerns_the_run(finding)])
-                results.append(dg.AssetCheckResult(asset_key=key, check_name=check.name, **verdict))
+    def report_failure(self) -> None:
+        """The steps below will not run, and Dagster would show their tables and checks as failed."""
+        below = with_followers(self.calendar.steps, [self.step.name], ())
+        planned = {".".join(key.path) for key in planned_assets(self.context.instance, self.context.run)}
+        tables = {name for step in below for name in step.written & planned}
+        with contextlib.suppress(MedallionError):
+            report_tables(self.context.instance, self.workspace, tables | self.step.written, self._failing)
+        # Freshness is the run's last step, and will not run either.
+        reported.note_reported(self._home, dict.fromkeys(planned, ""))
 
     @property
-    def _own(self) -> Day:
-        return self.asked[-1] if self.asked else None
+    def _home(self) -> Path:
+        return Path(self.context.instance.root_directory)
 
-    def _shown(self, day: Day) -> Day:
-        return self.calendar.shown(day, self._own)
+    @property
+    def _origin(self) -> Origin:
+        return Origin(self.context.run.run_id, self.context.job_name, self.step.name)
 
-    def _concerns_the_run(self, finding: Finding) -> bool:
-        if finding.blocking or not self.asked or finding.day is None:
-            return True
-        return self._shown(parse_day(finding.day)) in (None, *self.asked)
+    @property
+    def _failing(self) -> Origin:
+        return replace(self._origin, failing_run=self.context.run.run_id)
 
-    def _metadata(self, outcome: TableOutcome) -> dict[str, Any]:
-        table = outcome.table
-        metadata: dict[str, Any] = {"dagster/row_count": table.rows, "days_changed": len(outcome.changed_days)}
-        if table.snapshot_id is not None:
-            # As text: the UI would round a 64-bit number.
-            metadata["iceberg_snapshot_id"] = str(table.snapshot_id)
-        if self.outcome.release:
-            metadata["release"] = self.outcome.release
-        return metadata | (self.outcome.counts if outcome is self.outcome.tables[0] else {})
+    def _result(self, record: StepRecord, name: str, asked: Sequence[Day]) -> dg.MaterializeResult[Any]:
+        state, key = record.state(name), asset_key(name)
+        partitions = [day_text(day) for day in asked] if state.spec.partition else []
+        for partition in partitions:
+            rows = {"dagster/partition_row_count": state.content(partition).rows}
+            self.context.add_asset_metadata(rows, asset_key=key, partition_key=partition)
+        version = OF_A_RANGE if len(partitions) > 1 else state.content(next(iter(partitions), None)).version
+        return dg.MaterializeResult(asset_key=key, metadata=record.summary(name), data_version=dg.DataVersion(version))
+
+    def _check_results(self, state: TableState, outcome: TableOutcome, *, is_blocked: bool) -> Iterator[Event]:
+        """One for each check, for the run's log. Each partition's own result goes only to the record."""
+        key = asset_key(state.spec.name)
+        for check in state.spec.checks:
+            is_selected = dg.AssetCheckKey(key, check.name) in self.context.selected_asset_check_keys
+            if findings := [finding for finding in outcome.findings if finding.check == check.name]:
+                partition = max(state.failures.get(check.name) or [state.present], key=str)
+                yield evaluation(state, check, verdict_of(state.spec, findings), partition)
+            elif is_selected and check.blocking and not is_blocked:
+                # The steps below wait for this one's output.
+                yield dg.AssetCheckResult(asset_key=key, check_name=check.name, passed=True)
+            elif is_selected and check.name not in outcome.unchecked:
+                yield evaluation(state, check, Verdict(), state.present)
+
+    def _metadata(self, outcome: Outcome, of_table: TableOutcome) -> dict[str, Any]:
+        metadata: dict[str, Any] = {"days_changed": len(of_table.changed_days)} if of_table.table.spec.partition else {}
+        if outcome.release:
+            metadata["release"] = outcome.release
+        if of_table is outcome.tables[0]:
+            metadata |= outcome.counts
+            if outcome.quarantined:
+                counts = [(reason, column, count) for (reason, column), count in outcome.quarantined.most_common()]
+                metadata |= quarantine_metadata(of_table.table.spec, counts)
+        return metadata
 
 
-def _verdict(check: CheckSpec, findings: Collection[Finding]) -> dict[str, Any]:
-    severity = dg.AssetCheckSeverity.ERROR if check.blocking else dg.AssetCheckSeverity.WARN
-    if not findings:
-        return {"passed": True, "severity": severity, "metadata": {}}
-    keys = [key for finding in findings for key in finding.keys]
-    days = sorted({finding.day for finding in findings if finding.day})
-    metadata = {
-        "offending_rows": dg.MetadataValue.int(sum(finding.rows for finding in findings)),
-        "offending_keys": dg.MetadataValue.text("; ".join(keys[:SHOWN_KEYS])),
-        "days": dg.MetadataValue.text(", ".join(days[:SHOWN_KEYS])),
-    }
-    return {
-        "passed": False,
-        "severity": severity,
-        "description": "; ".join(dict.fromkeys(finding.message for finding in findings)),
-        "metadata": {name: value for name, value in metadata.items() if value.value},
-    }
+def _name(outcome: TableOutcome) -> str:
+    return outcome.table.spec.name
+
+
+def _unchanged(record: StepRecord, name: str, days: Sequence[Day]) -> Iterator[dg.AssetMaterialization]:
+    """A blocked step has no result, and Dagster would fail even the days that came out the same."""
+    state = record.state(name)
+    for partition in map(day_text, days if state.spec.partition else ()):
+        content = state.content(partition)
+        metadata = record.summary(name) | {"dagster/partition_row_count": content.rows}
+        yield dg.AssetMaterialization(asset_key(name), None, metadata, partition, version_tags(content.version))

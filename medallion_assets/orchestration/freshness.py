@@ -1,16 +1,20 @@
 """The checks `freshness` and `published_on_time`: evaluated after each run, and by a sensor when nothing runs."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
 from medallion_assets.contract.project import Project
 from medallion_assets.layers.bronze.pending import FeedWatch
-from medallion_assets.layers.steps import Backlog
+from medallion_assets.layers.steps import Backlog, steps_of
 from medallion_assets.operations import watermarks
 from medallion_assets.operations.freshness import CHECK, Freshness, Gauge, State, in_words
 from medallion_assets.operations.live_project import LiveProject
+from medallion_assets.orchestration import reported
+from medallion_assets.orchestration.dagster_internals import Origin, check_targets
+from medallion_assets.orchestration.record import RecordWatch, report_tables
 from medallion_assets.orchestration.resources import WORKSPACE_KEYS, workspace_of
 from medallion_assets.orchestration.specs import asset_key
 from medallion_assets.runtime.workspace import Workspace
@@ -30,51 +34,80 @@ def _specs(project: Project) -> list[dg.AssetCheckSpec]:
     return specs
 
 
-def freshness_checks(project: Project) -> dg.AssetChecksDefinition:
-    @dg.multi_asset_check(name=CHECK, specs=_specs(project), can_subset=True, required_resource_keys=WORKSPACE_KEYS)
+def freshness_checks(project: Project, only: Collection[str] | None = None) -> list[dg.AssetChecksDefinition]:
+    specs = [spec for spec in _specs(project) if only is None or _table_of(spec.key) in only]
+    if not specs:
+        return []
+
+    @dg.multi_asset_check(name=CHECK, specs=specs, can_subset=True, required_resource_keys=WORKSPACE_KEYS)
     def body(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
         gauge = Gauge(Backlog(workspace_of(project, context.resources)))
         for key in sorted(context.selected_asset_check_keys):
             yield dg.AssetCheckResult(asset_key=key.asset_key, check_name=key.name, **_measure(gauge, key))
 
-    return body
+    return [body]
+
+
+def update_record(instance: dg.DagsterInstance, workspace: Workspace, home: Path, origin: Origin | None = None) -> None:
+    """Report the tables that have changed since the stamps in `home` were noted."""
+    project = workspace.project
+    present = reported.present_stamps(workspace.lake, project, steps_of(project))
+    if tables := reported.behind(present, reported.last_reported(home)):
+        stamps = report_tables(instance, workspace, tables, origin)
+        keys = [spec.key for spec in _specs(project) if _table_of(spec.key) in stamps]
+        for event in _news(instance, Gauge(Backlog(workspace)), keys):
+            instance.report_runless_asset_event(event)
+        reported.note_reported(home, stamps)
 
 
 def freshness_sensor(live: LiveProject) -> dg.SensorDefinition:
     checks = [spec.key for spec in _specs(live.project)]
-    feeds = FeedWatch(with_time=True)
+    feeds, record = FeedWatch(with_time=True), RecordWatch()
 
     @dg.sensor(
         name="freshness_watch",
-        description="Reports each table's freshness check when its state changes. It launches no run.",
+        description="Keeps each table's partitions, counts and checks as the lake has them. It launches no run.",
         minimum_interval_seconds=15,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def watch(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         live.refresh()
-        gauge = Gauge(Backlog(Workspace.of(live.project), feeds=feeds))
-        keys = [key for key in checks if ".".join(key.asset_key.path) in gauge.project.tables]
-        latest = context.instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
-        runs = map(context.instance.get_run_by_id, {record.run_id for record in latest.values() if record.run_id})
-        unfinished = {run.run_id for run in runs if run and not run.is_finished}
-        events: list[Any] = []
-        for key in keys:
-            verdict, record = _measure(gauge, key), latest.get(key)
-            event = record and record.event and record.event.dagster_event
-            if event and isinstance(shown := event.event_specific_data, dg.AssetCheckEvaluation):
-                is_news = shown.metadata.get("state") != verdict["metadata"]["state"]
-            else:
-                # A run has planned the check. Bad news does not wait for that run's end.
-                is_news = not (record and record.run_id in unfinished and verdict["passed"])
-            if is_news:
-                events.append(dg.AssetCheckEvaluation(key.asset_key, key.name, **verdict))
+        workspace = Workspace.of(live.project)
+        record.update(context.instance, workspace)
+        keys = [key for key in checks if _table_of(key) in live.project.tables]
+        events: list[Any] = list(_news(context.instance, Gauge(Backlog(workspace, feeds=feeds)), keys))
         return dg.SensorResult(asset_events=events, skip_reason=None if events else "No table's freshness has changed.")
 
     return watch
 
 
+def _news(
+    instance: dg.DagsterInstance, gauge: Gauge, keys: Sequence[dg.AssetCheckKey]
+) -> Iterator[dg.AssetCheckEvaluation]:
+    """The results that differ from those shown, or whose table has had a materialization since, which hides them."""
+    latest = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
+    runs = map(instance.get_run_by_id, {record.run_id for record in latest.values() if record.run_id})
+    unfinished = {run.run_id for run in runs if run and not run.is_finished}
+    targets = check_targets(instance, {key.asset_key for key in keys})
+    for key in keys:
+        verdict, record, target = _measure(gauge, key), latest.get(key), targets.get(key.asset_key)
+        event = record and record.event and record.event.dagster_event
+        if event and isinstance(shown := event.event_specific_data, dg.AssetCheckEvaluation):
+            is_hidden = shown.target_materialization_data != target
+            is_news = is_hidden or shown.metadata.get("state") != verdict["metadata"]["state"]
+        else:
+            # A run has planned the check. Bad news does not wait for that run's end.
+            is_news = not (record and record.run_id in unfinished and verdict["passed"])
+        if is_news:
+            yield dg.AssetCheckEvaluation(key.asset_key, key.name, target_materialization_data=target, **verdict)
+
+
+def _table_of(key: dg.AssetCheckKey) -> str:
+    return ".".join(key.asset_key.path)
+
+
 def _measure(gauge: Gauge, key: dg.AssetCheckKey) -> dict[str, Any]:
-    name = ".".join(key.asset_key.path)
+    name = _table_of(key)
     try:
         return _on_time(gauge, name) if key.name == watermarks.CHECK else _verdict(gauge.of(name))
     except MedallionError as error:

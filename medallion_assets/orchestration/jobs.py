@@ -3,22 +3,27 @@
 Each job runs in one process: one for each step would spend more time on imports than on data.
 """
 
+import contextlib
+import datetime as dt
+import functools
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import dagster as dg
 
 from medallion_assets.contract.model_tables import Product
-from medallion_assets.contract.project import Project
+from medallion_assets.contract.project import Project, load_project
 from medallion_assets.layers.steps import Step
 from medallion_assets.operations.pending_plan import with_followers
-from medallion_assets.orchestration.assets import CATCH_UP_TAG, CERTIFY_TAG, UNSCHEDULED, Watcher, keys_of, step_assets
+from medallion_assets.orchestration.assets import CATCH_UP_TAG, CERTIFY_TAG, UNSCHEDULED, Watcher, step_assets
 from medallion_assets.orchestration.calendars import Calendar, calendars
 from medallion_assets.orchestration.consumers import consumer_specs
-from medallion_assets.orchestration.freshness import freshness_checks
+from medallion_assets.orchestration.dagster_internals import Origin
+from medallion_assets.orchestration.freshness import freshness_checks, update_record
 from medallion_assets.orchestration.resources import WORKSPACE_KEYS, lakehouse_resources, workspace_of
 from medallion_assets.orchestration.specs import asset_key, contract_of
 from medallion_resources.errors import ContractError, MedallionError
@@ -47,30 +52,45 @@ def quiet(context: dg.SensorEvaluationContext | dg.ScheduleEvaluationContext, jo
     return console("WARNING") if loggers.get("console") is dg.colored_console_logger else {}
 
 
-def _jobs(project: Project, groups: Sequence[Calendar]) -> list[Any]:
-    jobs: dict[str, Any] = {REBUILD_CHECK_JOB: _rebuild_check(project)}
+def partition_for(calendar: Calendar, tables: Iterable[str], date: dt.date | None = None) -> str | None:
+    """The one to launch a run of these tables for. Dagster takes none if no table among them has days."""
+    dated = {spec.name for step in calendar.steps for spec in step.tables if spec.partition}
+    return None if dated.isdisjoint(tables) else calendar.key(date)
 
-    def add(name: str, steps: Iterable[Step], description: str, tags: dict[str, str]) -> None:
-        if keys := keys_of(steps):
-            selection = dg.AssetSelection.assets(*keys)
-            jobs[name] = dg.define_asset_job(
-                name, selection, description=description, run_tags=tags, executor_def=dg.in_process_executor
-            )
 
+class _TableJob(NamedTuple):
+    name: str
+    steps: Sequence[Step]
+    description: str
+    tags: dict[str, str]
+
+
+def _table_jobs(project: Project, groups: Sequence[Calendar]) -> Iterator[_TableJob]:
     catch_up = {CATCH_UP_TAG: "true"}
     for calendar in groups:
-        add(calendar.name(RUN_JOB), calendar.steps, "Bring every table up to date.", catch_up)
-        add(calendar.name(BACKFILL_JOB), calendar.steps, "Build the chosen days again.", {})
+        yield _TableJob(calendar.name(RUN_JOB), calendar.steps, "Bring every table up to date.", catch_up)
+        yield _TableJob(calendar.name(BACKFILL_JOB), calendar.steps, "Build the chosen days again.", {})
         unscheduled = [step for step in calendar.steps if step.schedule is None]
         about = "Catch up, then certify each product's complete days."
-        add(calendar.name(PUBLISH_JOB), unscheduled, about, catch_up | {CERTIFY_TAG: UNSCHEDULED})
+        yield _TableJob(calendar.name(PUBLISH_JOB), unscheduled, about, catch_up | {CERTIFY_TAG: UNSCHEDULED})
     for job in named_jobs(project, groups).values():
         if products := [product.name for product in job.publishes]:
             tags = catch_up | {CERTIFY_TAG: " ".join(f"product={name}" for name in products)}
-            add(job.name, job.steps, f"Catch up, then certify the complete days of {', '.join(products)}.", tags)
+            about = f"Catch up, then certify the complete days of {', '.join(products)}."
+            yield _TableJob(job.name, job.steps, about, tags)
         else:
-            add(job.name, job.steps, "Bring the tables that name this job up to date, and those below them.", catch_up)
-    return list(jobs.values())
+            about = "Bring the tables that name this job up to date, and those below them."
+            yield _TableJob(job.name, job.steps, about, catch_up)
+
+
+def _defined(jobs: Iterable[_TableJob], only: Collection[str] | None) -> Iterator[Any]:
+    for name, steps, description, tags in jobs:
+        tables = [spec.name for step in steps for spec in step.tables if only is None or spec.name in only]
+        if tables:
+            selection = dg.AssetSelection.assets(*map(asset_key, tables))
+            yield dg.define_asset_job(
+                name, selection, description=description, run_tags=tags, executor_def=dg.in_process_executor
+            )
 
 
 def _rebuild_check(project: Project) -> dg.JobDefinition:
@@ -91,6 +111,25 @@ def _rebuild_check(project: Project) -> dg.JobDefinition:
             raise dg.Failure("\n".join(["A rebuild does not give these tables as they are:", *differing]))
 
     return compare_with_rebuild
+
+
+def reporting(project: Project) -> Callable[[Operation], Operation]:
+    """A decorator for an operation that may change tables. Even if it fails, Dagster then shows them as they are."""
+
+    def decorate(operation: Operation) -> Operation:
+        @functools.wraps(operation)
+        def run(context: dg.OpExecutionContext) -> None:
+            try:
+                operation(context)
+            finally:
+                with contextlib.suppress(MedallionError):  # the operation has said what is wrong
+                    workspace = workspace_of(load_project(project.paths.root), context.resources)
+                    origin = Origin(context.run.run_id, context.job_name, context.op.name)
+                    update_record(context.instance, workspace, Path(context.instance.root_directory), origin)
+
+        return run
+
+    return decorate
 
 
 def operation_job(
@@ -120,16 +159,26 @@ def operation_job(
     return define
 
 
-def table_definitions(project: Project, watcher: Watcher | None = None) -> dg.Definitions:
+def table_definitions(
+    project: Project, watcher: Watcher | None = None, only: Collection[str] | None = None
+) -> dg.Definitions:
+    """With `only`, just enough to run those tables."""
     # Checks with partitions are a preview feature, and the version of Dagster is pinned.
     warnings.filterwarnings("ignore", category=dg.PreviewWarning, message=".*partitions_def.*")
     groups = calendars(project)
-    steps = [(step, place, calendar) for calendar in groups for place, step in enumerate(calendar.steps)]
-    assets = [step_assets(project, step, place, calendar, watcher) for step, place, calendar in steps]
+    jobs = list(_table_jobs(project, groups))
+    tags = {job.name: job.tags for job in jobs}
+    assets = [
+        step_assets(project, step, place, calendar, tags, watcher, only)
+        for calendar in groups
+        for place, step in enumerate(calendar.steps)
+        if only is None or not step.written.isdisjoint(only)
+    ]
+    is_whole = only is None
     return dg.Definitions(
-        assets=[*assets, *consumer_specs(project)],
-        asset_checks=[freshness_checks(project)],
-        jobs=_jobs(project, groups),
+        assets=[*assets, *(consumer_specs(project) if is_whole else ())],
+        asset_checks=freshness_checks(project, only),
+        jobs=[*([_rebuild_check(project)] if is_whole else ()), *_defined(jobs, only)],
         resources=lakehouse_resources(project),
     )
 

@@ -13,7 +13,14 @@ from medallion_assets.orchestration.assets import ALL, CERTIFY_TAG, Watcher
 from medallion_assets.orchestration.calendars import Calendar, calendar_of, calendars
 from medallion_assets.orchestration.dagster_internals import partition_range_tags
 from medallion_assets.orchestration.instance import open_instance
-from medallion_assets.orchestration.jobs import BACKFILL_JOB, RUN_JOB, console, own_jobs, table_definitions
+from medallion_assets.orchestration.jobs import (
+    BACKFILL_JOB,
+    RUN_JOB,
+    console,
+    own_jobs,
+    partition_for,
+    table_definitions,
+)
 from medallion_assets.orchestration.liveness import living_runs
 from medallion_assets.orchestration.specs import asset_key
 from medallion_resources.errors import MedallionError
@@ -34,8 +41,9 @@ def catch_up(
                 continue
             job = definitions.resolve_job_def(calendar.name(RUN_JOB))
             tags = {**job.run_tags, **({CERTIFY_TAG: ALL} if certify else {})}
+            partition = partition_for(calendar, due)
             result = job.execute_in_process(
-                console("CRITICAL"), instance, calendar.key(), raise_on_error=False, asset_selection=assets, tags=tags
+                console("CRITICAL"), instance, partition, raise_on_error=False, asset_selection=assets, tags=tags
             )
             problems += _problems(project, instance, result)
             if _was_interrupted(result):
@@ -48,14 +56,15 @@ def rebuild(project: Project, watcher: Watcher, tables: Sequence[str], span: Spa
     calendar = _calendar_of(project, tables)
     job = table_definitions(project, watcher).resolve_job_def(calendar.name(BACKFILL_JOB))
     first, last = (calendar.key(date, span.region) for date in (span.first, span.last))
+    has_days = any(project.tables[name].partition for name in tables)
     with open_instance(project.paths) as instance:
         result = job.execute_in_process(
             console("CRITICAL"),
             instance,
-            first if first == last else None,
+            first if has_days and first == last else None,
             raise_on_error=False,
             asset_selection=[asset_key(name) for name in tables],
-            tags={} if first == last else partition_range_tags(first, last),
+            tags=partition_range_tags(first, last) if has_days and first != last else {},
         )
         return list(_problems(project, instance, result))
 
@@ -66,9 +75,22 @@ def failed_days(project: Project, tables: Collection[str], spans: Sequence[Span]
     days = {calendar.key(date_of(day), span.region): day for span in spans for day in span.days}
     with open_instance(project.paths) as instance:
         living_runs(instance, project.paths, own_jobs(project))
-        statuses = [instance.get_status_by_partition(asset_key(n), list(days), calendar.partitions) for n in tables]
+        dated = [asset_key(name) for name in tables if project.tables[name].partition]
+        if any(_last_run_failed(instance, asset_key(name)) for name in tables if not project.tables[name].partition):
+            return set(days.values())
+        statuses = [instance.get_status_by_partition(key, list(days), calendar.partitions) for key in dated]
     listed = [pair for each in statuses for pair in (each or {}).items()]
     return {days[key] for key, status in listed if status is dg.AssetPartitionStatus.FAILED}
+
+
+def _last_run_failed(instance: dg.DagsterInstance, key: dg.AssetKey) -> bool:
+    """Of a table that has no partitions: a failed run planned it, and it has not been built since."""
+    planned = instance.get_latest_planned_materialization_info(key)
+    built = instance.fetch_materializations(key, limit=1).records
+    if planned is None or (built and built[0].storage_id > planned.storage_id):
+        return False
+    run = instance.get_run_by_id(planned.run_id)
+    return run is not None and run.is_failure
 
 
 def _calendar_of(project: Project, tables: Collection[str]) -> Calendar:

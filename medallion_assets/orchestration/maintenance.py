@@ -10,7 +10,7 @@ from medallion_assets.contract.table import Schedule
 from medallion_assets.operations.erase import finish_erasures, has_work, late_rows_mark
 from medallion_assets.operations.maintain import maintain
 from medallion_assets.operations.recover import recover
-from medallion_assets.orchestration.jobs import operation_job
+from medallion_assets.orchestration.jobs import operation_job, reporting
 from medallion_assets.orchestration.resources import workspace_of
 from medallion_assets.orchestration.run_history import prune_runs
 from medallion_assets.orchestration.schedules import schedule_for
@@ -33,6 +33,7 @@ def maintenance_definitions(project: Project) -> dg.Definitions:
     about = "Merge small files, expire snapshots, apply retain_rows, and delete what nothing refers to."
 
     @operation_job("medallion_maintain", about, MaintainConfig, op_name="maintain")
+    @reporting(project)
     def upkeep(context: dg.OpExecutionContext) -> None:
         dry_run = context.op_config["dry_run"]
         runs = prune_runs(context.instance, project, dry_run=dry_run)
@@ -55,6 +56,7 @@ def maintenance_definitions(project: Project) -> dg.Definitions:
 
 def _recovery_job(project: Project, name: str, description: str, *, dry_run: bool = False) -> dg.JobDefinition:
     @operation_job(f"medallion_{name}", description, op_name=name)
+    @reporting(project)
     def job(context: dg.OpExecutionContext) -> None:
         done = recover(workspace_of(project, context.resources), dry_run=dry_run)
         if done.left:
@@ -67,6 +69,7 @@ def _recovery_job(project: Project, name: str, description: str, *, dry_run: boo
 def erasure_definitions(project: Project) -> dg.Definitions:
     # The job takes no configuration, which Dagster would store: requests wait in the lake.
     @operation_job("medallion_erase", "Carries out the erasure requests that wait in the lake.")
+    @reporting(project)
     def erase(context: dg.OpExecutionContext) -> None:
         # A column may have been marked since the definitions were loaded.
         workspace = workspace_of(load_project(project.paths.root), context.resources)

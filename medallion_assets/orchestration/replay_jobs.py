@@ -15,9 +15,8 @@ from medallion_assets.operations.replay.promote import approve_replay, roll_back
 from medallion_assets.operations.replay.sections import headline, sections
 from medallion_assets.operations.replay.start import start_replay
 from medallion_assets.operations.replay.store import Dossier
-from medallion_assets.orchestration.jobs import operation_job
+from medallion_assets.orchestration.jobs import operation_job, reporting
 from medallion_assets.orchestration.resources import workspace_of
-from medallion_assets.orchestration.specs import asset_key
 from medallion_assets.runtime.workspace import Workspace
 
 
@@ -64,29 +63,22 @@ def replay_definitions(project: Project) -> dg.Definitions:
         context.log.info(headline(dossier))
         context.add_output_metadata(_metadata(dossier))
 
-    approve = _decision_job(root, "approve", "Switch every table to a reviewed candidate.", approve_replay)
-    reject = _decision_job(root, "reject", "Discard a candidate.", lambda on, *rest: reject_replay(on.lake, *rest))
-    rollback = _decision_job(root, "rollback", "Undo an approved replay. Later data is kept.", roll_back_replay)
+    approve = _decision_job(project, "approve", "Switch every table to a reviewed candidate.", approve_replay)
+    reject = _decision_job(project, "reject", "Discard a candidate.", lambda on, *rest: reject_replay(on.lake, *rest))
+    rollback = _decision_job(project, "rollback", "Undo an approved replay. Later data is kept.", roll_back_replay)
     return dg.Definitions(jobs=[replay, approve, reject, rollback])
 
 
 def _decision_job(
-    root: Path, verb: str, description: str, decide: Callable[[Workspace, str, str], Dossier]
+    project: Project, verb: str, description: str, decide: Callable[[Workspace, str, str], Dossier]
 ) -> dg.JobDefinition:
     @operation_job(f"kappa_replay_{verb}", description, DecisionConfig, op_name=f"{verb}_replay")
+    @reporting(project)
     def job(context: dg.OpExecutionContext) -> None:
-        config, workspace = DecisionConfig(**context.op_config), _workspace(root, context)
+        config, workspace = DecisionConfig(**context.op_config), _workspace(project.paths.root, context)
         dossier = decide(workspace, config.replay_id, config.by)
         context.log.info(headline(dossier))
         context.add_output_metadata(_metadata(dossier))
-        for name, states in dossier.replay.tables.items():
-            if states.new not in (None, states.old) and name in workspace.project.tables:
-                metadata: dict[str, str | int] = {
-                    "replay": dossier.replay.id,
-                    "iceberg_snapshot_id": str(states.new),
-                    "dagster/row_count": workspace.table(name).rows,
-                }
-                context.log_event(dg.AssetObservation(asset_key(name), headline(dossier), metadata=metadata))
 
     return job
 

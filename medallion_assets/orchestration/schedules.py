@@ -9,12 +9,13 @@ import dagster as dg
 
 from medallion_assets.contract.project import Project
 from medallion_assets.contract.table import Schedule
+from medallion_assets.layers.steps import Step
 from medallion_assets.operations.pending_plan import with_followers
 from medallion_assets.operations.timetable import cron_fields
 from medallion_assets.orchestration.assets import CERTIFY_TAG, SCHEDULED, keys_of
 from medallion_assets.orchestration.calendars import Calendar, today
 from medallion_assets.orchestration.dagster_internals import scheduled_time
-from medallion_assets.orchestration.jobs import PUBLISH_JOB, REBUILD_CHECK_JOB, RUN_JOB, NamedJob, quiet
+from medallion_assets.orchestration.jobs import PUBLISH_JOB, REBUILD_CHECK_JOB, RUN_JOB, NamedJob, partition_for, quiet
 from medallion_resources.errors import ContractError
 
 Request = Callable[[dt.date], dg.RunRequest | dg.SkipReason]  # what a schedule asks for on a day
@@ -46,14 +47,20 @@ def _of_contracts(
     scheduled = {name for names in together.values() for name in names}
     # Steps with the same times share a run, so that they go in order.
     for (schedule, job), names in together.items():
-        keys = keys_of(with_followers(calendar.steps, names, held=scheduled))
+        steps = with_followers(calendar.steps, names, held=scheduled)
         about = f"Runs {', '.join(names)} and what follows, as the contract says."
-        request = _catch_up(calendar, keys, {CERTIFY_TAG: SCHEDULED})
+        request = _catch_up(calendar, steps, {CERTIFY_TAG: SCHEDULED})
         yield schedule_for(f"scheduled__{names[0]}", schedule, jobs[job], about, request)
 
 
-def _catch_up(calendar: Calendar, keys: list[dg.AssetKey] | None = None, tags: dict[str, str] | None = None) -> Request:
-    return lambda day: dg.RunRequest(partition_key=calendar.key(day), asset_selection=keys, tags=tags)
+def _catch_up(calendar: Calendar, steps: Sequence[Step] | None = None, tags: dict[str, str] | None = None) -> Request:
+    """By default, of all that runs on arrival."""
+    keys = keys_of(steps) if steps else None
+    chosen = steps or [step for step in calendar.steps if step.schedule is None]
+    tables = [spec.name for step in chosen for spec in step.tables]
+    return lambda day: dg.RunRequest(
+        partition_key=partition_for(calendar, tables, day), asset_selection=keys, tags=tags
+    )
 
 
 def _day_of(context: dg.ScheduleEvaluationContext) -> dt.date:

@@ -41,7 +41,7 @@ def asset_spec(
         tags={key: value for key, value in _labels(project, table).items() if _is_tag(key, value)},
         kinds={"iceberg", *([table.layer] if table.layer in _MEDALS else [])},
         code_version=code_version(project, table),
-        partitions_def=partitions,
+        partitions_def=partitions if table.partition else None,
         skippable=True,
         freshness_policy=_freshness_policy(project, table),
         metadata={
@@ -54,7 +54,9 @@ def asset_spec(
 
 
 def check_specs(table: TableSpec, partitions: dg.PartitionsDefinition) -> list[dg.AssetCheckSpec]:
-    spec = partial(dg.AssetCheckSpec, asset=asset_key(table.name), partitions_def=partitions)
+    spec = partial(
+        dg.AssetCheckSpec, asset=asset_key(table.name), partitions_def=partitions if table.partition else None
+    )
     return [spec(check.name, description=check.description, blocking=check.blocking) for check in table.checks]
 
 

@@ -17,6 +17,7 @@ from medallion_assets.runtime.outcome import TableOutcome
 SHOWN_KEYS = 10
 PRIVATE = "(private)"
 _MAX_KEY_LENGTH = 200
+_GROUP_COLUMNS = 4
 
 
 class Audit(Collector):
@@ -123,6 +124,13 @@ class Audit(Collector):
 def key_texts(spec: TableSpec, rows: pl.DataFrame, limit: int = SHOWN_KEYS) -> list[str]:
     """The first keys among these rows, without private values."""
     names = [name for name in spec.row_names if name in rows.columns]
+    if not names:
+        # A query that compares totals gives its groups. Of a table about people, only their days are shown.
+        is_personal = any(column.private or column.subject for column in spec.columns)
+        known = (
+            spec.partition_columns if is_personal else [each.name for each in spec.columns if not each.type.is_nested]
+        )
+        names = [name for name in rows.columns if name in known][:_GROUP_COLUMNS]
     if not names:
         return []
     first = rows.select(names).unique().bottom_k(limit, by=names).sort(names)

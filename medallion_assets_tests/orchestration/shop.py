@@ -6,6 +6,7 @@ import datetime as dt
 import dagster as dg
 
 from medallion_assets.contract.project import load_project
+from medallion_assets.orchestration.calendars import calendars
 from medallion_assets.orchestration.instance import open_instance
 from medallion_assets.orchestration.lakehouse import build_definitions
 from medallion_assets.orchestration.resources import lakehouse_resources
@@ -83,6 +84,19 @@ def check_history(instance, table, check):
     records = instance.event_log_storage.get_asset_check_execution_history(dg.AssetCheckKey(key(table), check), 1000)
     events = [record.event.dagster_event.event_specific_data for record in records]
     return [event for event in events if isinstance(event, dg.AssetCheckEvaluation)]
+
+
+def days_with(instance, table, status, house):
+    """Of the first days of March, by the statuses that the UI shows."""
+    [calendar] = calendars(load_project(house.root))
+    days = [f"2026-03-{day:02}" for day in range(1, 10)]
+    found = instance.get_status_by_partition(key(table), days, calendar.partitions)
+    return {day for day, each in found.items() if each is status}
+
+
+def days_built_by(instance, table, run):
+    records = instance.fetch_materializations(key(table), limit=1000).records
+    return {record.partition_key for record in records if record.run_id == run.run_id}
 
 
 def scheduled(definitions, instance, name, due=None):

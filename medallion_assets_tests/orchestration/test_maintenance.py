@@ -26,12 +26,12 @@ def test_the_scheduled_job_maintains_the_lake_and_bounds_only_its_own_history(ho
 
         def past(job, day=None, status=dg.DagsterRunStatus.SUCCESS):
             run_id = instance.add_run(dg.DagsterRun(job, status=status)).run_id
-            built = dg.AssetMaterialization(asset_key("test_clean.t"), partition=day or "2026-01-02")
+            built = dg.AssetMaterialization(asset_key("test_clean.t"), partition=day or "2019-01-02")
             event = dg.DagsterEvent("ASSET_MATERIALIZATION", job, event_specific_data=StepMaterializationData(built))
             instance.report_dagster_event(event, run_id)
             return run_id
 
-        kept = [past("medallion_run", "2026-01-01"), past("medallion_run", status=dg.DagsterRunStatus.STARTED)]
+        kept = [past("medallion_run", "2019-01-01"), past("medallion_run", status=dg.DagsterRunStatus.STARTED)]
         kept += [past("their_job") for _ in range(3)]
         gone, older, newest = (past("medallion_run") for _ in range(3))
         result = definitions.resolve_job_def(schedule.job_name).execute_in_process(instance=instance)

@@ -5,6 +5,7 @@ import json
 import threading
 
 import pytest
+from dagster import AssetPartitionStatus
 from typer.testing import CliRunner
 
 from medallion_assets.cli import app
@@ -13,6 +14,8 @@ from medallion_assets_tests.orchestration.shop import DAILY, NOTES, ORDERS, chec
 from medallion_assets_tests.support import built_once, change
 from medallion_resources import webhook
 from medallion_resources.errors import MedallionError, UsageError
+
+FAILED = AssetPartitionStatus.FAILED
 
 
 def medallion(house, *arguments, status=0):
@@ -70,7 +73,8 @@ def test_a_failed_blocking_check_stops_what_lies_below_and_nothing_else(loaded, 
         assert not by_day["2026-03-02"].passed
         assert by_day["2026-03-02"].metadata["offending_keys"].value == "id=41"
         assert by_day["2026-03-03"].passed
-        assert not instance.get_materialized_partitions(key(ORDERS)) | instance.get_materialized_partitions(key(DAILY))
+        assert shop.days_with(instance, ORDERS, FAILED, loaded) == {"2026-03-02"}
+        assert not shop.days_with(instance, DAILY, FAILED, loaded)
     (alert,) = receiver.bodies
     assert (alert["event"], alert["checks"]) == (
         "check_failed",
@@ -83,6 +87,7 @@ def test_a_failed_blocking_check_stops_what_lies_below_and_nothing_else(loaded, 
 
 
 def test_a_run_reports_each_day_that_it_changed_and_fails_for_a_refused_file(loaded):
+    medallion(loaded, "run")
     loaded.land(order(4, 2, 1), order(5, 2, "many"), change("c", 6, {"id": 6, "day": "2999-01-01", "amount": 1}))
     loaded.write("landing/app/t/broken.jsonl.gz", b"\x1f\x8b\x08 not gzip at all")
 
@@ -92,28 +97,34 @@ def test_a_run_reports_each_day_that_it_changed_and_fails_for_a_refused_file(loa
     assert f"medallion quarantine {ORDERS}" in output
     assert totals(loaded)[2] == 21
     with shop.instance_of(loaded) as instance:
-        own = instance.get_runs()[0].tags["dagster/partition"]
+        run = instance.get_runs()[0]
+        own = run.tags["dagster/partition"]
         records = instance.fetch_materializations(key(ORDERS), limit=10).records
+        records = [record for record in records if record.run_id == run.run_id]
         shown = {record.partition_key: record.asset_materialization.metadata for record in records}
         assert {day: each["dagster/partition_row_count"].value for day, each in shown.items()} == {
             "2026-03-02": 2,
             own: 0,
         }
         assert shown[own]["iceberg_snapshot_id"].value == str(loaded.iceberg(ORDERS).current_snapshot().snapshot_id)
-        assert {found.partition for found in check_history(instance, DAILY, "unique_key")} == {"2026-03-02", own}
-        assert len(check_history(instance, DAILY, "freshness")) == 1
+        assert shown[own]["rows_outside_partitions"].value == 1
+        results = check_history(instance, DAILY, "unique_key")
+        checked = {found.partition for found in results if found.target_materialization_data.run_id == run.run_id}
+        assert checked == {"2026-03-02", own}
+        assert len(check_history(instance, DAILY, "freshness")) == 2
 
 
 def test_a_backfill_is_one_run_with_a_result_for_each_day_and_changes_nothing_that_is_right(loaded):
+    medallion(loaded, "run")
     before = loaded.snapshots()
     assert "came out the same" in medallion(loaded, "backfill", "t", *days(1, 3), "--downstream")
     assert loaded.snapshots() == before
     with shop.instance_of(loaded) as instance:
         expected = {"2026-03-01", "2026-03-02", "2026-03-03"}
-        assert len(instance.get_runs()) == 1
-        assert instance.get_materialized_partitions(key(DAILY)) == expected
-        assert {found.partition for found in check_history(instance, DAILY, "schema")} >= expected
-        assert not instance.get_materialized_partitions(key(NOTES))
+        backfill, _ = instance.get_runs()
+        assert shop.days_built_by(instance, DAILY, backfill) == expected
+        assert {found.partition for found in check_history(instance, DAILY, "schema")[:4]} >= expected
+        assert not shop.days_built_by(instance, NOTES, backfill)
 
 
 def test_only_the_failed_days_are_retried(loaded):
@@ -123,7 +134,7 @@ def test_only_the_failed_days_are_retried(loaded):
     assert "2026-03-02 to 2026-03-03" in medallion(loaded, "backfill", DAILY, *days(1, 9), "--only-failed")
     assert "No day" in medallion(loaded, "backfill", DAILY, *days(1, 9), "--only-failed")
     with shop.instance_of(loaded) as instance:
-        assert instance.get_materialized_partitions(key(DAILY)) == {"2026-03-02", "2026-03-03"}
+        assert shop.days_built_by(instance, DAILY, instance.get_runs()[0]) == {"2026-03-02", "2026-03-03"}
 
 
 def test_the_daily_publish_certifies_and_a_backfill_then_holds_its_change(loaded):
@@ -193,7 +204,8 @@ def test_a_blocked_range_fails_only_the_day_at_fault_and_the_day_whose_change_wa
     medallion(loaded, "backfill", table, *days(1, 4), status=1)
 
     with shop.instance_of(loaded) as instance:
-        assert instance.get_materialized_partitions(key(table)) == {"2026-03-01", "2026-03-04"}
+        assert shop.days_built_by(instance, table, instance.get_runs()[0]) == {"2026-03-01", "2026-03-04"}
+        assert shop.days_with(instance, table, FAILED, loaded) == {"2026-03-02", "2026-03-03"}
     loaded.land(order(41, 2, 5, lsn=99))
     loaded.run()
     assert ", 2026-03-02 to 2026-03-03:" in medallion(loaded, "backfill", table, *days(1, 4), "--only-failed")

@@ -10,6 +10,7 @@ from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.lake.change import Branch
 from medallion_assets.lake.ledger_table import Entry
 from medallion_assets.lake.releases import MayRestate
+from medallion_assets.lake.standing_warnings import copy_warnings, kept_as
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.derived.inputs import Inputs
 from medallion_assets.layers.derived.progress import ModelProgress
@@ -44,7 +45,10 @@ class Candidate:
     def blocked(self) -> bool:
         return any(outcome.blocked for outcome in self.outcomes)
 
-    def start_from(self, snapshots: Mapping[str, int | None], anew: Collection[str] = ()) -> None:
+    def start_from(
+        self, snapshots: Mapping[str, int | None], anew: Collection[str] = (), warnings_of: str | None = None
+    ) -> None:
+        """`warnings_of` names the branch that has the warnings about these snapshots, if production has not."""
         for spec in self.scope.specs:
             snapshot_id = snapshots.get(spec.name)
             if snapshot_id and self.production.table(spec.name).at(snapshot_id) is None:
@@ -52,6 +56,10 @@ class Candidate:
                     f"{spec.name} has moved on too far since the replay was planned. Start the replay again."
                 )
         self.branch.open(snapshots)
+        source = kept_as(self.production.lake, warnings_of) if warnings_of else self.production.lake
+        copy_warnings(
+            source, self.branch.lake, [name for name in self.scope.names if snapshots.get(name) and name not in anew]
+        )
         for spec in self.scope.specs:
             if spec.name in anew:
                 with self.branch.lake.lock(spec.name), self.branch.lake.writing(spec, anew=True) as table:

@@ -169,3 +169,8 @@ class Replay(BaseModel):
     def promotion_branch(self) -> str:
         """Takes what arrived during the review, so that the reviewed branch stays as it is."""
         return f"promotion-{self.id}"
+
+    @property
+    def before_branch(self) -> str:
+        """No table has it. It keeps the warnings that stood before the approval, for a rollback."""
+        return f"before-{self.id}"

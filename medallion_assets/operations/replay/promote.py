@@ -9,6 +9,7 @@ from medallion_assets.lake import audit_log, ledger, refs, releases
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.ledger_table import Entry
 from medallion_assets.lake.releases import MayRestate
+from medallion_assets.lake.standing_warnings import copy_warnings, kept_as
 from medallion_assets.layers.enriched.history import unpin
 from medallion_assets.layers.gold.database import refresh_gold_database
 from medallion_assets.layers.gold.held_days import keep_certified_days
@@ -54,10 +55,12 @@ def approve_replay(workspace: Workspace, replay_id: str, actor: str) -> Dossier:
                     records = dossier.read("records.parquet")
                     candidate.recompute(manifest, pl.read_parquet(records) if records else None)
                 else:
-                    candidate.start_from({name: states.candidate for name, states in replay.tables.items()})
+                    reviewed = {name: states.candidate for name, states in replay.tables.items()}
+                    candidate.start_from(reviewed, warnings_of=replay.branch)
                     # Production may have certified more days since the review.
                     for product in scope.products:
                         keep_certified_days(lake, candidate.branch.lake, product, manifest.restates)
+                copy_warnings(lake, kept_as(lake, replay.before_branch), scope.names)
                 _switch(candidate, decided(replay, "approved", actor), manifest.restates)
         return _finish(workspace, replay)
 
@@ -84,6 +87,7 @@ def roll_back_replay(workspace: Workspace, replay_id: str, actor: str) -> Dossie
             with lake.lock(*scope.locks):
                 may_restate = _prepare_rollback(candidate, replay, manifest)
                 _switch(candidate, decided(replay, "rolled back", actor), may_restate)
+        lake.store.clear(kept_as(lake, replay.before_branch).state_folder)
         return _finish(workspace, replay)
 
 
@@ -198,7 +202,7 @@ def _start_from_before(candidate: Candidate, replay: Replay) -> set[str]:
                 )
             before[spec.name] = old
     anew = candidate.scope.names - before.keys()
-    candidate.start_from(before, anew)
+    candidate.start_from(before, anew, warnings_of=replay.before_branch)
     return anew
 
 
