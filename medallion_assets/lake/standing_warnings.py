@@ -21,3 +21,11 @@ def copy_warnings(source: Lake, target: Lake, tables: Iterable[str]) -> None:
     for name in tables:
         warnings = [finding for finding in audit_log.read(source, name).findings if not finding.blocking]
         audit_log.write(target, name, AuditLog(findings=warnings))
+
+
+def forget_keys(lake: Lake, tables: Iterable[str]) -> None:
+    """What was found stays, without the rows' keys. The declared checks run again, and so get theirs back."""
+    for name in tables:
+        log = audit_log.read(lake, name)
+        findings = [finding.model_copy(update={"keys": []}) for finding in log.findings]
+        audit_log.write(lake, name, AuditLog(findings=findings, definition=log.definition, error=log.error))

@@ -114,7 +114,9 @@ def test_dagster_has_region_partitions_and_its_sensors_launch_the_named_jobs(rid
     launch(publish)
     assert tick("complete_days").run_requests == []
     key = dg.AssetKey(["test_mart", "totals"])
-    assert instance.get_materialized_partitions(key) == totals(rides).keys()
+    events = [record.asset_materialization for record in instance.fetch_materializations(key, limit=1000).records]
+    with_rows = {event.partition for event in events if event.metadata["dagster/partition_row_count"].value}
+    assert with_rows == totals(rides).keys()
     on_time = instance.event_log_storage.get_latest_asset_check_execution_by_key(
         [check := dg.AssetCheckKey(key, "published_on_time")]
     )[check].evaluation

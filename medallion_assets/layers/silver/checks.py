@@ -1,5 +1,6 @@
 """Silver's built-in checks."""
 
+from collections import Counter
 from collections.abc import Collection
 from functools import partial
 
@@ -18,6 +19,7 @@ from medallion_assets.runtime.words import first_few
 
 WARNING_QUARANTINE_RATE = 0.01
 _SHOWN_FIELDS = 20
+_SHOWN_REASONS = 5
 _HASHES_AT_ONCE = 16_000_000
 
 
@@ -95,13 +97,22 @@ def check_accounting(
         audit.fail("accounted_for", message)
 
 
-def check_quarantine_rate(audit: Audit, limit: float | None, records: int, quarantined: int) -> None:
+def check_quarantine_rate(
+    audit: Audit, limit: float | None, records: int, reasons: Counter[tuple[str, str | None]]
+) -> None:
     audit.ran("quarantine_rate")
+    quarantined = reasons.total()
     allowed = WARNING_QUARANTINE_RATE if limit is None else limit
     if quarantined / records > allowed:
         share = f"{quarantined / records:.1%} of {records:,} new records"
         fix = "" if limit is None else "; fix the contract, or raise `max_quarantine_rate` for one run"
-        message = f"{share} went to quarantine, which is above {allowed * 100:g}%{fix}"
+        counts = [
+            f"{count:,} {reason}{f' in {column}' if column else ''}"
+            for (reason, column), count in reasons.most_common()
+        ]
+        message = (
+            f"{share} went to quarantine ({first_few(counts, _SHOWN_REASONS)}), which is above {allowed * 100:g}%{fix}"
+        )
         audit.fail("quarantine_rate", message, quarantined)
 
 

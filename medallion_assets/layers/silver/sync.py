@@ -268,7 +268,7 @@ class _Run:
         checks.check_accounting(self.audit, records, applied.rows, quarantined, self.progress)
         if counts["records"]:
             limit = contract.max_quarantine_rate
-            checks.check_quarantine_rate(self.audit, limit, counts["records"], counts["quarantined"])
+            checks.check_quarantine_rate(self.audit, limit, counts["records"], self.outcome.quarantined)
             set_aside = {name: counts[name] for name in ("duplicates", "control", "quarantined")}
             set_aside |= {"erased": counts["erased"]} if counts["erased"] else {}
             set_aside |= {"older than retain_rows": counts["removed"]} if counts["removed"] else {}

@@ -13,6 +13,7 @@ from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.ledger_table import LEDGER
 from medallion_assets.lake.progress import FILE_KEY, summary_of
 from medallion_assets.lake.removal import fold_deletes
+from medallion_assets.lake.standing_warnings import forget_keys, kept_as
 from medallion_assets.layers.enriched.erasure import replaced_files
 from medallion_assets.layers.gold.database import refresh_gold_database
 from medallion_assets.layers.suppression import subjects
@@ -46,9 +47,10 @@ def purge(workspace: Workspace, tables: Collection[str], since: dt.datetime | No
     with lake.lock(LEDGER.name):
         receipt.files_deleted += len(sweep.delete_unreferenced(lake, LEDGER.name))
     subjects.delete_earlier_lists(lake)
-    # The checks run again, and their findings name rows by key.
-    findings = [f"{lake.state_folder}/{name}.checks.json" for name in tables]
-    lake.store.delete([*replaced_files(lake), *findings])
+    # Findings name rows by key.
+    for findings in (lake, *(kept_as(lake, replay.before_branch) for replay in store.all_replays(lake))):
+        forget_keys(findings, tables)
+    lake.store.delete(list(replaced_files(lake)))
     lake.store.clear("scratch")
     # A killed write leaves its draft. One that is newer may be a request that is being filed just now.
     drafts = (file for folder in _WRITTEN_ASIDE for file in lake.store.list(folder) if "/." in file.name)

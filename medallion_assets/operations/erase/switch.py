@@ -6,10 +6,11 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from medallion_assets.contract.model_tables import Product
-from medallion_assets.lake import releases
+from medallion_assets.lake import audit_log, releases
 from medallion_assets.lake.change import Branch
 from medallion_assets.lake.releases import MayRestate, Release
 from medallion_assets.lake.removal import fold_deletes
+from medallion_assets.lake.standing_warnings import copy_warnings
 from medallion_assets.layers.bronze.feeds import feeds_of
 from medallion_assets.layers.derived.progress import ModelProgress
 from medallion_assets.layers.enriched.erasure import forget_noted_snapshots, rewrite_snapshots
@@ -44,6 +45,7 @@ class Switch:
         # An earlier attempt may have had other tables.
         Branch(self.lake, BRANCH, self.production.project.tables.keys() - self.names).discard()
         self.branch.open({name: self.production.table(name).snapshot_id for name in self.names})
+        copy_warnings(self.lake, self.branch.lake, self.names)
         try:
             self._build_tables()
             changed = {name for name in self.names if self._differs(name)}
@@ -69,6 +71,10 @@ class Switch:
         if plan.snapshots:
             forget_noted_snapshots(self.lake)
         self.branch.publish(reissued, decisions, actor)
+        # A warning about one of the person's rows goes with it.
+        for name in self.scope.names:
+            if not audit_log.read(self.lake, name).is_stopped and name not in self.stuck:
+                audit_log.write(self.lake, name, audit_log.read(self.branch.lake, name))
 
     def _differs(self, name: str) -> bool:
         new, old = self.erased.table(name), self.production.table(name)
