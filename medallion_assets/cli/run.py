@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from medallion_assets.cli.console import ProjectOption, open_workspace
+from medallion_assets.cli.dagster_record import update_dagster
 from medallion_assets.cli.erase import erase_late_rows
 from medallion_assets.cli.memory import starting_up
 from medallion_assets.cli.summary import RunWatcher
@@ -62,6 +63,7 @@ def run_project(project: Path | None, *, certify: bool = False, select: list[str
     watcher.notes += forgotten_databases(workspace)
     status = watcher.summarise(steps, bugs, f"Nothing new: every {'selected ' if select else ''}table is up to date.")
     erase_late_rows(workspace)
+    update_dagster(workspace)
     return status
 
 
