@@ -1,10 +1,11 @@
-"""Writing one Parquet data file, with Iceberg's field ids and statistics."""
+"""Writing Parquet data files, with Iceberg's field ids and statistics."""
 
 import datetime as dt
 import uuid
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 from urllib.parse import quote
 
 import polars as pl
@@ -22,7 +23,7 @@ from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.schema import Schema
 from pyiceberg.typedef import Record
 
-from medallion_assets.contract.days import Day, date_of, day_text, region_of
+from medallion_assets.contract.days import day_text
 from medallion_assets.contract.iceberg_schema import table_properties
 from medallion_assets.contract.spec import TableSpec
 
@@ -30,7 +31,15 @@ EPOCH = dt.date(1970, 1, 1)
 ROW_GROUP_ROWS = 65_536
 _PAGE_BYTES = 256 << 10  # a page is compressed while it is still in the processor's cache
 _SAMPLE_ROWS, _SAMPLE_RUNS = 1000, 8
+_FEW_ROWS = 10 * _SAMPLE_ROWS
+_DICTIONARY_ROWS = 100  # with fewer, a dictionary's own page takes more than it saves
 _NEVER_REPEATING = ("payload", "_raw_sha256")
+
+
+class _Partition(NamedTuple):
+    date: dt.date | None = None
+    region: str | None = None
+    hour: int | None = None
 
 
 @dataclass(frozen=True)
@@ -41,21 +50,52 @@ class ParquetWriter:
     location: str
     io: FileIO
 
-    def write(self, rows: pl.DataFrame, day: Day) -> DataFile:
-        """The rows are of one partition: that day's, and one hour's if the table goes by hours."""
-        spec, date = self.spec, date_of(day)
-        place = (date and (date - EPOCH).days, region_of(day), rows[spec.hour][0] if spec.hour else None)
-        folder = f"region={quote(str(place[1]), safe='')}/" if spec.region else ""
+    def write(self, rows: pl.DataFrame, file_rows: int, file_bytes: int) -> Iterator[DataFile]:
+        """Files within both limits, each of one partition. Rows go by `sort_by`, or else keep their order."""
+        if rows.is_empty():
+            return
+        if self.spec.sort_by:
+            rows = rows.sort(self.spec.sort_by, maintain_order=True)
+        rows, sizes = self._by_partition(rows)
+        start, all_rows = 0, None
+        for partition, size in sizes.items():
+            of_partition = rows.slice(start, size)
+            count = max(-(-size // file_rows), 1 + int(of_partition.estimated_size()) // file_bytes)
+            for part in of_partition.iter_slices(-(-size // count)):
+                if part.height >= _FEW_ROWS:
+                    table = self._to_arrow(part)
+                else:
+                    # Converting costs more for each call than for each row, so small files share one.
+                    all_rows = self._to_arrow(rows) if all_rows is None else all_rows
+                    table = all_rows.slice(start, part.height)
+                yield self._write_file(table, partition, self._repeating_columns(part))
+                start += part.height
+
+    def _by_partition(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, dict[_Partition, int]]:
+        """The rows, one partition after another, and how many each has."""
+        spec = self.spec
+        if not spec.partition:
+            return rows, {_Partition(): rows.height}
+        places = rows.select(spec.day, *spec.partition_columns[1:])
+        if len(constant_columns(places)) == places.width:
+            return rows, {_Partition(*places.row(0)): rows.height}
+        groups = places.with_row_index("_number").group_by(places.columns, maintain_order=True).agg("_number")
+        sizes = groups.with_columns(pl.col("_number").list.len())
+        return rows[groups["_number"].explode()], {_Partition(*place): size for *place, size in sizes.iter_rows()}
+
+    def _write_file(self, table: pa.Table, partition: _Partition, repeating: list[str]) -> DataFile:
+        spec, (date, region, hour) = self.spec, partition
+        place = (date and (date - EPOCH).days, region, hour)
+        folder = f"region={quote(str(region), safe='')}/" if spec.region else ""
         folder += f"day={day_text(date)}/" if spec.partition else ""
-        folder += f"hour={place[2]:02}/" if place[2] is not None else ""
+        folder += f"hour={hour:02}/" if hour is not None else ""
         path = f"{self.location}/data/{folder}{uuid.uuid4()}.parquet"
-        table = self._to_arrow(rows)
         with self.io.new_output(path).create(overwrite=True) as stream:
             writer = pq.ParquetWriter(
                 stream,
                 table.schema,
                 compression="none" if self.spec.codec == "uncompressed" else self.spec.codec,
-                use_dictionary=self._repeating_columns(rows),
+                use_dictionary=repeating,
                 write_statistics=self._bounded_columns,
                 data_page_size=_PAGE_BYTES,
                 store_decimal_as_integer=True,
@@ -80,7 +120,7 @@ class ParquetWriter:
 
     def _to_arrow(self, rows: pl.DataFrame) -> pa.Table:
         texts = rows.select(c.name for c in self.spec.columns if c.type.polars == pl.String and c.type.kind != "uuid")
-        constants = constant_columns(texts) if rows.height >= 10 * _SAMPLE_ROWS else []
+        constants = constant_columns(texts) if rows.height >= _FEW_ROWS else []
         columns = []
         for column, field in zip(self.spec.columns, self._arrow_schema, strict=True):
             if column.name in constants and (value := texts.head(1)[column.name]).count():
@@ -94,7 +134,9 @@ class ParquetWriter:
 
     def _repeating_columns(self, rows: pl.DataFrame) -> list[str]:
         """A dictionary of values that hardly repeat costs time and space."""
-        if rows.height < 10 * _SAMPLE_ROWS:
+        if rows.height < _DICTIONARY_ROWS:
+            return []
+        if rows.height < _FEW_ROWS:
             return [path for path in self._field_ids if path not in _NEVER_REPEATING]
         flat = [c.name for c in self.spec.columns if not c.type.is_nested and c.name not in _NEVER_REPEATING]
         # A few runs of rows cost no copy. Values that repeat mostly do so nearby too.

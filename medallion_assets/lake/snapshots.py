@@ -4,20 +4,16 @@ pyiceberg's own producers commit as they go and merge manifests only on appends.
 one catalog commit carry the files, the progress, a schema change, a tag and the thinning.
 """
 
-import itertools
 import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from pyiceberg.io import FileIO
 from pyiceberg.manifest import (
     DataFile,
     DataFileContent,
-    ManifestContent,
     ManifestEntry,
     ManifestEntryStatus,
     ManifestFile,
-    ManifestWriterV2,
-    write_manifest,
     write_manifest_list,
 )
 from pyiceberg.table.metadata import TableMetadata
@@ -25,22 +21,14 @@ from pyiceberg.table.snapshots import Operation, Snapshot, SnapshotSummaryCollec
 
 from medallion_assets.lake.deletes import only_of, stored_files
 from medallion_assets.lake.evolution import Shape
+from medallion_assets.lake.manifests import EntryChange, write_manifest
+from medallion_resources.synced_io import make_durable
 
 _MAX_SMALL_MANIFESTS = 12
 _SMALL_MANIFEST_FILES = 200
+_EXISTING, _ADDED, _DELETED = ManifestEntryStatus.EXISTING, ManifestEntryStatus.ADDED, ManifestEntryStatus.DELETED
 
 Manifests = list[tuple[ManifestFile, list[ManifestEntry]]]
-
-
-class _DeleteManifestWriter(ManifestWriterV2):
-    """pyiceberg has none."""
-
-    def content(self) -> ManifestContent:
-        return ManifestContent.DELETES
-
-    @property
-    def _meta(self) -> dict[str, str]:
-        return super()._meta | {"content": "deletes"}
 
 
 def write_snapshot(
@@ -63,6 +51,7 @@ def write_snapshot(
     wanted = {file.file_path for file in files}
     held = {entry.data_file.file_path for _, entries in manifests for entry in entries}
     added = [file for file in files if file.file_path not in held]
+    make_durable(metadata.location, [file.file_path for file in added])
 
     is_tidying = len(wanted) < len(held) or wanted == held
     merging = is_tidying or small_manifests([manifest for manifest, _ in manifests]) > _MAX_SMALL_MANIFESTS
@@ -80,24 +69,13 @@ def write_snapshot(
 
     # New files get a manifest of their own, because they are the likeliest to be replaced next.
     fresh = [ManifestEntry.from_args(status=ManifestEntryStatus.ADDED, data_file=file) for file in added]
-    numbers = itertools.count()
-    groups: list[list[list[ManifestEntry]]] = [[[], [], carried], [fresh, list(map(_bare, removed)), []]]
-    for group in groups:
-        # A manifest lists either data files or delete files.
-        for content in (DataFileContent.DATA, DataFileContent.POSITION_DELETES):
-            adding, deleting, keeping = ([e for e in each if e.data_file.content == content] for each in group)
-            if not (adding or deleting or keeping):
-                continue
-            output = io.new_output(f"{metadata.location}/metadata/{commit}-m{next(numbers)}.avro")
-            if content == DataFileContent.DATA:
-                writer = write_manifest(version, shape.partitioning, schema, output, snapshot_id, "deflate")
-            else:
-                writer = _DeleteManifestWriter(shape.partitioning, schema, output, snapshot_id, "deflate")
-            with writer:
-                for write, entries in ((writer.add, adding), (writer.delete, deleting), (writer.existing, keeping)):
-                    for entry in entries:
-                        write(entry)
-            listed.append(writer.to_manifest_file())
+    groups = [
+        [(_EXISTING, entry) for entry in carried],
+        [*((_ADDED, entry) for entry in fresh), *((_DELETED, _bare(entry)) for entry in removed)],
+    ]
+    for number, changes in enumerate(each for group in groups for each in _in_manifests(group)):
+        output = io.new_output(f"{metadata.location}/metadata/{commit}-m{number}.avro")
+        listed.append(write_manifest(shape, output, snapshot_id, changes))
 
     parent_id, sequence = parent.snapshot_id if parent else None, metadata.next_sequence_number()
     manifest_list = f"{metadata.location}/metadata/snap-{snapshot_id}-{commit}.avro"
@@ -126,6 +104,22 @@ def write_snapshot(
         summary=summary,
         schema_id=schema.schema_id,
     )
+
+
+def _in_manifests(changes: list[EntryChange]) -> Iterator[list[EntryChange]]:
+    """Each of neighbouring days, and just large enough not to be small. A commit rewrites those that lose a file."""
+    # A manifest lists either data files or delete files.
+    for content in (DataFileContent.DATA, DataFileContent.POSITION_DELETES):
+        own = [(status, entry) for status, entry in changes if entry.data_file.content == content]
+        live = sorted((each for each in own if each[0] != _DELETED), key=lambda each: _day_number(each[1].data_file))
+        count = max(len(live) // _SMALL_MANIFEST_FILES, 1)
+        parts = [live[n * len(live) // count : (n + 1) * len(live) // count] for n in range(count)]
+        parts[-1] += [each for each in own if each[0] == _DELETED]
+        yield from filter(None, parts)
+
+
+def _day_number(file: DataFile) -> int:
+    return (file.partition[0] or 0) if len(file.partition) else 0
 
 
 def small_manifests(manifests: Sequence[ManifestFile]) -> int:

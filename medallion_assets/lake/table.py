@@ -17,7 +17,6 @@ from pyiceberg.table.refs import MAIN_BRANCH
 from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.table.update import AddSnapshotUpdate
 
-from medallion_assets.contract.days import Day
 from medallion_assets.contract.iceberg_schema import from_iceberg, iceberg_schema
 from medallion_assets.contract.spec import StoredColumn, TableSpec
 from medallion_assets.lake import deletes, history, migration, refs
@@ -221,11 +220,10 @@ class Table(Collector):
 
     def write(self, rows: pl.DataFrame, file_bytes: int | None = None) -> list[DataFile]:
         """Write rows as data files, by `sort_by` or else in their order. A commit must still name the files."""
-        spec, files = self.spec, []
-        for day, of_day in spec.by_day(rows).items():
-            for part in of_day.partition_by(spec.hour) if spec.hour else [of_day]:
-                ordered = part.sort(spec.sort_by, maintain_order=True) if spec.sort_by else part
-                files += self._write_day(ordered, day, min(file_bytes or FILE_BYTES, FILE_BYTES))
+        files = []
+        for file in self._writer.write(rows, FILE_ROWS, min(file_bytes or FILE_BYTES, FILE_BYTES)):
+            files.append(file)
+            self._uncommitted.append(file.file_path)
         return files
 
     def write_deletes(self, file: DataFile, positions: pl.Series) -> DataFile:
@@ -292,14 +290,6 @@ class Table(Collector):
             )
         except RebuildNeededError as error:
             return error
-
-    def _write_day(self, rows: pl.DataFrame, day: Day, file_bytes: int) -> list[DataFile]:
-        count = max(-(-rows.height // FILE_ROWS), 1 + int(rows.estimated_size()) // file_bytes)
-        files = []
-        for part in rows.iter_slices(-(-rows.height // count)):
-            files.append(self._writer.write(part, day))
-            self._uncommitted.append(files[-1].file_path)
-        return files
 
     @cached_property
     def _writer(self) -> ParquetWriter:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 
-def sync(path: Path) -> None:
+def sync(path: Path | str) -> None:
     """Have a file, or a folder's list of names, written to the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:

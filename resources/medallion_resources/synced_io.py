@@ -1,7 +1,13 @@
-"""Tables' files on local disk. Each is on the disk once closed, so no commit outlasts its files in a power cut."""
+"""Tables' files on local disk. No commit may outlast its files in a power cut.
+
+A metadata file is on the disk once it is closed. Data files may be thousands, so `make_durable` syncs them together.
+"""
 
 import io
 import os
+import posixpath
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import cast
 
@@ -13,6 +19,8 @@ from pyiceberg.typedef import EMPTY_DICT, Properties
 from medallion_resources.local_files import make_folder, sync
 
 _BUFFER_BYTES = 4 << 20
+_LARGE_BYTES = 1 << 20
+_SYNCS_AT_ONCE = 16  # the file system serves those that wait together with one write to its journal
 
 
 class SyncedFileIO(PyArrowFileIO):
@@ -27,13 +35,40 @@ class SyncedFileIO(PyArrowFileIO):
 
 class SyncedFile(PyArrowFile):
     def create(self, overwrite: bool = False) -> OutputStream:
-        make_folder(Path(self._path).parent)
+        folder, is_data = Path(self._path).parent, self._path.endswith(".parquet")
+        if is_data:
+            folder.mkdir(parents=True, exist_ok=True)
+        else:
+            make_folder(folder)
+        raw = io.FileIO(self._path, "w" if overwrite else "x")
+        file = pa.PythonFile(_DataStream(raw) if is_data else _MetadataStream(raw), "w")
         # Arrow's buffer keeps Parquet's many small writes from waiting for the interpreter.
-        file = pa.PythonFile(_Stream(io.FileIO(self._path, "w" if overwrite else "x")), "w")
         return cast(OutputStream, pa.BufferedOutputStream(file, _BUFFER_BYTES))
 
 
-class _Stream(io.BufferedWriter):
+def make_durable(table_location: str, data_files: Collection[str]) -> None:
+    """Sync these data files, and the folders that lead to them from the table's. An object store needs nothing."""
+    scheme, _, table_folder = PyArrowFileIO.parse_location(table_location)
+    if scheme != "file" or not data_files:
+        return
+    paths = {table_folder}
+    for location in data_files:
+        path = location.removeprefix("file://")
+        while path not in paths:
+            paths.add(path)
+            path = posixpath.dirname(path)
+
+    def sync_all(share: list[str]) -> None:
+        for path in share:
+            sync(path)
+
+    listed = sorted(paths)
+    threads = min(_SYNCS_AT_ONCE, len(data_files))
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(sync_all, [listed[first::threads] for first in range(threads)]))
+
+
+class _MetadataStream(io.BufferedWriter):
     def close(self) -> None:
         if self.closed:
             return
@@ -43,3 +78,16 @@ class _Stream(io.BufferedWriter):
         finally:
             super().close()
         sync(Path(self.name).parent)
+
+
+class _DataStream(io.BufferedWriter):
+    def close(self) -> None:
+        if self.closed:
+            return
+        try:
+            # Other threads work meanwhile, which they could not while the commit waits for it.
+            if self.tell() >= _LARGE_BYTES:
+                self.flush()
+                os.fsync(self.fileno())
+        finally:
+            super().close()

@@ -24,6 +24,8 @@ from medallion_resources.iceberg import readable
 # A day's files below both sizes are folded into a later write, so that small runs do not pile them up.
 _SMALL_FILE_ROWS, _SMALL_FILE_BYTES = 20_000, 8 << 20
 _TASK_FILES, _TASK_REWRITES = 0.2, 8
+# Rewrites below this share of a file are joined, since each has a cost of its own.
+_SMALL_REWRITE = 0.004
 
 
 @dataclass
@@ -39,7 +41,7 @@ class Placed:
 
 @dataclass
 class Rewrite:
-    """Some files of one day, and what changes in them."""
+    """Some files of one day or of a few small days, and what changes in them."""
 
     old: list[DataFile] = field(default_factory=list)
     leaving: list[Slice] = field(default_factory=list)
@@ -90,14 +92,16 @@ def planned(table: Table, view: View, stored: View, ranges: Sequence[Placed]) ->
             of_file[path].coming.append(rows)
         for day, rows in placed.arriving.items():
             arriving[day].append(rows)
-    days, old_paths = view.by_day(), stored.paths
-    task: list[Rewrite] = []
+    days, old_paths, none = view.by_day(), stored.paths, view.of(())
+    rewrites = []
     for day in in_order({*arriving, *view.at_paths(of_file).by_day()}):
-        for rewrite in _of_day(table, days.get(day, view.of(())), old_paths, of_file, arriving[day]):
-            if len(task) == _TASK_REWRITES or sum(map(_size, task)) >= _TASK_FILES:
-                yield task
-                task = []
-            task.append(rewrite)
+        rewrites += _of_day(table, days.get(day, none), old_paths, of_file, arriving[day])
+    task: list[Rewrite] = []
+    for rewrite in _small_ones_joined(rewrites):
+        if len(task) == _TASK_REWRITES or sum(map(_size, task)) >= _TASK_FILES:
+            yield task
+            task = []
+        task.append(rewrite)
     if task:
         yield task
 
@@ -193,6 +197,24 @@ def _rewrites(old: View, of_file: dict[str, Rewrite], arriving: list[Slice]) -> 
         found[-1].coming.append(rows)
         taken += _share(rows)
     return found
+
+
+def _small_ones_joined(rewrites: list[Rewrite]) -> Iterator[Rewrite]:
+    joined, filled = Rewrite(), 0.0
+    for each in rewrites:
+        size = _size(each) + sum(file.file_size_in_bytes for file in each.old) / FILE_BYTES
+        if each.marking or size >= _SMALL_REWRITE:
+            yield each
+            continue
+        if filled >= _TASK_FILES:
+            yield joined
+            joined, filled = Rewrite(), 0.0
+        joined.old += each.old
+        joined.leaving += each.leaving
+        joined.coming += each.coming
+        filled += size
+    if joined.old or joined.coming:
+        yield joined
 
 
 def _rows(slices: list[Slice]) -> int:

@@ -14,7 +14,7 @@ from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake.deletes import stored_files
 from medallion_assets.lake.parquet import ParquetWriter
 from medallion_assets.lake.read_only import ReadOnlyLake
-from medallion_assets.lake.table import Table
+from medallion_assets.lake.table import FILE_BYTES, FILE_ROWS, Table
 from medallion_assets.lake.view import View, day_of
 from medallion_assets.operations.verify.verdict import Verdict
 from medallion_assets.runtime.workspace import Workspace
@@ -91,7 +91,7 @@ class Inspection:
     def write(self, like: View, rows: pl.DataFrame) -> list[DataFile]:
         """Data files in the scratch folder."""
         writer = ParquetWriter(like.spec, like.schema, 0, str(self.scratch), self.lake.warehouse.io)
-        return [writer.write(part, day) for day, part in like.spec.by_day(rows).items()]
+        return list(writer.write(rows, FILE_ROWS, FILE_BYTES))
 
     def _fault(self, view: View, file: DataFile) -> str | None:
         if file.file_path not in self._faults:
