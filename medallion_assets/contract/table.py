@@ -19,6 +19,7 @@ class Check(Section):
     description: str | None = None
     sees_engine_columns: ClassVar[bool] = True
     is_implied_by_key: ClassVar[bool] = False
+    is_row_by_row: ClassVar[bool] = False  # if not known to be, its query's tree may still show it
 
 
 class Storage(Section):

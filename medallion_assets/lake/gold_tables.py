@@ -5,6 +5,7 @@ from typing import NamedTuple
 import duckdb
 import polars as pl
 
+from medallion_assets.lake.deletes import live_rows
 from medallion_assets.lake.diff import fingerprint
 from medallion_assets.lake.view import View
 from medallion_resources import duck
@@ -25,10 +26,11 @@ class Patch(NamedTuple):
 
 
 def patch_between(old: View, new: View) -> Patch | None:
-    """It reads only the files that differ. None if those are too large."""
+    """It reads only the stored rows that the other state lacks. None if those are too many."""
     sides = []
-    for count, view in ((-1, old.without(new)), (1, new.without(old))):
-        if view.rows > _MAX_COMPARED_ROWS or sum(file.file_size_in_bytes for file in view.files) > _MAX_COMPARED_BYTES:
+    for count, view in ((-1, old.rows_beyond(new)), (1, new.rows_beyond(old))):
+        size = sum(file.file_size_in_bytes * live_rows(file) / file.record_count for file in view.files)
+        if view.rows > _MAX_COMPARED_ROWS or size > _MAX_COMPARED_BYTES:
             return None
         sides.append(view.scan().with_columns(fingerprint(new.spec.schema.names()), _count=count))
     rows = pl.concat(sides).collect()

@@ -3,7 +3,7 @@
 import hashlib
 import math
 import threading
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 import duckdb
@@ -13,6 +13,7 @@ from medallion_assets.contract.columns import Reference
 from medallion_assets.contract.days import Day
 from medallion_assets.contract.fields import is_reserved
 from medallion_assets.contract.links import named_in
+from medallion_assets.contract.spec import TableSpec
 from medallion_assets.contract.table import Check, TableContract
 from medallion_assets.lake.audit_log import AuditLog
 from medallion_assets.lake.diff import changed_values
@@ -57,6 +58,22 @@ class State:
         return None if self.was_held else changed_values(self.table, self.view, since, columns, max_rows)
 
 
+@dataclass(frozen=True)
+class CheckQuery:
+    """A check over whole tables."""
+
+    table: str
+    name: str
+    check: Check
+    tables: Collection[str]  # that it may read
+    short_names: Mapping[str, str]
+    column: str = ""  # of a reference, since all of a table's have one name
+
+    @property
+    def id(self) -> str:
+        return f"{self.table} {self.name} {self.column}"
+
+
 def checks_are_due(log: AuditLog, contract: TableContract, read: Mapping[str, State]) -> bool:
     """Whether the checks have changed, or last blocked, or have not seen these tables as they are now."""
     definition = _definition(contract)
@@ -76,8 +93,12 @@ def run_declared_checks(
     states: Mapping[str, State],
     short_names: Mapping[str, str],
     asked_days: Collection[Day] = (),
+    still_passes: Callable[[CheckQuery], bool] = lambda _: False,
 ) -> None:
-    """Run them wherever the table, a table that they read, or the checks themselves have changed."""
+    """Run them wherever the table, a table that they read, or the checks themselves have changed.
+
+    `still_passes` may spare a run over whole tables.
+    """
     definition = _definition(contract)
     if not definition:
         audit.passed_basis = AuditLog()
@@ -102,6 +123,9 @@ def run_declared_checks(
         if parents and days != set():
             audit.ran(check, days=days)
             for name, reference in parents.items():
+                query = _reference_query(audit.spec, check, name, states[reference.table].table.spec, reference)
+                if query and (days is None or not audit.spec.partition) and still_passes(query):
+                    continue
                 rows = own.view if days is None else own.view.on_days(days)
                 tasks.one(audit.lake, _check_parents, audit, check, rows, name, states[reference.table].view, reference)
 
@@ -123,9 +147,35 @@ def run_declared_checks(
                 views[table] = view.on_days(scope) if scope and specs[table].partition else view
             audit.ran(name, days=scope)
             names = {**short_names, audit.spec.short_name: audit.spec.name}
-            tasks.one(audit.lake, _run_query, audit, name, declared, views, names)
+            if scope or not still_passes(_query_of(audit.spec, name, declared, names, specs)):
+                tasks.one(audit.lake, _run_query, audit, name, declared, views, names)
 
     audit.passed_basis = AuditLog(definition=definition, seen={name: state.mark for name, state in states.items()})
+
+
+def _query_of(
+    own: TableSpec, name: str, check: Check, short_names: Mapping[str, str], specs: Mapping[str, TableSpec]
+) -> CheckQuery:
+    """With only the tables that its text could mean."""
+    used = {}
+    if check.sees_engine_columns:
+        used = {short: table for short, table in short_names.items() if short.lower() in check.sql.lower()}
+    return CheckQuery(own.name, name, check, {*used.values(), *named_in(check.sql, specs)}, used)
+
+
+def _reference_query(
+    child: TableSpec, check: str, column: str, parent: TableSpec, reference: Reference
+) -> CheckQuery | None:
+    """None where the types differ, since SQL might then compare them otherwise."""
+    if child.by_name[column].type != parent.by_name[reference.column].type:
+        return None
+    ours, theirs = f"child.{duck.identifier(column)}", f"parent.{duck.identifier(reference.column)}"
+    shown = ", ".join(f"child.{duck.identifier(name)}" for name in dict.fromkeys([*child.key, column]))
+    select = (
+        f"select {shown} from {duck.qualified(child.name)} as child "
+        f"anti join {duck.qualified(parent.name)} as parent on {ours} = {theirs} where {ours} is not null"
+    )
+    return CheckQuery(child.name, check, Check(sql=select), {child.name, parent.name}, {}, column)
 
 
 def _run_query(
@@ -148,14 +198,24 @@ def _check_parents(audit: Audit, check: str, rows: View, column: str, parent: Vi
     audit.offend(check, f"{column} is not in {reference.to}", orphans, [column])
 
 
-def query_check(name: str, check: Check, views: Mapping[str, View], short_names: Mapping[str, str]) -> pl.DataFrame:
+def query_check(
+    name: str,
+    check: Check,
+    views: Mapping[str, View],
+    short_names: Mapping[str, str],
+    frames: Mapping[str, pl.DataFrame] = {},
+) -> pl.DataFrame:
+    """`frames` take the place of those tables' rows, and may have fewer columns."""
     with duck.connect() if check.sees_engine_columns else _reused_connection() as connection:
         if problem := duck.not_one_select(connection, check.sql):
             raise ContractError(f"the check {name} {problem}")
         if check.sees_engine_columns:
-            sql.add_views(connection, views, short_names)
+            shown = set(views)
         else:
-            _add_as_in_a_warehouse(connection, check, views)
+            shown, short_names = named_in(check.sql, {table: view.spec for table, view in views.items()}), {}
+        for table in shown:
+            sql.add_view(connection, table, _rows_seen(connection, check, views[table], frames.get(table)))
+        sql.add_views(connection, {}, short_names)
         rows = duck.bound(connection, check.sql)
         # Polars has no type for an interval, such as the delay that a check shows.
         casts = ["::varchar" if "INTERVAL" in str(kind) else "" for kind in rows.types]
@@ -174,13 +234,23 @@ def _reused_connection() -> duckdb.DuckDBPyConnection:
     return connection.begin()  # never committed, so its views go with it
 
 
-def _add_as_in_a_warehouse(connection: duckdb.DuckDBPyConnection, check: Check, views: Mapping[str, View]) -> None:
-    """The tables that the check names, with only those of the engine's columns that it names too."""
-    for name in named_in(check.sql, {name: view.spec for name, view in views.items()}):
-        view = views[name]
-        columns = [each for each in view.spec.model_columns if not is_reserved(each) or each in check.sql]
+def columns_seen(check: Check, spec: TableSpec) -> list[str]:
+    """As in a warehouse, a dbt test sees only those of the engine's columns that it names."""
+    if check.sees_engine_columns:
+        return list(spec.by_name)
+    return [name for name in spec.model_columns if not is_reserved(name) or name in check.sql]
+
+
+def _rows_seen(connection: duckdb.DuckDBPyConnection, check: Check, view: View, frame: pl.DataFrame | None) -> str:
+    spec = view.spec
+    if frame is None:
         view.open_in(connection)
-        sql.add_view(connection, name, f"select {', '.join(map(duck.identifier, columns))} from ({view.sql()})")
+        return f"select {', '.join(map(duck.identifier, columns_seen(check, spec)))} from ({view.sql()})"
+    connection.register(registered := f"rows of {spec.name}", frame.to_arrow())
+    typed = []
+    for name in frame.columns:
+        typed.append(f"{duck.identifier(name)}::{spec.by_name[name].type.duckdb} as {duck.identifier(name)}")
+    return f"select {', '.join(typed)} from {duck.identifier(registered)}"
 
 
 def _days_referring_to_changes(

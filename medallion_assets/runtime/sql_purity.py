@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import duckdb
@@ -54,6 +55,16 @@ def check_sql(connection: duckdb.DuckDBPyConnection, code: Code, inputs: Mapping
             line = code.text.encode()[:place].count(b"\n") + 1
             where = f", line {line}" if place < len(code.text.encode()) else ""
             raise ImpureCodeError(code.reference, found[0], found[1] + where)
+
+
+def is_pure(select: str, inputs: Mapping[str, pl.DataFrame]) -> bool:
+    """Whether it gives the same rows whenever its inputs have the same."""
+    try:
+        with database().cursor() as connection:
+            check_sql(connection, Code("", select, Path(), Path()), inputs)
+    except ContractError:
+        return False
+    return True
 
 
 def _keyword(node: _Node) -> str | None:

@@ -32,6 +32,12 @@ class KeyTest(DbtTest):
     is_implied_by_key: ClassVar[bool] = True
 
 
+class RowTest(DbtTest):
+    """A generic test that judges each row on its own."""
+
+    is_row_by_row: ClassVar[bool] = True
+
+
 class UnitTest(DbtTest):
     """It reads no table. Its first column says whether a row is `missing` or `unexpected`."""
 
@@ -81,7 +87,8 @@ def _check(test: Test, condition: str, severity: Severity, description: str) -> 
     # The published days have passed a test that blocks, and one of single rows need not see them again.
     is_of_one_row = test.generic in _OF_ONE_ROW and test.reads == [test.table] and _sees_every_row(test)
     is_by_day = is_of_one_row and severity == "block"
-    return DbtTest(sql=rows, severity=severity, description=description, by="partition" if is_by_day else None)
+    kind = RowTest if is_of_one_row else DbtTest
+    return kind(sql=rows, severity=severity, description=description, by="partition" if is_by_day else None)
 
 
 def _plain(text: str) -> str:

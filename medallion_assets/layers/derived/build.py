@@ -85,6 +85,7 @@ class Build:
         self._states = dict(states)
         self._false_claim = self.before.false_claim
         self._checks_keys = True
+        self._settled: set[str] = set()
         self._now = dt.datetime.now(dt.UTC)
 
     @cached_property
@@ -98,6 +99,12 @@ class Build:
     @property
     def is_behind(self) -> bool:
         return is_outdated(self.lake, self.model, self.table) or bool(unread_inputs(self.table, self._marks))
+
+    @property
+    def is_untouched(self) -> bool:
+        """After `run`: whether the stored table is its own candidate, so that its files need not even be listed."""
+        is_as_stored = self.progress == self.before and not (self.before.held or self.before.held_rows)
+        return is_as_stored and not self.table.starts_anew and not self.table.pending_evolution
 
     def distrust_plan(self) -> None:
         """For rows that are made by other code than the plan's."""
@@ -225,7 +232,7 @@ class Build:
     def _build_keys(self, inputs: Inputs, keys: pl.DataFrame) -> None:
         if built := tasks.one(self.lake, self._builder(inputs).keys, keys):
             self._take(built)
-            self._check_keys(built.changed, self.view.of(built.files))
+            self._check_keys(built.changed)
 
     def _build_days(self, days: set[Day], partly: Collection[Day] = (), values: pl.DataFrame | None = None) -> None:
         """Of the days in `partly`, only the rows that have these values of `per`."""
@@ -246,6 +253,7 @@ class Build:
     def _take(self, built: Built) -> None:
         self.view = self.view.where(lambda file: file.file_path not in built.replaced).plus(built.files)
         self.changed_days |= built.changed
+        self._settled |= built.settled
         if built.is_claim_false:
             self._false_claim = self.model.recipe.digest
             self.notes.append(
@@ -254,6 +262,7 @@ class Build:
                 "To have it built faster, make those keys true of the model."
             )
 
-    def _check_keys(self, days: set[Day], written: View | None = None) -> None:
+    def _check_keys(self, days: set[Day]) -> None:
         if self._checks_keys and not self.audit.blocked:
+            written = self.view.where(lambda file: file.file_path not in self._settled)
             output.check_unique_key(self.audit, self.view, days, written)

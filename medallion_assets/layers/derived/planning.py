@@ -49,12 +49,12 @@ def _case_of(model: ModelTable, inputs: Mapping[str, TableSpec]) -> str:
     shapes = [
         (spec.columns, spec.partition_columns, spec.storage.retain_rows) for spec in (model.spec, *inputs.values())
     ]
-    case = (_planner(), model.recipe.digest, model.is_enriched, model.sources, shapes)
+    case = (planner_digest(), model.recipe.digest, model.is_enriched, model.sources, shapes)
     return xxhash.xxh3_128_hexdigest(repr(case).encode())
 
 
 @cache
-def _planner() -> str:
+def planner_digest() -> str:
     files = sorted(Path(needs.__file__).parent.glob("*.py"))
     return duckdb.__version__ + xxhash.xxh3_128_hexdigest(b"".join(file.read_bytes() for file in files))
 

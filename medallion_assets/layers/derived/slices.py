@@ -91,7 +91,12 @@ class SliceBuilder:
     def keys(self, values: pl.DataFrame) -> Built | None:
         if (rows := self.rows_of(None, values, self.replacer.audit)) is None:
             return None
-        return self.replacer.values(self.replacer.table.view, values, rows)
+        view, key = self.replacer.table.view, list(self.model.spec.key)
+        built = self.replacer.values(view, values, rows)
+        # Rows that share a key then share the slice too, and all of the slice's rows are here.
+        if values.columns[0] in key and rows.n_unique(key) == rows.height:
+            built.settled |= view.of(built.files).paths
+        return built
 
     def rows_of(self, days: Collection[Day] | None, values: pl.DataFrame | None, audit: Audit) -> pl.DataFrame | None:
         given = self.read_whole | self.inputs.read(self.inputs.selections(days, values))

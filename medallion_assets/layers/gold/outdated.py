@@ -9,12 +9,17 @@ from medallion_assets.runtime.words import counted
 from medallion_assets.runtime.workspace import Workspace
 
 
-def outdated_inputs(workspace: Workspace, inputs: list[Table]) -> list[Doubt]:
-    """For each Silver table among or behind these inputs that has rows whose newest change is in quarantine."""
+def outdated_inputs(workspace: Workspace, inputs: list[Table], up_to_date: dict[str, int]) -> list[Doubt]:
+    """For each Silver table among or behind these inputs that has rows whose newest change is in quarantine.
+
+    `up_to_date` has a snapshot of each table that is known to have none, and takes those found here.
+    """
     doubts = {}
     for table in silver_behind(workspace, inputs):
         name = table.spec.name
         if workspace.project.source_of[name].contract.outdated_rows == "warn":
+            continue
+        if table.snapshot_id is None or up_to_date.get(name) == table.snapshot_id:
             continue
         if rows := table.view.count_values(OUTDATED):
             doubts[name] = Doubt(
@@ -23,6 +28,8 @@ def outdated_inputs(workspace: Workspace, inputs: list[Table]) -> list[Doubt]:
                 f"quarantine. Have a later change sent, or fix the contract and use `medallion replay start {name}`. "
                 "To publish the older rows meanwhile, set `outdated_rows: warn` in that table's contract",
             )
+        else:
+            up_to_date[name] = table.snapshot_id
     return list(doubts.values())
 
 

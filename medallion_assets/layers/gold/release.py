@@ -57,12 +57,20 @@ class Holds:
         self._open_periods: dict[tuple[str, dt.date], set[dt.date]] = {}
 
     def publishable(self) -> dict[str, Publishable]:
+        """Without the tables that stay as they are stored."""
         try:
             self._hold_moved_rows()
-            return {name: self._table(build) for name, build in self._builds.items()}
+            return {name: self._table(build) for name, build in self._builds.items() if not self._stays(build)}
         finally:
             for name in self._held_rows:
                 self._states[name].table.discard()
+
+    def _stays(self, build: Build) -> bool:
+        for table in build.model.short_names.values():
+            is_held = self._held_days.get(table) or table in self._held_rows
+            if is_held or self._states[table].mark != build.before.inputs.get(table):
+                return False
+        return build.is_untouched
 
     def _is_open(self, build: Build, day: Day) -> bool:
         name = build.model.name

@@ -14,8 +14,10 @@ from medallion_assets.lake.releases import MayRestate, restates_nothing
 from medallion_assets.layers.derived import output
 from medallion_assets.layers.derived.build import Build, tables_read
 from medallion_assets.layers.derived.review import live_model
+from medallion_assets.layers.gold import notes
 from medallion_assets.layers.gold.database import refresh_gold_database
 from medallion_assets.layers.gold.outdated import outdated_inputs
+from medallion_assets.layers.gold.rechecks import Rechecks
 from medallion_assets.layers.gold.release import Holds, Publishable
 from medallion_assets.layers.gold.release_guard import (
     certification_of,
@@ -109,6 +111,8 @@ class _ProductRun:
         self.states = {name: State(tables.get(name) or workspace.table(name)) for name in read}
         self._align_checked_tables()
         self.audits = {name: Audit(self.lake, table.spec) for name, table in tables.items()}
+        self.known = notes.read(self.lake, product.name)
+        self.rechecks = Rechecks(self.lake, self.known.passed, self.states)
         self.builds: dict[str, Build] = {}
         self.changed: dict[str, set[Day]] = {}
         self.moved = False  # held days are built again in every run, which alone is worth no release
@@ -127,6 +131,9 @@ class _ProductRun:
         for name, table in self.tables.items():
             closed = self.audits[name].close(table, self.changed.get(name, ()), complete=not self._blocked)
             self.outcome.tables.append(closed)
+        if not self._blocked:
+            self.rechecks.note_passed(self.outcome.tables)
+        notes.write(self.lake, self.product.name, self.known)
         return self.outcome
 
     @property
@@ -140,7 +147,8 @@ class _ProductRun:
             audit, live = self.audits[model.name], self.live[model.name]
             inputs = [self.states[name].table for name in sorted(set(model.short_names.values()))]
             audit.ran(NOT_WAITING.name)
-            for doubt in filter(None, [live.doubt, *outdated_inputs(self.workspace, inputs), *split]):
+            outdated = outdated_inputs(self.workspace, inputs, self.known.up_to_date)
+            for doubt in filter(None, [live.doubt, *outdated, *split]):
                 wait(audit, doubt)
             if live.note:
                 self.outcome.notes.append(live.note)
@@ -174,7 +182,8 @@ class _ProductRun:
                 build.refuse_below_horizon(self.rebuild.get(name, ()))
                 build.run({*self.rebuild.get(name, ()), *build.before.held_days})
                 self.outcome.notes += build.notes
-                self.states[name] = State(self.tables[name], (build.view, build.progress), bool(build.before.held))
+                if not build.is_untouched:
+                    self.states[name] = State(self.tables[name], (build.view, build.progress), bool(build.before.held))
             if audit.blocked or name not in self.builds:
                 failed.add(name)
         for model in self.product.tables:
@@ -187,10 +196,15 @@ class _ProductRun:
                     released = self.previous.tables.get(name) if self.previous else None
                     output.check_row_count(audit, model, self.states[name].view.rows, released.rows if released else 0)
                 states = {each: self.states[each] for each in seen}
-                run_declared_checks(audit, model.contract, states, model.short_names, self.rebuild.get(name, ()))
+                asked = self.rebuild.get(name, ())
+                run_declared_checks(audit, model.contract, states, model.short_names, asked, self.rechecks.still_passes)
 
     def _to_publish(self) -> list[Write]:
-        certifications = {name: certification_of(self.lake, self.product, self.tables[name]) for name in self.builds}
+        certifications = dict.fromkeys(self.builds)
+        if self.product.name in releases.certifications(self.lake):
+            certifications = {
+                name: certification_of(self.lake, self.product, self.tables[name]) for name in self.builds
+            }
         holds = Holds(self.workspace, self.product, self.builds, self.states, certifications, self.may_restate)
         writes = []
         for name, each in holds.publishable().items():

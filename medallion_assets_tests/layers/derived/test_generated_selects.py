@@ -13,9 +13,10 @@ import duckdb
 import pytest
 
 from medallion_assets.contract.project import load_project
+from medallion_assets.lake import gold_update, removal
 from medallion_assets.lake.parquet import ParquetWriter
 from medallion_assets.lake.table import Table
-from medallion_assets.layers.derived import inputs, planning
+from medallion_assets.layers.derived import inputs, planning, replacing
 from medallion_assets.layers.derived.build import Build
 from medallion_assets.layers.derived.planning import plan_of
 from medallion_assets.runtime.audit import Audit
@@ -83,7 +84,13 @@ def expected(oracle, sql):
 
 
 @pytest.mark.slow
-def test_a_product_of_generated_selects_equals_duckdb(house, monkeypatch):
+@pytest.mark.parametrize("marks_deleted_rows", [False, True])
+def test_a_product_of_generated_selects_equals_duckdb(house, monkeypatch, marks_deleted_rows):
+    if marks_deleted_rows:
+        monkeypatch.setattr(removal, "MIN_MARKED_ROWS", 0)
+        monkeypatch.setattr(removal, "MAX_DELETED_SHARE", 0.9)
+        monkeypatch.setattr(replacing, "MIN_PATCHED_DAY_ROWS", 2)
+        monkeypatch.setattr(gold_update, "SMALL_TABLE_ROWS", 0)
     monkeypatch.setattr(
         inputs, "GROUP_ROWS", 8
     )  # so a build takes several groups, and whole inputs stay in their files
