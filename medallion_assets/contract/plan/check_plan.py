@@ -41,9 +41,13 @@ def _type_of(spec: TableSpec, column: str) -> str:
 
 
 def _is_row_by_row(relation: Relation) -> bool:
+    """An aggregate with no `group by` is a Map too, but lets no column of a single row through."""
+    columns = set(relation.columns)
     while isinstance(relation, Map):
+        values = [relation.values[column] for column in columns]
+        columns = {value.column for value in values if isinstance(value, Term)}
         relation = relation.child
-    return isinstance(relation, Scan)
+    return isinstance(relation, Scan) and bool(columns)
 
 
 def _by_best_key(query: Query, tables: Mapping[str, TableSpec]) -> Plan:

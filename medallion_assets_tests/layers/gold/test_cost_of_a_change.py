@@ -62,7 +62,7 @@ def test_checks_run_whole_only_where_the_change_may_offend(house, monkeypatch):
     selects = {
         "positive": "select * from fact where code < 0",
         "one_each": "select code from fact group by code having count(*) > 1",
-        "total": "select 1 from fact having sum(code) > 9999",
+        "total": "select * from (select sum(code) as total from fact) where total > 9999",
         "recent": "select id from fact where day > current_date + 9999",
     }
     checks = {name: {"sql": sql, "severity": "warn"} for name, sql in selects.items()}
