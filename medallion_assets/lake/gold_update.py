@@ -16,6 +16,7 @@ from medallion_assets.lake.view import View
 
 # Opening and creating a table costs about as much as writing so many rows. A smaller one is not worth comparing.
 SMALL_TABLE_ROWS = 20_000
+_ROWS_PER_FILE = 200  # likewise, for opening one of its files
 # A new file is written once this share of the work would be done anyway, or of the rows is dead weight.
 _MAX_WASTE = 0.25
 _MAX_GROWTH, _FREE_GROWTH_BYTES = 1.5, 8 << 20
@@ -90,7 +91,8 @@ def _copied(release: Release, table: Table) -> CopiedTable:
 
 def _patch(table: Table, before: CopiedTable) -> Patch | None:
     snapshot = table.stored.snapshot_by_id(before.snapshot_id)
-    if snapshot is None or table.rows < SMALL_TABLE_ROWS or not gold_tables.can_patch(table.view):
+    is_small = table.rows + _ROWS_PER_FILE * len(table.view.files) < SMALL_TABLE_ROWS
+    if snapshot is None or is_small or not gold_tables.can_patch(table.view):
         return None
     try:
         old = Table.as_stored(table.spec, table.stored, snapshot)

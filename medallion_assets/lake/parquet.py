@@ -2,7 +2,7 @@
 
 import datetime as dt
 import uuid
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -12,13 +12,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyiceberg.io import FileIO
-from pyiceberg.io.pyarrow import (
-    StatisticsCollector,
-    compute_statistics_plan,
-    data_file_statistics_from_parquet_metadata,
-    parquet_path_to_id_mapping,
-    schema_to_pyarrow,
-)
+from pyiceberg.io.pyarrow import parquet_path_to_id_mapping, schema_to_pyarrow
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.schema import Schema
 from pyiceberg.typedef import Record
@@ -26,6 +20,7 @@ from pyiceberg.typedef import Record
 from medallion_assets.contract.days import day_text
 from medallion_assets.contract.iceberg_schema import table_properties
 from medallion_assets.contract.spec import TableSpec
+from medallion_assets.lake.statistics import FileStatistics
 
 EPOCH = dt.date(1970, 1, 1)
 ROW_GROUP_ROWS = 65_536
@@ -105,18 +100,16 @@ class ParquetWriter:
             with writer:
                 writer.write_table(table, row_group_size=ROW_GROUP_ROWS)
             size = stream.tell()
-        footer = writer.writer.metadata
-        statistics = data_file_statistics_from_parquet_metadata(footer, self._statistics_plan, self._field_ids)
         file = DataFile.from_args(
             content=DataFileContent.DATA,
             file_path=path,
             file_format=FileFormat.PARQUET,
             partition=Record(*place[: len(spec.partition_columns)]),
             file_size_in_bytes=size,
-            **statistics.to_serialized_dict(),
+            **self._statistics.of(writer.writer.metadata),
         )
         file.spec_id = self.spec_id
-        return without_bounds(file, unbounded_fields(footer, self._field_ids))
+        return file
 
     def _to_arrow(self, rows: pl.DataFrame) -> pa.Table:
         texts = rows.select(c.name for c in self.spec.columns if c.type.polars == pl.String and c.type.kind != "uuid")
@@ -155,8 +148,8 @@ class ParquetWriter:
         return parquet_path_to_id_mapping(self.schema)
 
     @cached_property
-    def _statistics_plan(self) -> dict[int, StatisticsCollector]:
-        return compute_statistics_plan(self.schema, table_properties(self.spec))
+    def _statistics(self) -> FileStatistics:
+        return FileStatistics(self.schema, table_properties(self.spec))
 
     @cached_property
     def _bounded_columns(self) -> list[str]:
@@ -183,33 +176,3 @@ def _as_arrow(column: pl.Series, kind: pa.DataType) -> pa.Array:
         return column.to_arrow(compat_level=pl.CompatLevel.newest())
     # Also where the types are equal, since nested fields get their ids this way.
     return column.to_arrow().cast(kind)
-
-
-def unbounded_fields(footer: pq.FileMetaData, field_ids: Mapping[str, int]) -> set[int]:
-    """The fields that have values in a row group which states no bounds for them.
-
-    Parquet gives a row group no bounds if its smallest or largest value is over 4 KB. The file's bounds are then
-    unknown, but pyiceberg takes those of the other groups for them, and readers trust them to skip the file.
-    """
-    found = set()
-    for number in range(footer.num_row_groups):
-        group = footer.row_group(number)
-        for chunk in map(group.column, range(group.num_columns)):
-            statistics = chunk.statistics
-            if statistics is None or (statistics.num_values and not statistics.has_min_max):
-                found.add(field_ids[chunk.path_in_schema])
-    return found
-
-
-def without_bounds(file: DataFile, fields: Collection[int]) -> DataFile:
-    """The same object, if it has no bounds for these fields."""
-    lower, upper = file.lower_bounds or {}, file.upper_bounds or {}
-    if not any(field in lower or field in upper for field in fields):
-        return file
-    values = [file[position] for position in range(len(file))]
-    for position, value in enumerate(values):
-        if value is lower or value is upper:
-            values[position] = {field: bound for field, bound in value.items() if field not in fields}
-    fixed = DataFile(*values)
-    fixed.spec_id = file.spec_id
-    return fixed

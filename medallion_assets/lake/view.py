@@ -5,7 +5,7 @@ import functools
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, cast
 
 import duckdb
@@ -33,8 +33,13 @@ _Shape = tuple[tuple[int, str, str], ...]  # each field's id, name and type
 
 def day_of(file: DataFile) -> Day:
     place = file.partition
-    days = place[0] if len(place) else None
-    return day_in(None if days is None else EPOCH + dt.timedelta(days), place[1] if len(place) > 1 else None)
+    size = len(place)
+    return _day_at(place[0] if size else None, place[1] if size > 1 else None)
+
+
+@functools.lru_cache(maxsize=100_000)
+def _day_at(days_since_epoch: int | None, region: str | None) -> Day:
+    return day_in(None if days_since_epoch is None else EPOCH + dt.timedelta(days_since_epoch), region)
 
 
 @dataclass(frozen=True)
@@ -57,23 +62,26 @@ class View:
         return {each.file_path for file in self.files for each in stored_files(file)}
 
     def rows_by_day(self) -> dict[Day, int]:
-        return {day: part.rows for day, part in self.by_day().items()}
+        rows: dict[Day, int] = {}
+        for day, file in zip(self._days, self.files, strict=True):
+            rows[day] = rows.get(day, 0) + live_rows(file)
+        return rows
 
     def by_day(self) -> dict[Day, "View"]:
         days = defaultdict(list)
-        for file in self.files:
-            days[day_of(file)].append(file)
+        for day, file in zip(self._days, self.files, strict=True):
+            days[day].append(file)
         return {day: self.of(files) for day, files in days.items()}
 
     def of(self, files: Iterable[DataFile]) -> "View":
-        return replace(self, files=tuple(files))
+        return View(self.spec, self.schema, self.io, tuple(files), self.evolved)
 
     def where(self, keep: Callable[[DataFile], bool]) -> "View":
         return self.of(filter(keep, self.files))
 
     def on_days(self, days: Collection[Day]) -> "View":
-        wanted = days if self.spec.region else self.spec.own_days(days)
-        return self.where(lambda file: is_among(day_of(file), wanted))
+        wanted = set(days) if self.spec.region else self.spec.own_days(days)
+        return self.of(file for day, file in zip(self._days, self.files, strict=True) if is_among(day, wanted))
 
     def at_paths(self, paths: Iterable[str]) -> "View":
         """The files that a scan `with_path` named."""
@@ -234,6 +242,11 @@ class View:
 
         parts = [f"{select(names)} from {source}" for names, files in self._layouts() for source in sql_sources(files)]
         return " union all ".join(parts) or f"{select([None] * len(self.spec.columns))} where false"
+
+    @functools.cached_property
+    def _days(self) -> list[Day]:
+        """Each file's."""
+        return list(map(day_of, self.files))
 
     def _layouts(self) -> list[tuple[Sequence[str | None], Sequence[DataFile]]]:
         """Files grouped by shape, each group with its name for every column of the schema."""

@@ -7,6 +7,11 @@ from unittest import mock
 
 import pytest
 from pyiceberg.expressions import EqualTo
+from pyiceberg.io.pyarrow import (
+    compute_statistics_plan,
+    data_file_statistics_from_parquet_metadata,
+    parquet_path_to_id_mapping,
+)
 
 from medallion_assets.lake import migration, parquet, progress
 from medallion_assets.operations.trace import trace
@@ -17,9 +22,15 @@ from medallion_assets_tests.support import Killed, invoke, killed_at_commit
 
 @contextlib.contextmanager
 def as_format_1_wrote():
+    def by_pyiceberg(schema, properties):
+        plan, ids = compute_statistics_plan(schema, properties), parquet_path_to_id_mapping(schema)
+        return mock.Mock(
+            of=lambda footer: data_file_statistics_from_parquet_metadata(footer, plan, ids).to_serialized_dict()
+        )
+
     with (
         mock.patch.object(progress, "FORMAT_VERSION", 1),
-        mock.patch.object(parquet, "without_bounds", lambda file, _: file),
+        mock.patch.object(parquet, "FileStatistics", by_pyiceberg),
     ):
         yield
 
