@@ -55,10 +55,10 @@ def as_text(payloads: pl.Series) -> tuple[pl.Series, pl.Series]:
         return payloads.cast(pl.String), reasons
 
 
-def screen(payloads: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """Each payload as text, or null with the reason why it is not fit to parse."""
+def screen(payloads: pl.Series, *, within: int = 0) -> tuple[pl.Series, pl.Series]:
+    """Each payload as text, or null with the reason why it is not fit to parse. It was `within` so many levels."""
     text, reasons = as_text(payloads)
-    text, reasons = _refused(text, reasons, _too_deep(text), "too_deep")
+    text, reasons = _refused(text, reasons, _too_deep(text, MAX_DEPTH - within), "too_deep")
     return _refused(text, reasons, _with_trailing_comma(text), "invalid_json")
 
 
@@ -72,19 +72,19 @@ def _with_trailing_comma(text: pl.Series) -> pl.Series:
     return suspects.filter(text[suspects].str.replace_all(_STRING, '""').str.contains(r",\s*[}\]]"))
 
 
-def _too_deep(text: pl.Series) -> pl.Series:
+def _too_deep(text: pl.Series, limit: int) -> pl.Series:
     # A level of objects takes five bytes at least. That, and counting brackets, clears nearly every record.
-    suspects = ((text.str.len_bytes() > 5 * MAX_DEPTH) | text.str.contains("[", literal=True)).arg_true()
+    suspects = ((text.str.len_bytes() > 5 * limit) | text.str.contains("[", literal=True)).arg_true()
     opened = text[suspects].str.count_matches("{", literal=True) + text[suspects].str.count_matches("[", literal=True)
-    suspects = suspects.filter(opened > MAX_DEPTH)
+    suspects = suspects.filter(opened > limit)
     if suspects.is_empty():
         return suspects
     brackets = text[suspects].str.replace_all(rf'{_STRING}|[^\[\]{{}}"]+|"', "")
     brackets = brackets.str.replace_many(["{", "}"], ["[", "]"])
-    deep = brackets.str.contains("[" * (MAX_DEPTH + 1), literal=True)
+    deep = brackets.str.contains("[" * (limit + 1), literal=True)
     steps = brackets.set(deep, "").cast(pl.Binary).cast(pl.List(pl.UInt8))
     depth = steps.list.eval(((pl.element() == ord("[")).cast(pl.Int32) * 2 - 1).cum_sum()).list.max()
-    return suspects.filter(deep | (depth > MAX_DEPTH).fill_null(False))
+    return suspects.filter(deep | (depth > limit).fill_null(False))
 
 
 def extract(
@@ -120,6 +120,10 @@ def elements(text: pl.Series) -> pl.Series:
     """Each array as a list of its elements' JSON text. The arrays must be valid JSON."""
     found = _query(_with_fractions_quoted(text), "json_extract(text, '$[*]')").to_series().cast(pl.List(pl.String))
     return found.list.eval(_with_fractions_bare(pl.element()))
+
+
+def is_valid(text: pl.Series) -> pl.Series:
+    return _query(text, "coalesce(json_valid(text), false)").to_series()
 
 
 def kinds(text: pl.Series, pointers: Sequence[str]) -> pl.DataFrame:
@@ -191,6 +195,8 @@ def _with_fractions_bare(text: _Text) -> _Text:
 
 
 def _at_pointers(text: pl.Series, function: str, pointers: Sequence[str]) -> pl.DataFrame:
+    if text.null_count() == len(text):
+        return text.is_not_null().to_frame(VALID).with_columns(pl.lit(None, pl.String).alias(at) for at in pointers)
     columns = ["found is not null", *(f"found[{place}]" for place in range(1, len(pointers) + 1))]
     found = _query(text, f"try({function}({_UNCUT}, {_list(pointers)}))", ", ".join(columns))
     found.columns = [VALID, *pointers]
@@ -209,7 +215,10 @@ def _query(text: pl.Series, expression: str, columns: str = "found") -> pl.DataF
     """`columns` are worked out from `found`, the expression's value."""
     table = pa.table({"text": text.to_arrow(compat_level=pl.CompatLevel.newest())})
     with _database().cursor() as cursor:
-        return pl.DataFrame(cursor.from_arrow(table).select(f"{expression} as found").select(columns).to_arrow_table())
+        cursor.register("texts", table)
+        return pl.DataFrame(
+            cursor.sql(f"select {columns} from (select {expression} as found from texts)").to_arrow_table()
+        )
 
 
 @cache

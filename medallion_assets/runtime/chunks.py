@@ -12,10 +12,10 @@ CHUNK_STORED_BYTES = 4 << 20
 
 
 def chunks_of(bronze: View) -> Iterator[View]:
-    """A file above the limit is one block of input, so two are still small unpacked, and share a chunk's fixed cost."""
+    """A file of this size is one block of input, so two are still small unpacked, and share a chunk's fixed cost."""
     waiting = None
     for part in bronze.in_parts(CHUNK_ROWS, CHUNK_STORED_BYTES):
-        is_block = CHUNK_STORED_BYTES < part.files[0].file_size_in_bytes < 2 * CHUNK_STORED_BYTES
+        is_block = len(part.files) == 1 and part.files[0].file_size_in_bytes < 2 * CHUNK_STORED_BYTES
         if waiting and is_block and waiting.rows + part.rows <= CHUNK_ROWS:
             yield waiting.plus(part.files)
             waiting = None

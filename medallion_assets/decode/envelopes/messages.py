@@ -10,7 +10,7 @@ from medallion_assets.decode.envelopes.documents import with_plain_documents
 from medallion_assets.decode.envelopes.folder_fields import with_folder_fields
 from medallion_assets.decode.envelopes.framing import wrappers
 from medallion_assets.decode.envelopes.lookalikes import has_envelope_fields
-from medallion_assets.decode.envelopes.schema_stand_ins import shortened
+from medallion_assets.decode.envelopes.repeated_schemas import Schema, schemas_in, shortened, values_of
 from medallion_assets.decode.envelopes.unwrapped import rewrapped
 
 Keys = Literal["all", "of deletes", "none"]
@@ -52,8 +52,38 @@ def _in_usual_envelopes(messages: pl.DataFrame, contract: SourceContract) -> pl.
 
 def _with_schemas(records: pl.DataFrame, contract: SourceContract, keys: Keys) -> pl.DataFrame:
     may_have_schemas = not contract.kind.is_extract and records["_schema"].null_count() == records.height
-    if not (may_have_schemas and (short := shortened(records["payload"]))):
+    if not (may_have_schemas and (schemas := schemas_in(records["payload"]))):
         return _opened(records, contract, keys)
+    parts = []
+    if contract.kind.is_log:
+        for schema in schemas:
+            messages, records = _usual_changes(records, schema, contract, keys)
+            parts.append(messages)
+    if records.height:
+        parts.append(_with_stand_ins(records, schemas, contract, keys))
+    return pl.concat(part for part in parts if part.height)
+
+
+def _usual_changes(
+    records: pl.DataFrame, schema: Schema, contract: SourceContract, keys: Keys
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The messages of the records whose change can be cut out, and so parsed by itself; and the other records."""
+    found = values_of(records["payload"], schema)
+    may_be_wrapped = (records["_encoding"][found["_row"]] == "line") & (contract.framing in ("auto", "wrapper"))
+    may_be_bare = contract.framing in ("auto", "value")
+    found = found.filter(pl.when(pl.col("_wrapper").is_null()).then(may_be_bare).otherwise(may_be_wrapped))
+    if found.is_empty():
+        return pl.DataFrame(), records
+    usual = records[found["_row"]].with_columns(payload=found["_value"], _schema=pl.lit(schema.canonical))
+    changes = _opened(usual.with_columns(found["_wrapper"]), contract.model_copy(update={"framing": "value"}), keys)
+    wrapper_keys = _keys_in(changes["_wrapper"], _may_delete(changes["_text"]), keys)
+    changes = changes.with_columns(_key=pl.when(pl.col("_wrapper").is_null()).then("_key").otherwise(wrapper_keys))
+    is_other = pl.repeat(True, records.height, eager=True).scatter(found["_row"], False)
+    return changes.drop("_wrapper"), records.filter(is_other)
+
+
+def _with_stand_ins(records: pl.DataFrame, schemas: list[Schema], contract: SourceContract, keys: Keys) -> pl.DataFrame:
+    short = shortened(records["payload"], schemas)
     numbered = records.with_row_index("_record")
     messages = _opened(numbered.with_columns(payload=short.payloads), contract, keys)
     missed = short.changed[messages["_record"]] & ~messages["_schema"].is_in(list(short.schemas)).fill_null(False)
@@ -119,10 +149,7 @@ def _unwrapped(wrapped: pl.DataFrame, root: str, keys: Keys) -> pl.DataFrame:
     text = wrapped["_text"]
     shape = wrapped["_shape"].struct.unnest()
     is_string = (shape[root] == "VARCHAR").fill_null(False)
-    key = pl.lit(None, pl.String)
-    if keys != "none":
-        keyed = text if keys == "all" else text.set(~_may_delete(text, shape[root]), None)
-        key = pl.lit(json_text.unquote(json_text.extract(keyed, ["/key"], exact=["/key"])["/key"]))
+    key = _keys_in(text, shape[root].ne_missing("OBJECT") | _may_delete(text), keys)
     inner = inner_reasons = text.clear(len(text))
     if is_string.any():
         inner = json_text.unquote(json_text.extract(text.set(~is_string, None), [root])[root])
@@ -140,11 +167,19 @@ def _unwrapped(wrapped: pl.DataFrame, root: str, keys: Keys) -> pl.DataFrame:
     )
 
 
-def _may_delete(wrapped: pl.Series, kind_of_value: pl.Series) -> pl.Series:
-    """A delete's `op`, however it is spelled, or a tombstone: bare, in a string, or in Connect's envelope."""
-    has_d = wrapped.str.contains('"d"', literal=True) | wrapped.str.contains("\\u", literal=True)
-    has_d |= wrapped.str.contains('"mongodb"', literal=True)  # its updates may lack their document too
-    return (kind_of_value.ne_missing("OBJECT") | has_d | wrapped.str.contains(r'"payload"\s*:\s*null')).fill_null(False)
+def _keys_in(wrappers: pl.Series, may_delete: pl.Series, keys: Keys) -> pl.Expr:
+    if keys == "none":
+        return pl.lit(None, pl.String)
+    keyed = wrappers if keys == "all" else wrappers.set(~may_delete, None)
+    return pl.lit(json_text.unquote(json_text.extract(keyed, ["/key"], exact=["/key"])["/key"]))
+
+
+def _may_delete(text: pl.Series) -> pl.Series:
+    """A delete's `op`, however it is spelled, or a tombstone in Connect's envelope.
+
+    MongoDB's updates may lack their document too.
+    """
+    return text.str.contains(r'"d"|\\u|"mongodb"|"payload"\s*:\s*null').fill_null(False)
 
 
 def _without_connect_envelopes(messages: pl.DataFrame, contract: SourceContract) -> pl.DataFrame:

@@ -9,7 +9,7 @@ import pytest
 from medallion_assets.contract.project import load_project
 from medallion_assets.decode import json_text
 from medallion_assets.decode.envelopes import framing, messages
-from medallion_assets.decode.envelopes.schema_stand_ins import shortened
+from medallion_assets.decode.envelopes.repeated_schemas import schemas_in, shortened, values_of
 from medallion_assets_tests.layers.silver.splitting import Refused, fates, split
 from medallion_assets_tests.support import change
 
@@ -33,7 +33,7 @@ def records(kind, seed, count=600):
         row = {"id": number, "v": draw.choice(texts), "cost": draw.choice([1.5, "2.25", 1.239, 3])}
         has_schema = draw.random() < 0.6
         row["at"] = 1_790_000_000_000 if has_schema else f"2026-02-{draw.randint(10, 29)}T10:00:00.5Z"
-        value = change("c", number, row) if kind == "debezium" else row
+        value = change(draw.choice("cccd"), number, row, before={"id": 0}) if kind == "debezium" else row
         value = {"schema": schema, "payload": value} if has_schema else value
         key = draw.choice([None, "k", "}", {"schema": schema, "payload": {"id": number}}])
         record = draw.choice(
@@ -56,9 +56,12 @@ def records(kind, seed, count=600):
 @pytest.mark.parametrize("seed", [0, 1])
 def test_wrappers_and_repeated_schemas_are_read_as_they_are_the_long_way(house, monkeypatch, kind, seed):
     lines = list(records(kind, seed))
-    assert shortened(pl.Series(lines).cast(pl.Binary)).changed.sum() > len(lines) / 4
+    payloads = pl.Series(lines).cast(pl.Binary)
+    assert shortened(payloads, schemas_in(payloads)).changed.sum() > len(lines) / 4
+    if seed == 1:  # it is spelled as Connect does
+        assert sum(values_of(payloads, schema).height for schema in schemas_in(payloads)) > len(lines) / 20
     quick = split(house, COLUMNS, lines, format=kind)
-    monkeypatch.setattr(messages, "shortened", lambda payloads: None)
+    monkeypatch.setattr(messages, "schemas_in", lambda payloads: [])
     monkeypatch.setattr(framing, "_USUAL_START", "^$")
     thorough = split(house, COLUMNS, lines, format=kind)
     assert min(quick.rows.height, quick.quarantine.height) > len(lines) / 5

@@ -1,0 +1,140 @@
+"""Kafka Connect repeats a long schema in every record. It is read once, and cut out before the records are parsed."""
+
+import json
+import re
+import uuid
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from os.path import commonprefix
+from typing import NamedTuple
+
+import polars as pl
+
+from medallion_assets.decode import json_text
+from medallion_assets.decode.envelopes.lookalikes import WRAPPER_FIELDS
+
+_SAMPLE_ROWS = 16
+_WORTH_BYTES = 200
+_LEAD_BYTES = 20
+_SCHEMA = re.compile(r'"schema"\s*:\s*(?=\{)')
+# Wrappers are told from events partly by their text, so a schema with such a member must stay in it.
+_TELLING = re.compile(rf'"(?:{"|".join(sorted(WRAPPER_FIELDS))}|schema)"\s*:')
+
+
+class Schema(NamedTuple):
+    spelling: str  # as the records have it, which for kcat is within a string
+    is_escaped: bool
+    canonical: str
+
+
+class Shortened(NamedTuple):
+    payloads: pl.Series
+    changed: pl.Series
+    schemas: dict[str, str]  # by stand-in
+
+
+def schemas_in(payloads: pl.Series) -> list[Schema]:
+    """Those that a sample holds."""
+    spellings: dict[str, str] = {}
+    for payload in _sample(payloads):
+        if b"payload" in payload and not any(known.encode() in payload for known in spellings):
+            spellings.update(_spellings(payload))
+    found = []
+    for spelling, schema in spellings.items():
+        if canonical := _canonical(schema):
+            found.append(Schema(spelling, spelling != schema, canonical))
+    return found
+
+
+def values_of(payloads: pl.Series, schema: Schema) -> pl.DataFrame:
+    """The records that end with an envelope just as Connect writes it, around an object that is valid JSON.
+
+    _row      the record's number
+    _value    that object
+    _wrapper  null if the envelope is the whole record. Otherwise it is a wrapper's `value`, and this is the rest
+    """
+    opening = f'{{"schema":{schema.spelling},"payload":'
+    start = _places(payloads, opening)
+    rows = start.is_not_null().arg_true()
+    whole, is_wrapped = pl.col("payload"), pl.col("_start") > 0
+    value_start = pl.col("_start") + len(opening.encode())
+    value_size = (whole.bin.size().cast(pl.Int64) - value_start - 1 - is_wrapped).clip(0)
+    stand_in = f'"{uuid.uuid4()}"'
+    parts = pl.DataFrame({"_row": rows, "payload": payloads[rows], "_start": start[rows]}).select(
+        "_row",
+        _value=whole.bin.slice(value_start, value_size),
+        _wrapper=pl.when(is_wrapped).then(whole.bin.slice(0, "_start") + f"{stand_in}}}".encode()),
+        _is_closed=pl.when(is_wrapped).then(whole.bin.ends_with(b"}}}")).otherwise(whole.bin.ends_with(b"}}")),
+    )
+    value = json_text.screen(parts["_value"], within=2)[0]
+    wrapper = json_text.screen(parts["_wrapper"])[0]
+    # No record has the stand-in of its own, so where it is found is where the envelope was.
+    found = json_text.extract(wrapper, ["/value", "/payload_error"])
+    is_wrapper = (found["/value"] == stand_in) & found["/payload_error"].is_null()
+    is_wrapper &= wrapper.str.starts_with('{"topic":"')
+    is_usual = parts["_is_closed"] & json_text.is_valid(value) & (parts["_wrapper"].is_null() | is_wrapper)
+    return parts.select("_row", "_value", _wrapper=wrapper).filter(is_usual)
+
+
+def shortened(payloads: pl.Series, schemas: Sequence[Schema]) -> Shortened:
+    """Each payload with a short stand-in for at most one of these.
+
+    No payload has a stand-in of its own. So where one turns out to be the envelope's schema, the payload differs
+    from its original in nothing else. Any other changed payload must be read as it came.
+    """
+    changed, by_stand_in = pl.repeat(False, len(payloads), eager=True), {}
+    for schema in schemas:
+        stand_in = f'{{"type":"{uuid.uuid4()}"}}'
+        by_stand_in[stand_in] = schema.canonical
+        # Several times quicker than `replace`, for a pattern this long.
+        start = _places(payloads.set(changed, None) if changed.any() else payloads, schema.spelling)
+        whole, short = pl.lit(payloads), _escaped(stand_in) if schema.is_escaped else stand_in
+        end = pl.lit(start) + len(schema.spelling.encode())
+        cut = whole.bin.slice(0, pl.lit(start)) + pl.lit(short.encode()) + whole.bin.slice(end)
+        payloads = pl.select(pl.when(start.is_not_null()).then(cut).otherwise(whole)).to_series()
+        changed |= start.is_not_null()
+    return Shortened(payloads, changed, by_stand_in)
+
+
+def _places(payloads: pl.Series, spelling: str) -> pl.Series:
+    """Searching for so long a text is slow, so it is first looked for after what leads it throughout a sample."""
+    text, wanted = json_text.as_text(payloads)[0], spelling.encode()
+    leads = [each.partition(wanted)[0][-_LEAD_BYTES:] for each in _sample(payloads) if wanted in each]
+    lead = commonprefix([each.decode(errors="ignore")[::-1] for each in leads])[::-1]
+    start = text.str.find(lead, literal=True).cast(pl.Int64) + len(lead.encode())
+    is_there = pl.lit(payloads).bin.slice(pl.lit(start), len(wanted)) == wanted
+    others = (~pl.select(is_there.fill_null(False)).to_series()).arg_true()
+    return start.scatter(others, text[others].str.find(spelling, literal=True).cast(pl.Int64))
+
+
+def _sample(payloads: pl.Series) -> list[bytes]:
+    return payloads.gather_every(max(1, len(payloads) // _SAMPLE_ROWS)).drop_nulls().to_list()
+
+
+@lru_cache(maxsize=64)
+def _canonical(schema: str) -> str | None:
+    # Nested as deep as in any wrapper, so that a schema that is too deep there is left alone.
+    text = json_text.screen(pl.Series([schema.encode()]), within=3)[0]
+    canonical: str | None = json_text.extract(text, [""])[""][0]
+    return canonical
+
+
+def _spellings(payload: bytes) -> Iterator[tuple[str, str]]:
+    """The value's schema, which is taken to be the longest: as the payload spells it, and as JSON."""
+    try:
+        text = payload.decode()
+        outer = json.loads(text)
+        held = [outer.get(name) for name in ("value", "payload")] if isinstance(outer, dict) else []
+        # kcat holds the value as a string.
+        inner = next((each for each in held if isinstance(each, str)), None)
+        text = inner or text
+        found = [(match.end(), *json.JSONDecoder().raw_decode(text, match.end())) for match in _SCHEMA.finditer(text)]
+        schema = max((text[start:end] for start, parsed, end in found if "type" in parsed), key=len, default="")
+        if len(schema.encode()) >= _WORTH_BYTES and not _TELLING.search(schema):
+            yield _escaped(schema) if inner else schema, schema
+    except (ValueError, RecursionError):
+        return
+
+
+def _escaped(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)[1:-1]
