@@ -17,7 +17,7 @@ def keep_freed_memory() -> None:
     gc.set_threshold(50_000, 20, 20)
     atexit.register(gc.freeze)
     arenas = 1 + (os.cpu_count() or 1) // 4
-    os.environ.setdefault("_RJEM_MALLOC_CONF", f"dirty_decay_ms:5000,narenas:{arenas}")  # Polars
+    os.environ.setdefault("_RJEM_MALLOC_CONF", f"dirty_decay_ms:5000,narenas:{arenas},oversize_threshold:0")  # Polars
     os.environ.setdefault("MIMALLOC_PURGE_DELAY", "5000")  # Arrow
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):  # Python's own blocks
         mallopt(_M_TOP_PAD, 64 << 20)

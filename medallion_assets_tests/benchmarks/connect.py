@@ -16,7 +16,10 @@ _LOGICAL = {"order_date": "io.debezium.time.Date", "updated_at": "io.debezium.ti
 
 
 def measure(scale: float) -> dict[str, float]:
-    return load_figures(with_schemas, "debezium", scale / 5)
+    """Beside the same changes, bare. A record is six times as long, so there are a fifth as many as in `debezium`."""
+    figures = load_figures(with_schemas, "debezium", scale / 5)
+    bare = load_figures(_debezium_feed.write, "debezium", scale / 5)["records_per_s"]
+    return figures | {"bare_records_per_s": bare, "rate_over_bare": figures["records_per_s"] / bare}
 
 
 def with_schemas(folder: Path, events: int) -> None:

@@ -5,7 +5,6 @@ import re
 import uuid
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from os.path import commonprefix
 from typing import NamedTuple
 
 import polars as pl
@@ -99,12 +98,18 @@ def shortened(payloads: pl.Series, schemas: Sequence[Schema]) -> Shortened:
 def _places(payloads: pl.Series, spelling: str) -> pl.Series:
     """Searching for so long a text is slow, so it is first looked for after what leads it throughout a sample."""
     text, wanted = json_text.as_text(payloads)[0], spelling.encode()
-    leads = [each.partition(wanted)[0][-_LEAD_BYTES:] for each in _sample(payloads) if wanted in each]
-    lead = commonprefix([each.decode(errors="ignore")[::-1] for each in leads])[::-1]
+    lead = _shared_end([each.partition(wanted)[0] for each in _sample(payloads) if wanted in each])
     start = text.str.find(lead, literal=True).cast(pl.Int64) + len(lead.encode())
     is_there = pl.lit(payloads).bin.slice(pl.lit(start), len(wanted)) == wanted
     others = (~pl.select(is_there.fill_null(False)).to_series()).arg_true()
     return start.scatter(others, text[others].str.find(spelling, literal=True).cast(pl.Int64))
+
+
+def _shared_end(texts: list[bytes]) -> str:
+    end = texts[0][-_LEAD_BYTES:] if texts else b""
+    while not all(text.endswith(end) for text in texts):
+        end = end[1:]
+    return end.decode(errors="ignore")
 
 
 def _sample(payloads: pl.Series) -> list[bytes]:
