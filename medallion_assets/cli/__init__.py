@@ -7,6 +7,7 @@ import typer
 
 from medallion_assets.cli import (
     backfill,
+    catalog,
     certify,
     confirm,
     connect,
@@ -57,6 +58,7 @@ for command in (
     dev.dev,
     status.status,
     sql.sql,
+    catalog.catalog,
     quarantine.quarantine,
     trace.trace,
     verify.verify,

@@ -1,9 +1,11 @@
 """The file that --output names."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from medallion_resources.errors import UsageError
+from medallion_resources.errors import MedallionError, UsageError
+from medallion_resources.local_files import replacing
 
 
 def output_file(text: str, extensions: Collection[str]) -> Path:
@@ -20,3 +22,15 @@ def output_file(text: str, extensions: Collection[str]) -> Path:
     if file.exists() and not file.is_file():
         raise UsageError(f"{text} is a folder or a device. Give --output the name of a file.")
     return file
+
+
+@contextmanager
+def writing(file: Path) -> Iterator[Path]:
+    """A draft to write, which takes the file's place only if all goes well."""
+    try:
+        with replacing(file) as draft:
+            # Before it has content, since others may be barred from reading the file that it replaces.
+            draft.touch(file.stat().st_mode & 0o777 | 0o600 if file.exists() else 0o666)
+            yield draft
+    except OSError as error:
+        raise MedallionError(f"{file} cannot be written: {error.strerror or error}. Fix that, and try again.") from None

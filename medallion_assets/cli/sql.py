@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from medallion_assets.cli.console import ProjectOption, complain, open_workspace, say
-from medallion_resources.errors import DeniedError, MedallionError, UsageError
+from medallion_resources.errors import DeniedError, UsageError
 from medallion_resources.paths import ProjectPaths
 
 if TYPE_CHECKING:
@@ -115,12 +115,11 @@ def _file_to_write(name: str, output: RowFormat, project: Path | None) -> Path:
 
 
 def _write(result: "duckdb.DuckDBPyRelation", name: str, file: Path) -> None:
-    from medallion_assets.cli.export import write_rows
+    from medallion_assets.cli.export import WRITERS
+    from medallion_assets.cli.output_file import writing
 
-    try:
-        notes = write_rows(result, file, Path(name).suffix.lower())
-    except OSError as error:
-        raise MedallionError(f"{name} cannot be written: {error.strerror or error}. Fix that, and try again.") from None
+    with writing(file) as draft:
+        notes = WRITERS[Path(name).suffix.lower()](result, draft)
     say(f"Wrote {name}.")
     for note in notes:
         complain(note)
