@@ -43,6 +43,9 @@ def lake_freshness(workspace: Workspace, now: dt.datetime | None = None) -> dict
 class Gauge:
     def __init__(self, backlog: Backlog) -> None:
         self.backlog, self.project, self.now = backlog, backlog.project, backlog.now
+        # Paths through a graph multiply with its depth, so each table is looked at once.
+        self._dues: dict[str, tuple[dt.datetime, str] | None] = {}
+        self._watermarks: dict[tuple[str, int | None], dt.datetime | None] = {}
 
     def of_all(self) -> dict[str, Freshness]:
         return {name: self.of(name) for name, spec in self.project.tables.items() if spec.fresh_within is not None}
@@ -76,10 +79,16 @@ class Gauge:
     def _sources(self, name: str) -> list[Source]:
         if source := self.project.source_of.get(name):
             return [source]
-        return [source for parent in self._parents(name) for source in self._sources(parent)]
+        above = self.project.tables_above([name])
+        return [source for source in self.project.sources if source.name in above]
 
     def _due(self, name: str) -> tuple[dt.datetime, str] | None:
         """Since when input has been due in this table, and the table that it waits for."""
+        if name not in self._dues:
+            self._dues[name] = self._find_due(name)
+        return self._dues[name]
+
+    def _find_due(self, name: str) -> tuple[dt.datetime, str] | None:
         own = self.backlog.pending(name).since
         waits = [*([(own, name)] if own else []), *filter(None, map(self._due, self._parents(name)))]
         if not waits:
@@ -102,6 +111,12 @@ class Gauge:
         )
 
     def _watermark(self, table: Table) -> dt.datetime | None:
+        state = table.spec.name, table.snapshot_id
+        if state not in self._watermarks:
+            self._watermarks[state] = self._find_watermark(table)
+        return self._watermarks[state]
+
+    def _find_watermark(self, table: Table) -> dt.datetime | None:
         name = table.spec.name
         if source := self.project.source_of.get(name):
             if name == source.bronze.name:

@@ -186,7 +186,9 @@ def lineage(house, table):
 )
 def test_a_column_leads_through_private_steps_to_each_kind_of_source(house, options, sources):
     house.write("medallion.yaml", {"databases": {"app": "postgresql://reader@127.0.0.1/SECRET"}})
-    house.source({"id": "long", "n": {"type": "long", "aliases": ["count"]}}, **options)
+    columns = {"id": "long", "n": {"type": "long", "aliases": ["count"]}}
+    contract = {"domain": "test", "owner": "tests", "format": "debezium", "key": ["id"], "columns": columns}
+    house.write("contracts/sources/app/t.yaml", contract | options)
     step = {"sql": "select id, n * 2 as twice from test_clean.t", "publish": False}
     house.product({"step": step, "total": {"sql": "select sum(twice) as total, count(*) as n from test_mart.step"}})
     nodes = lineage(house, "test_mart.total")
@@ -200,6 +202,15 @@ def test_a_column_leads_through_private_steps_to_each_kind_of_source(house, opti
     feeds = [nodes[key] for key, _ in nodes["raw_app.t"].columns["payload"].origins]
     assert [(feed.kind, feed.name) for feed in feeds] == sources
     assert "SECRET" not in str(nodes)
+
+
+def test_a_graph_with_a_trillion_paths_is_read(house):
+    house.source({"id": "long"})
+    tables = {"t0": {"sql": "from test_clean.t"}, "t1": {"sql": "from test_clean.t"}}
+    for n in range(2, 60):
+        tables[f"t{n}"] = {"sql": f"from test_mart.t{n - 1} union from test_mart.t{n - 2}"}
+    house.product(tables)
+    assert len(entries(house)) == 60
 
 
 def test_other_commands_load_nothing_of_the_catalogue_or_of_exports():

@@ -42,5 +42,6 @@ def test_an_install_runs_the_demo_outside_the_checkout(tmp_path, origin):
 
     medallion = tmp_path / "env/bin/medallion"
     assert "agg_daily_revenue" in call(medallion, "demo", "--project", "shop", cwd=tmp_path)
+    assert "7 Gold tables" in call(medallion, "catalog", "--project", "shop", cwd=tmp_path)
     call(medallion, "init", "mine", cwd=tmp_path)
     assert (tmp_path / "mine/landing/shop/orders/changes-0001.jsonl").exists()

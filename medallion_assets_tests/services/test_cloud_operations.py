@@ -43,6 +43,21 @@ def test_a_replay_is_started_on_one_machine_and_decided_on_another(cloud, tmp_pa
     assert revenue(cloud) == WRONG
 
 
+def test_the_catalogue_and_an_export_are_local_files_on_any_machine(cloud, tmp_path):
+    open_shop(cloud)
+    cloud.land(order(1, 1, 1, 10), order(2, 2, 2, 10))
+    cloud.run()
+    other, before = cloud.on_another_machine(tmp_path / "other"), cloud.objects()
+    invoke(other, "catalog")
+    page = (other.root / "lake/catalog.html").read_text()
+    assert "2026-03-02: 1 row, not certified" in page
+    assert f"s3://{cloud.bucket}/landing/app/t/" in page
+    assert PASSWORD not in page
+    invoke(other, "sql", "select sum(revenue) as total from test_mart.daily", "--output", tmp_path / "total.csv")
+    assert (tmp_path / "total.csv").read_text() == "total\n20.00\n"
+    assert cloud.objects() == before
+
+
 def test_maintenance_deletes_objects_and_a_lost_catalog_and_gold_database_come_back(cloud):
     open_shop(cloud)
     for number in range(1, 5):

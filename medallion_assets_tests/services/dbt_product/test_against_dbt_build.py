@@ -9,6 +9,7 @@ import pytest
 
 from medallion_assets.contract.project import load_project
 from medallion_assets.layers.derived.planning import plan_of
+from medallion_assets.operations.catalog import read_catalog
 from medallion_assets.operations.live_project import LiveProject
 from medallion_assets_tests.services.dbt_product import bakery
 from medallion_assets_tests.support import Lakehouse, invoke
@@ -166,6 +167,19 @@ def test_an_edit_to_a_seed_is_planned_and_replayed(house):
     assert house.gold(fees) == [(3,)]
     invoke(house, "replay", "approve", replay["id"], "--by", "ada")
     assert house.gold(fees) == [(5,)]
+
+
+def test_the_catalogue_has_dbt_s_docs_tests_exposures_and_seeds(house):
+    catalog = read_catalog(house.workspace())
+    tables = {table.spec.short_name: table for table in catalog.tables}
+    assert tables.keys().isdisjoint(PRIVATE)
+    assert tables["orders"].description == "One row for each order."
+    assert "known_status" in [check.spec.name for check in tables["orders"].checks]
+    assert tables["daily_sales"].consumers["morning_report"].url == "https://example.com/morning"
+    assert catalog.lineage["test_mart.card_fees"].columns["fee_cents"].origins == [("test_mart.methods", "fee_cents")]
+    [(seed, column)] = catalog.lineage["test_mart.methods"].columns["fee_cents"].origins
+    assert (catalog.lineage[seed].name, column) == ("analytics/seeds/methods.csv", "fee_cents")
+    assert "voucher" not in str(catalog.lineage)
 
 
 def test_erasure_reaches_models_and_snapshots(house):
