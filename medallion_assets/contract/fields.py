@@ -7,6 +7,8 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
+from medallion_assets.contract.reserved_names import RESERVED_NAMES
+
 _SECONDS = {"s": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600, "d": 86400, "day": 86400}
 
 
@@ -23,12 +25,14 @@ def plain_name(name: str) -> str:
 
 
 def is_reserved(name: str) -> bool:
-    """Names that start with _ are the engine's, but for those that dbt's packages and loaders are known to add."""
-    return name.startswith("_") and not re.fullmatch(r"_(dbt|dlt|etl|sdc|airbyte|fivetran)_\w+|_loaded_at", name)
+    return name.lower() in RESERVED_NAMES  # SQL ignores case
 
 
 def model_column_name(name: str) -> str:
-    return name if name.startswith("_") and not is_reserved(name) else column_name(name)
+    """Unlike a source's, it may start with _, as those of dbt's packages and of loaders do."""
+    if is_reserved(name):
+        raise ValueError(f"{name!r} clashes with the reserved columns; give it another name")
+    return name if re.fullmatch(r"_\w+", name) else column_name(name)
 
 
 def column_name(name: str) -> str:

@@ -51,6 +51,8 @@ def select_columns(model: ModelTable, tables: Mapping[str, TableSpec]) -> tuple[
             continue  # `select *` brings along the engine's own
         if name.lower() in map(str.lower, columns):
             raise ValueError(f"{reference} gives two columns named {name}. Rename one with `as`")
+        if is_reserved(name):
+            raise ValueError(f"{reference} gives a column named {name!r}, which is reserved. Rename it with `as`")
         try:
             model_column_name(name)
         except ValueError:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from medallion_assets.contract.fields import is_reserved
 from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.contract.product import Input, ModelColumn
 from medallion_assets.contract.restricted import why_withheld
@@ -39,7 +40,7 @@ def versions_model(
     if not (key := asked.key or list(spec.key)):
         raise ValueError(f"{spec.name} has no key. Give `effective_dated` one")
     model = replace(model, contract=model.contract.model_copy(update={"inputs": inputs}))
-    visible = [name for name in model.visible_columns(spec) if not name.startswith("_")]
+    visible = [name for name in model.visible_columns(spec) if not is_reserved(name)]
     tracked = asked.columns or [name for name in visible if name != asked.by]
     for name in filter(None, (*key, *tracked, asked.by)):
         if name in spec.by_name and spec.by_name[name].restricted and not model.is_enriched:

@@ -100,7 +100,7 @@ def _read_from_records(source: Source, name: str) -> Link:
     if contract.split:
         return Link(payload, f"passes through {contract.split}, which may use any field or mapping file")
     time = contract.columns[name].local_day_of
-    fields = []
+    fields: list[str] = []
     for each in filter(None, (time, contract.region)) if time else (name,):
         column = contract.columns[each]
         moved = [version[each].path for version in contract.versions.values() if each in version]
