@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from functools import cache, lru_cache
 from typing import Any
 
 from pyiceberg import types as iceberg
@@ -9,7 +10,7 @@ from pyiceberg.partitioning import PartitionField, PartitionSpec
 from pyiceberg.schema import Schema
 from pyiceberg.transforms import DayTransform, IdentityTransform, Transform
 
-from medallion_assets.contract.spec import TableSpec
+from medallion_assets.contract.spec import StoredColumn, TableSpec
 from medallion_assets.contract.types import ColumnType
 
 _METRICS = "write.metadata.metrics"
@@ -21,6 +22,11 @@ def to_iceberg(kind: ColumnType, ids: Iterator[int]) -> iceberg.IcebergType:
     if kind.kind == "struct":
         fields = [iceberg.NestedField(next(ids), name, to_iceberg(child, ids)) for name, child in kind.children]
         return iceberg.StructType(*fields)
+    return _primitive(kind)
+
+
+@cache
+def _primitive(kind: ColumnType) -> iceberg.IcebergType:
     return iceberg.IcebergType.model_validate(str(kind))
 
 
@@ -36,9 +42,14 @@ def from_iceberg(kind: iceberg.IcebergType) -> ColumnType:
 
 
 def iceberg_schema(spec: TableSpec) -> Schema:
-    nested_ids = itertools.count(len(spec.columns) + 1)
+    return _schema_of(spec.columns)
+
+
+@lru_cache(maxsize=1024)
+def _schema_of(columns: tuple[StoredColumn, ...]) -> Schema:
+    nested_ids = itertools.count(len(columns) + 1)
     fields = []
-    for number, column in enumerate(spec.columns, 1):
+    for number, column in enumerate(columns, 1):
         kind = to_iceberg(column.type, nested_ids)
         fields.append(iceberg.NestedField(number, column.name, kind, column.required, column.description))
     return Schema(*fields)

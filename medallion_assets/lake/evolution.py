@@ -93,11 +93,14 @@ def evolved_schema(spec: TableSpec, stored: Shape, last_column_id: int, *, anew:
                 f"(if that is a rename, add `renamed_from: {dropped[0]}` to {added[0]})",
             )
         _check_fixed(spec, stored, renames)
-    return Schema(*fields)
+    # Building a schema and its indexes is slow, and most often nothing has changed.
+    return stored.schema if tuple(fields) == stored.schema.fields else Schema(*fields)
 
 
 def has_same_columns(spec: TableSpec, stored: Schema, wanted: Schema) -> bool:
     """Gold's keys were once required. That they may hold nulls is worth no commit of its own."""
+    if stored is wanted:
+        return True
     keys = spec.key if spec.layer == "gold" else ()
     one, other = (
         [field.model_copy(update={"required": False}) if field.name in keys else field for field in schema.fields]
@@ -147,6 +150,8 @@ def _evolved_field(
         old = None
     # Old rows may lack a value, so Iceberg does not learn that a column has become required.
     required = column.required and (anew or bool(old and old.required))
+    if old and (old.name, old_type, old.required, old.doc) == (column.name, column.type, required, column.description):
+        return old
     field_id = old.field_id if old else next(new_ids)
     kind = old.field_type if old and column.type.is_nested else to_iceberg(column.type, new_ids)
     return NestedField(field_id, column.name, kind, required, column.description)

@@ -1,12 +1,10 @@
-"""Reading and writing one manifest."""
+"""Writing one manifest."""
 
-import threading
 from collections.abc import Sequence
 from types import TracebackType
 
-from cachetools import LRUCache
 from pyiceberg.avro.file import AvroOutputFile
-from pyiceberg.io import FileIO, OutputFile
+from pyiceberg.io import OutputFile
 from pyiceberg.manifest import (
     DEFAULT_READ_VERSION,
     DataFileContent,
@@ -20,25 +18,6 @@ from pyiceberg.manifest import (
 from medallion_assets.lake.evolution import Shape
 
 EntryChange = tuple[ManifestEntryStatus, ManifestEntry]  # an entry, with the status that it is to have
-
-# A manifest never changes, and each step opens its tables again.
-_known: LRUCache[str, list[ManifestEntry]] = LRUCache(50_000, getsizeof=lambda entries: len(entries) + 1)
-_known_lock = threading.Lock()
-
-
-def read_manifest(manifest: ManifestFile, io: FileIO) -> list[ManifestEntry]:
-    """Its live entries, which the caller must not change."""
-    path = manifest.manifest_path
-    with _known_lock:
-        entries = _known.get(path)
-    # One that was lost or cut since must not go unnoticed.
-    if entries is not None and len(io.new_input(path)) == manifest.manifest_length:
-        return entries
-    entries = manifest.fetch_manifest_entry(io)
-    if len(entries) < _known.maxsize:
-        with _known_lock:
-            _known[path] = entries
-    return entries
 
 
 def write_manifest(shape: Shape, output: OutputFile, snapshot_id: int, changes: Sequence[EntryChange]) -> ManifestFile:

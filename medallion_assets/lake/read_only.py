@@ -6,7 +6,6 @@ from functools import cached_property
 
 from pyiceberg.catalog.noop import NoopCatalog
 from pyiceberg.io.pyarrow import PyArrowFile, PyArrowFileIO
-from pyiceberg.serializers import FromInputFile
 from pyiceberg.table import Table as IcebergTable
 from pyiceberg.table.refs import MAIN_BRANCH
 from pyiceberg.table.snapshots import Snapshot
@@ -20,6 +19,7 @@ from medallion_assets.lake.table import Table
 from medallion_assets.lake.view import View
 from medallion_resources.errors import DamagedMetadataError
 from medallion_resources.iceberg import CATALOG_NAME
+from medallion_resources.table_metadata import read_metadata
 
 _FILE_PATH = 1  # its place in a DataFile
 _METADATA_DEPTH = 5  # layer/namespace/table/metadata/file
@@ -127,7 +127,7 @@ class ReadOnlyLake(Lake):
         is_copy = not self.warehouse.url and not location.startswith(f"{here}/")
         io = _Relocated(there, here) if is_copy else self.warehouse.io
         try:
-            metadata = FromInputFile.table_metadata(io.new_input(location))
+            metadata = read_metadata(io, location)
         except FileNotFoundError:
             cause = f"was last written at {there}, outside this copy" if is_copy else "has lost its metadata file"
             raise DamagedMetadataError(f"{name} {cause}. Restore the lake from a backup.") from None

@@ -8,7 +8,7 @@ from posixpath import basename
 
 import polars as pl
 from pyiceberg.io import FileIO
-from pyiceberg.manifest import DataFile, ManifestFile, read_manifest_list
+from pyiceberg.manifest import DataFile, ManifestFile
 from pyiceberg.table import Table as IcebergTable
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.update import TableUpdate
@@ -17,6 +17,7 @@ from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake import history
 from medallion_assets.lake.catalog_checks import METADATA_SUFFIX, read_metadata, version_of
 from medallion_assets.lake.lake import Lake
+from medallion_assets.lake.manifest_reader import live_entries, manifests_in
 from medallion_assets.lake.progress import FILE_KEY, summary_of
 from medallion_assets.lake.table import Table
 from medallion_resources.errors import MedallionError
@@ -131,13 +132,13 @@ class _Used:
 
     def add_snapshot(self, manifest_list: str) -> None:
         if basename(manifest_list) not in self._names:
-            for manifest in read_manifest_list(self._io.new_input(manifest_list)):
+            for manifest in manifests_in(manifest_list, self._io):
                 self._add_manifest(manifest)
             self.add(manifest_list)
 
     def _add_manifest(self, manifest: ManifestFile) -> None:
         if basename(manifest.manifest_path) not in self._names:
-            files = {entry.data_file.file_path: entry.data_file for entry in manifest.fetch_manifest_entry(self._io)}
+            files = {entry.data_file.file_path: entry.data_file for entry in live_entries(manifest, self._io)}
             self.data |= files
             self.add(manifest.manifest_path, *files)
 

@@ -30,7 +30,7 @@ from medallion_assets.lake.evolution import (
     property_updates,
     registered,
 )
-from medallion_assets.lake.manifests import read_manifest
+from medallion_assets.lake.manifest_reader import manifests_in, read_manifest
 from medallion_assets.lake.parquet import ParquetWriter
 from medallion_assets.lake.progress import Mark, Progress
 from medallion_assets.lake.snapshots import Manifests, write_snapshot
@@ -299,7 +299,7 @@ class Table(Collector):
 
     @cached_property
     def _manifests(self) -> Manifests:
-        manifests = self.snapshot.manifests(self.io) if self.snapshot and not self.starts_anew else []
+        manifests = manifests_in(self.snapshot.manifest_list, self.io) if self.snapshot and not self.starts_anew else []
         listed = [(manifest, read_manifest(manifest, self.io)) for manifest in manifests]
         return migration.with_true_bounds(listed, self.io) if self._has_unchecked_bounds else listed
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime as dt
+import functools
 import itertools
 import random
 import shutil
@@ -9,12 +10,14 @@ from collections import Counter
 
 import pytest
 
+from medallion_assets.contract.project import load_project
 from medallion_assets.operations.maintain import maintain
 from medallion_assets.operations.recover import recover
 from medallion_assets.operations.replay.bounds import Bounds
 from medallion_assets.operations.replay.decide import reject_replay
 from medallion_assets.operations.replay.promote import approve_replay, roll_back_replay
 from medallion_assets.operations.replay.start import start_replay
+from medallion_assets.runtime.workspace import Workspace
 from medallion_assets_tests.operations.erase.support import erase
 from medallion_assets_tests.shop import certify, day
 from medallion_assets_tests.simulation import checks, shop
@@ -44,6 +47,19 @@ OPERATIONS = {
 RECOVERIES = ("lose_catalog", "move")
 
 
+class _House(Lakehouse):
+    """Each workspace opens the lake anew. The contracts and code are loaded again only if their text has changed."""
+
+    def workspace(self):
+        files = [*self.root.glob("contracts/**/*.yaml"), *self.root.glob("models/*"), *self.root.glob("*.py")]
+        return Workspace.of(_project(self.root, frozenset((file, file.read_bytes()) for file in files)))
+
+
+@functools.lru_cache(maxsize=32)
+def _project(root, _texts):
+    return load_project(root)
+
+
 class Stage:
     """Where schedules are played. The lake that they start from is built once, and copied back into its place."""
 
@@ -52,7 +68,7 @@ class Stage:
 
     def empty(self):
         shutil.rmtree(self.folder / "play", ignore_errors=True)
-        return Lakehouse(self.folder / "play" / "project")
+        return _House(self.folder / "play" / "project")
 
     def open(self, kind):
         house, kept = self.empty(), self.folder / kind

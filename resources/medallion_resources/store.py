@@ -169,7 +169,7 @@ class LocalStore(Store):
         top = self.folder / folder
         if top.resolve() != self.folder.resolve() / folder:
             return
-        waiting = [str(top)]
+        waiting, start = [str(top)], len(f"{self.folder}/")
         while waiting:
             # Another process may delete what was just listed.
             with contextlib.suppress(FileNotFoundError), os.scandir(waiting.pop()) as entries:
@@ -178,7 +178,7 @@ class LocalStore(Store):
                         waiting.append(entry.path)
                     elif entry.is_file(follow_symlinks=False):
                         with contextlib.suppress(FileNotFoundError):
-                            yield _described(Path(entry.path).relative_to(self.folder).as_posix(), entry.stat())
+                            yield _described(entry.path[start:], entry.stat())
 
 
 def _described(name: str, found: os.stat_result) -> StoredFile:

@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from pyiceberg.exceptions import ValidationError
-from pyiceberg.table.metadata import TableMetadata, TableMetadataUtil
+from pyiceberg.table.metadata import TableMetadata
 
 from medallion_assets.lake.catalog_checks import METADATA_SUFFIX, version_of
 from medallion_assets.lake.progress import FILE_KEY, INLINE_KEY, summary_of
 from medallion_resources.iceberg import LAYER_FOLDERS
 from medallion_resources.store import Store
+from medallion_resources.table_metadata import parse_metadata
 
 _DEPTH = 5  # layer/namespace/table/metadata/file
 
@@ -52,7 +53,7 @@ def is_derived(name: str) -> bool:
 def read(store: Store, name: str) -> MetadataFile | None:
     """None if it is gone, or cut short."""
     try:
-        return MetadataFile(name, TableMetadataUtil.parse_raw((store.read(name) or b"").decode()))
+        return MetadataFile(name, parse_metadata((store.read(name) or b"").decode()))
     except (ValidationError, ValueError):
         return None
 
