@@ -21,6 +21,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 from medallion_assets.cli import main
 from medallion_assets.contract.project import load_project
 from medallion_assets.lake import removal
+from medallion_assets.layers.derived import replacing
 from medallion_assets.layers.silver import rewrite
 from medallion_assets.layers.steps import steps_of
 from medallion_assets.operations.preflight import preflight
@@ -276,5 +277,6 @@ def marking_deletes():
     with (
         mock.patch.multiple(removal, MIN_MARKED_ROWS=0, MAX_DELETED_SHARE=0.7),
         mock.patch.object(rewrite, "_SMALL_FILE_ROWS", 2),
+        mock.patch.multiple(replacing, MIN_PATCHED_DAY_ROWS=1, _MAX_MERGED_ROWS=2),
     ):
         yield

@@ -29,14 +29,18 @@ def maintain(
     grace: Annotated[
         str, typer.Option(metavar="TIME", help="Keep the files of snapshots replaced this recently: 30m, 2h or 0.")
     ] = "1h",
+    keep_recent_deletes: Annotated[
+        bool,
+        typer.Option("--keep-recent-deletes", help="Rewrite no file for a few recent deletes, as the schedule does."),
+    ] = False,
     output: FormatOption = Format.TABLE,
     project: ProjectOption = None,
 ) -> None:
-    """Merge small files, expire snapshots, apply retain_rows, and delete the files that nothing refers to."""
+    """Merge small files, fold deletes in, expire snapshots, apply retain_rows, and delete unused files."""
     from medallion_assets.operations.maintain import maintain as maintain_lake
 
     wait, workspace = _grace(grace), open_workspace(project)
-    report = maintain_lake(workspace, dry_run=dry_run, grace=wait)
+    report = maintain_lake(workspace, dry_run=dry_run, grace=wait, keep_recent_deletes=keep_recent_deletes)
     runs = 0
     if workspace.project.paths.dagster_home.exists():
         from medallion_assets.orchestration.instance import open_instance

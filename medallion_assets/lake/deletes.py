@@ -4,6 +4,8 @@ A data file has at most one delete file, which lists all of its deleted rows and
 one `MarkedFile`, so whoever reads, keeps or drops the one does so with the other.
 """
 
+import datetime as dt
+import re
 import threading
 import uuid
 from collections.abc import Iterable, Sequence
@@ -27,7 +29,8 @@ _COLUMNS = pa.schema(
         pa.field("pos", pa.int64(), nullable=False, metadata={"PARQUET:field_id": str(POSITION_FIELD)}),
     ]
 )
-SUFFIX = "-deletes.parquet"
+# The date is that of the data file's first delete, which the snapshots may no longer tell.
+_NAME = re.compile(r"/since-(\d{4}-\d\d-\d\d)-[0-9a-f]+-deletes\.parquet$")
 
 # A delete file never changes, so a process keeps the positions that it has read.
 _known_positions: LRUCache[str, pl.Series] = LRUCache(16_000_000, getsizeof=len)
@@ -66,6 +69,21 @@ def stored_files(file: DataFile) -> list[DataFile]:
     return [each for each in (file, deletes_of(file), only_of(file)) if each is not None]
 
 
+def is_own(path: str) -> bool:
+    """Whether it names a delete file that Medallion wrote."""
+    return _NAME.search(path) is not None
+
+
+def first_marked_on(delete_path: str) -> dt.date:
+    found = _NAME.search(delete_path)
+    assert found, "a table with other delete files is not read"
+    return dt.date.fromisoformat(found[1])
+
+
+def delete_file_name(since: dt.date, unique_hex: str) -> str:
+    return f"since-{since}-{unique_hex}-deletes.parquet"
+
+
 def state_of(file: DataFile) -> tuple[str, ...]:
     """Equal for two files that give the same rows."""
     if not isinstance(file, MarkedFile):
@@ -92,9 +110,7 @@ def paired(files: Sequence[DataFile]) -> tuple[DataFile, ...] | None:
         if file.content == DataFileContent.DATA:
             continue
         target = (file.lower_bounds or {}).get(PATH_FIELD)
-        is_of_one_file = target is not None and target == (file.upper_bounds or {}).get(PATH_FIELD)
-        is_parquet_positions = file.content == DataFileContent.POSITION_DELETES and file.file_path.endswith(SUFFIX)
-        if target is None or target in by_target or not (is_of_one_file and is_parquet_positions):
+        if target is None or target in by_target or not is_own(file.file_path):
             return None
         by_target[target] = file
     if not by_target:
@@ -126,7 +142,9 @@ def read_positions(delete_files: Iterable[DataFile], io: FileIO) -> dict[str, pl
 
 def write_deletes(file: DataFile, positions: pl.Series, io: FileIO) -> DataFile:
     """A delete file beside the data file. The positions are sorted, and each is there once."""
-    path = f"{file.file_path.rpartition('/')[0]}/{uuid.uuid4()}{SUFFIX}"
+    earlier = deletes_of(file)
+    since = dt.datetime.now(dt.UTC).date() if earlier is None else first_marked_on(earlier.file_path)
+    path = f"{file.file_path.rpartition('/')[0]}/{delete_file_name(since, uuid.uuid4().hex)}"
     content = delete_file_content(file.file_path, positions)
     with io.new_output(path).create(overwrite=True) as stream:
         stream.write(content)

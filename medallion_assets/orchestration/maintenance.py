@@ -37,7 +37,8 @@ def maintenance_definitions(project: Project) -> dg.Definitions:
     def upkeep(context: dg.OpExecutionContext) -> None:
         dry_run = context.op_config["dry_run"]
         runs = prune_runs(context.instance, project, dry_run=dry_run)
-        report = maintain(workspace_of(project, context.resources), dry_run=dry_run)
+        # Folding all deletes in every hour would rewrite a whole table for a few changed rows.
+        report = maintain(workspace_of(project, context.resources), dry_run=dry_run, keep_recent_deletes=True)
         for note in report.notes:
             context.log.warning(note)
         figures = {figure: report.total(figure) for figure in _FIGURES} | {"dagster_runs_deleted": runs}

@@ -58,6 +58,7 @@ def test_a_change_writes_only_its_own_rows(house):
 
 def test_maintenance_folds_deletes_in_and_removes_their_bytes(house):
     changed(house)
+    assert delete_files(house, FACT)
     assert any(name.startswith("silver/test_clean/t/") for name in files_with(house, "Wren Lane"))
     assert not maintain(house.workspace(), grace=dt.timedelta()).problems
     assert delete_files(house, SILVER) == delete_files(house, FACT) == []
@@ -65,6 +66,18 @@ def test_maintenance_folds_deletes_in_and_removes_their_bytes(house):
     assert not any(name.startswith("silver/test_clean/t/") for name in files_with(house, "Wren Lane"))
     assert_rows(house)
     assert_verified(house)
+
+
+def test_scheduled_maintenance_folds_deletes_in_once_they_are_many_or_a_week_old(house):
+    house.source(ORDERS, partition="day")
+    house.land(*(change("c", n + 1, order(n, 7, day=DAYS[n < 10])) for n in range(50)))
+    house.run()
+    house.land(change("d", 60, before={"order_id": 0}), change("d", 61, before={"order_id": 10}))
+    house.run()
+    for days, waiting in ((0, [f"day={DAYS[0]}"]), (7, [])):
+        maintain(house.workspace(), now=dt.datetime.now(dt.UTC) + dt.timedelta(days), keep_recent_deletes=True)
+        assert [path.parent.name for path in delete_files(house, SILVER)] == waiting
+        assert len(house.rows(SILVER)) == 48
 
 
 def test_an_erasure_removes_rows_that_are_only_marked_deleted(house):

@@ -116,6 +116,20 @@ def test_the_tables_are_the_same_though_a_worker_is_killed_in_every_layer(tmp_pa
     assert not cloud.objects("lake/scratch/")
 
 
+def test_workers_write_and_read_position_deletes_and_maintenance_folds_them_in(tmp_path, cloud, cluster):
+    alone = orders(Lakehouse(tmp_path / "alone"))
+    for house in (alone, orders(cloud, cluster.address)):
+        for op, lsn, keys in (("c", 0, range(1, 6000)), ("u", 7000, range(1, 6000, 50)), ("d", 14000, range(2, 90))):
+            house.land(*(order(op, lsn + key, key) for key in keys))
+            house.run()
+    assert len(cloud.iceberg(SILVER).inspect.delete_files()) == 4
+    assert tables_of(cloud) == tables_of(alone)
+    assert gold_of(cloud) == gold_of(alone)
+    assert not maintain(cloud.workspace()).problems
+    assert len(cloud.iceberg(SILVER).inspect.delete_files()) == 0
+    assert tables_of(cloud) == tables_of(alone)
+
+
 def test_the_rows_do_not_pass_through_the_driver(cloud, cluster, minio, small_tasks):
     with Relay(minio.port) as store, Relay(cluster.port) as scheduler:
         orders(cloud, f"tcp://{HOST}:{scheduler.port}").configure(s3={"endpoint": f"http://{HOST}:{store.port}"})

@@ -15,7 +15,7 @@ from medallion_assets.operations.replay.start import start_replay
 from medallion_assets_tests.compatibility.write_lake import opened, order
 from medallion_assets_tests.operations.erase.support import forget
 from medallion_assets_tests.services.programs import program
-from medallion_assets_tests.support import invoke
+from medallion_assets_tests.support import change, invoke
 from medallion_resources import duck
 
 pytestmark = pytest.mark.services
@@ -71,7 +71,28 @@ def test_other_engines_read_every_layer_after_a_migration_a_merge_a_replay_an_er
     forget(house, 1)
     invoke(house, "maintain", "--grace", "0")
 
-    asked = [(name, each) for name in house.snapshots() for each in (None, *FILTERS.get(name, ()))]
+    assert_read_alike(house, FILTERS, tmp_path)
+
+
+def test_other_engines_leave_out_the_rows_that_are_marked_deleted(house, tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "ROW_GROUP_ROWS", 500)
+    house.source({"id": "long", "day": "date", "amount": "long"}, partition="day")
+    house.product({"fact": {"sql": "select id, day, amount from test_clean.t", "key": ["id"]}})
+    house.land(*(change("c", n + 1, {"id": n, "day": f"2026-03-0{1 + n % 2}", "amount": n}) for n in range(12_000)))
+    house.run()
+    for lsn, keys in ((20_000, range(0, 12_000, 97)), (40_000, range(5, 12_000, 101))):
+        house.land(*(change("u", lsn + n, {"id": n, "day": "2026-03-02", "amount": -1}) for n in keys))
+        house.land(*(change("d", lsn + n + 1, before={"id": n + 1}) for n in keys))
+        house.run()
+    filters = {
+        name: [("id", 9700), ("amount", -1), ("day", "2026-03-01")] for name in ("test_clean.t", "test_mart.fact")
+    }
+    assert all(len(house.iceberg(name).inspect.delete_files()) for name in filters)
+    assert_read_alike(house, filters, tmp_path)
+
+
+def assert_read_alike(house, filters, tmp_path):
+    asked = [(name, each) for name in house.snapshots() for each in (None, *filters.get(name, ()))]
     questions = [(name, f"{each[0]} = {each[1]!r}" if each else "true") for name, each in asked]
     with duck.connect() as connection:
         add_lake_views(connection, house.workspace(), all_layers=True)

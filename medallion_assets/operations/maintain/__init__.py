@@ -28,11 +28,16 @@ _FOR_APPROVAL = ("records.parquet", "keys.parquet")
 
 
 def maintain(
-    workspace: Workspace, *, dry_run: bool = False, grace: dt.timedelta = GRACE, now: dt.datetime | None = None
+    workspace: Workspace,
+    *,
+    dry_run: bool = False,
+    grace: dt.timedelta = GRACE,
+    now: dt.datetime | None = None,
+    keep_recent_deletes: bool = False,
 ) -> Report:
     """`grace` is how long a reader may go on with a snapshot that has been replaced."""
     lake, project = workspace.lake, workspace.project
-    work = Maintenance(workspace, now or dt.datetime.now(dt.UTC), grace, dry_run)
+    work = Maintenance(workspace, now or dt.datetime.now(dt.UTC), grace, dry_run, keep_recent_deletes)
     require_current(lake.warehouse, project.tables)
     known = lake.warehouse.metadata_locations() if lake.warehouse.exists else {}
     # The ledger goes last, since the others may write to it.

@@ -1,5 +1,6 @@
 """Merging small files, and folding deletes in. The rows and the progress stay, so nothing below is rebuilt."""
 
+import datetime as dt
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
@@ -8,7 +9,7 @@ from itertools import chain
 from pyiceberg.manifest import DataFile
 
 from medallion_assets.contract.source_columns import IDENTITY
-from medallion_assets.lake.deletes import deletes_of, live_rows
+from medallion_assets.lake.deletes import deletes_of, first_marked_on, live_rows
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.ledger import ENTRIES_PER_FILE
 from medallion_assets.lake.snapshots import small_manifests
@@ -21,6 +22,20 @@ from medallion_assets.runtime.chunks import CHUNK_ROWS, CHUNK_STORED_BYTES
 _BRONZE_TARGET = (CHUNK_ROWS, CHUNK_STORED_BYTES)
 _TARGET = (250_000, 32 << 20)
 _SMALL_MANIFESTS = 4
+_DUE_SHARE, _DUE_AFTER = 0.05, dt.timedelta(days=7)
+
+
+def with_few_recent_deletes(view: View, now: dt.datetime) -> View:
+    """The files not yet worth writing again. Deleted rows are part of the past that `keep_snapshots` bounds."""
+    due_since = (now - min(_DUE_AFTER, view.spec.keep_snapshots)).astimezone(dt.UTC).date()
+
+    def may_wait(file: DataFile) -> bool:
+        if (deletes := deletes_of(file)) is None:
+            return False
+        is_few = deletes.record_count < _DUE_SHARE * file.record_count
+        return is_few and first_marked_on(deletes.file_path) > due_since
+
+    return view.where(may_wait)
 
 
 def groups_to_merge(view: View, through_batch: int | None) -> list[View]:

@@ -31,6 +31,7 @@ class Maintenance:
     now: dt.datetime
     grace: dt.timedelta
     dry_run: bool
+    keep_recent_deletes: bool = False
     report: Report = field(default_factory=Report)
 
     @property
@@ -73,6 +74,8 @@ class Maintenance:
         through = self.lake.table(source.current).batch_read(self.lake.table(source.bronze)) if source else None
         removal = self._removal(table)
         staying = table.view.without(removal.files) if removal else table.view
+        if self.keep_recent_deletes:
+            staying = staying.without(compaction.with_few_recent_deletes(staying, self.now))
         groups = compaction.groups_to_merge(staying.without(self._pinned_files(table)), through)
         change.data_files_before = change.data_files_after = len(table.view.files)
         if self.dry_run:

@@ -61,7 +61,9 @@ class Relocation:
             for record in records:
                 if "manifest_path" in record:
                     record["manifest_path"], record["manifest_length"] = self._avro(record["manifest_path"])
-                elif record["data_file"].get("content") and record["status"] != ManifestEntryStatus.DELETED:
+                elif record["status"] != ManifestEntryStatus.DELETED and deletes.is_own(
+                    record["data_file"]["file_path"]
+                ):
                     self._move_delete_file(record["data_file"])
                 else:
                     record["data_file"]["file_path"] = self._moved(record["data_file"]["file_path"])
@@ -82,7 +84,8 @@ class Relocation:
             except pa.ArrowException:
                 raise incomplete_copy(name) from None
             content = deletes.delete_file_content(self._moved(rows["file_path"][0]), rows["pos"])
-            new = str(PurePosixPath(name).with_name(f"{self._digest(name)}{deletes.SUFFIX}"))
+            file_name = deletes.delete_file_name(deletes.first_marked_on(name), self._digest(name))
+            new = str(PurePosixPath(name).with_name(file_name))
             self._store.write(new, content)
             self._rewritten[location] = self._here + new, len(content)
         entry["file_path"], entry["file_size_in_bytes"] = self._rewritten[location]
