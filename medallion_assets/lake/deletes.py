@@ -8,7 +8,7 @@ import datetime as dt
 import re
 import threading
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import polars as pl
 import pyarrow as pa
@@ -29,6 +29,7 @@ _COLUMNS = pa.schema(
         pa.field("pos", pa.int64(), nullable=False, metadata={"PARQUET:field_id": str(POSITION_FIELD)}),
     ]
 )
+_PATH_PLACE = 1  # in a DataFile
 # The date is that of the data file's first delete, which the snapshots may no longer tell.
 _NAME = re.compile(r"/since-(\d{4}-\d\d-\d\d)-[0-9a-f]+-deletes\.parquet$")
 
@@ -50,6 +51,15 @@ class MarkedFile(DataFile):
 
 def marked(file: DataFile, deletes: DataFile) -> MarkedFile:
     return _marked(file, deletes, None, file.record_count - deletes.record_count)
+
+
+def moved(file: DataFile, new_path: Callable[[str], str]) -> DataFile:
+    """A copy that names other paths. The original may be shared with other readers of its manifest."""
+    copy = DataFile(*(file[position] for position in range(len(file))))
+    copy[_PATH_PLACE] = new_path(file.file_path)
+    copy.spec_id = file.spec_id
+    deletes = deletes_of(file)
+    return copy if deletes is None else marked(copy, moved(deletes, new_path))
 
 
 def live_rows(file: DataFile) -> int:

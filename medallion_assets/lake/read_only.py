@@ -12,7 +12,7 @@ from pyiceberg.table.snapshots import Snapshot
 
 from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake import history, progress
-from medallion_assets.lake.deletes import stored_files
+from medallion_assets.lake.deletes import moved
 from medallion_assets.lake.lake import UNREADABLE_METADATA, Lake, unreadable_metadata
 from medallion_assets.lake.progress import Mark, Progress
 from medallion_assets.lake.table import Table
@@ -21,7 +21,6 @@ from medallion_resources.errors import DamagedMetadataError
 from medallion_resources.iceberg import CATALOG_NAME
 from medallion_resources.table_metadata import read_metadata
 
-_FILE_PATH = 1  # its place in a DataFile
 _METADATA_DEPTH = 5  # layer/namespace/table/metadata/file
 
 
@@ -44,9 +43,7 @@ class _OwnTable(Table):
     def view(self) -> View:
         view = super().view
         if isinstance(self.io, _Relocated):
-            for file in view.files:
-                for stored in stored_files(file):
-                    stored[_FILE_PATH] = self.io.here(stored.file_path)
+            return view.of(moved(file, self.io.here) for file in view.files)
         return view
 
 
