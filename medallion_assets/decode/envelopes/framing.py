@@ -14,7 +14,9 @@ _COORDINATES = rf'(?:, ?"(?:partition|offset|key|timestamp|ts|tstype|broker)": ?
 _USUAL_START = rf'^\{{"topic": ?"[^"\\]*"{_COORDINATES}, ?"(?:offset|key)": ?{_SCALAR}{_COORDINATES}, ?"value": ?\{{'
 _USUAL_ORIGIN = (
     r'^\{"topic": ?"(?<topic>[^"\\\x00-\x1f]*)", ?"partition": ?(?<partition>0|[1-9][0-9]*), '
-    r'?"offset": ?(?<offset>0|[1-9][0-9]*)(?:, ?"tstype": ?"[a-z]*")?(?:, ?"ts": ?(?<ts>0|[1-9][0-9]*))?,'
+    r'?"offset": ?(?<offset>0|[1-9][0-9]*),'
+    # No two branches start alike, which lets the groups be found in one pass.
+    r'(?: ?"ts(?:": ?(?<ts>0|[1-9][0-9]*),|type": ?"[a-z]*",(?: ?"ts": ?(?<typed_ts>0|[1-9][0-9]*),)?))?'
 )
 _USUAL_KINDS = {"/topic": "VARCHAR", "/offset": "UBIGINT", "/value": "OBJECT"}  # a key says as much as an offset
 
@@ -77,6 +79,7 @@ def kafka_coordinates(payloads: pl.Series, contract: SourceContract) -> pl.DataF
     if contract.framing not in _DECLARED and (not contract.kind.is_log or contract.framing == "value"):
         lines = _only_wrapped(lines, contract)
     found = lines.str.extract_groups(_USUAL_ORIGIN).struct.unnest()
+    found = found.with_columns(ts=pl.coalesce("ts", "typed_ts")).drop("typed_ts")
     unusual = found["topic"].is_null() | (found["ts"].is_null() & lines.str.contains('"ts"', literal=True))
     if len(rows := (unusual & lines.is_not_null()).arg_true()):
         parsed = json_text.extract(_only_wrapped(lines[rows], contract), [f"/{name}" for name in found.columns])

@@ -74,12 +74,13 @@ def _usual_changes(
     found = found.filter(pl.when(pl.col("_wrapper").is_null()).then(may_be_bare).otherwise(may_be_wrapped))
     if found.is_empty():
         return pl.DataFrame(), records
-    usual = records[found["_row"]].with_columns(payload=found["_value"], _schema=pl.lit(schema.canonical))
+    is_usual = pl.repeat(False, records.height, eager=True).scatter(found["_row"], True)
+    usual = records.drop("payload").filter(is_usual)
+    usual = usual.with_columns(payload=found["_value"], _schema=pl.lit(schema.canonical))
     changes = _opened(usual.with_columns(found["_wrapper"]), contract.model_copy(update={"framing": "value"}), keys)
     wrapper_keys = _keys_in(changes["_wrapper"], _may_delete(changes["_text"]), keys)
     changes = changes.with_columns(_key=pl.when(pl.col("_wrapper").is_null()).then("_key").otherwise(wrapper_keys))
-    is_other = pl.repeat(True, records.height, eager=True).scatter(found["_row"], False)
-    return changes.drop("_wrapper"), records.filter(is_other)
+    return changes.drop("_wrapper"), records.filter(~is_usual)
 
 
 def _with_stand_ins(records: pl.DataFrame, schemas: list[Schema], contract: SourceContract, keys: Keys) -> pl.DataFrame:

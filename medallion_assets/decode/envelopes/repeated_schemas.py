@@ -15,6 +15,7 @@ from medallion_assets.decode.envelopes.lookalikes import WRAPPER_FIELDS
 _SAMPLE_ROWS = 16
 _WORTH_BYTES = 200
 _LEAD_BYTES = 20
+_OPENING, _IN_WRAPPER = '{"schema":', ',"value":'
 _SCHEMA = re.compile(r'"schema"\s*:\s*(?=\{)')
 # Wrappers are told from events partly by their text, so a schema with such a member must stay in it.
 _TELLING = re.compile(rf'"(?:{"|".join(sorted(WRAPPER_FIELDS))}|schema)"\s*:')
@@ -52,27 +53,31 @@ def values_of(payloads: pl.Series, schema: Schema) -> pl.DataFrame:
     _value    that object
     _wrapper  null if the envelope is the whole record. Otherwise it is a wrapper's `value`, and this is the rest
     """
-    opening = f'{{"schema":{schema.spelling},"payload":'
-    start = _places(payloads, opening)
-    rows = start.is_not_null().arg_true()
-    whole, is_wrapped = pl.col("payload"), pl.col("_start") > 0
-    value_start = pl.col("_start") + len(opening.encode())
-    value_size = (whole.bin.size().cast(pl.Int64) - value_start - 1 - is_wrapped).clip(0)
+    text = json_text.as_text(payloads)[0]
+    is_bare = text.str.starts_with(_OPENING)
+    start = text.set(is_bare, None).str.find(_IN_WRAPPER + _OPENING, literal=True)
+    before = pl.select(pl.lit(payloads).bin.slice(0, pl.lit(start))).to_series().cast(pl.String)
+    rest = f'{schema.spelling},"payload":'
+    value = _between(text.str.strip_prefix(before), _IN_WRAPPER + _OPENING + rest, "}}")
+    if is_bare.any():
+        value = value.fill_null(_between(text, _OPENING + rest, "}"))
+    value = json_text.screen(value.cast(pl.Binary), within=2)[0]
+    # No record has this of its own, so where it is found is where the envelope was.
     stand_in = f'"{uuid.uuid4()}"'
-    parts = pl.DataFrame({"_row": rows, "payload": payloads[rows], "_start": start[rows]}).select(
-        "_row",
-        _value=whole.bin.slice(value_start, value_size),
-        _wrapper=pl.when(is_wrapped).then(whole.bin.slice(0, "_start") + f"{stand_in}}}".encode()),
-        _is_closed=pl.when(is_wrapped).then(whole.bin.ends_with(b"}}}")).otherwise(whole.bin.ends_with(b"}}")),
-    )
-    value = json_text.screen(parts["_value"], within=2)[0]
-    wrapper = json_text.screen(parts["_wrapper"])[0]
-    # No record has the stand-in of its own, so where it is found is where the envelope was.
+    wrapper = json_text.screen((before + f"{_IN_WRAPPER}{stand_in}}}").cast(pl.Binary))[0]
     found = json_text.extract(wrapper, ["/value", "/payload_error"])
     is_wrapper = (found["/value"] == stand_in) & found["/payload_error"].is_null()
     is_wrapper &= wrapper.str.starts_with('{"topic":"')
-    is_usual = parts["_is_closed"] & json_text.is_valid(value) & (parts["_wrapper"].is_null() | is_wrapper)
-    return parts.select("_row", "_value", _wrapper=wrapper).filter(is_usual)
+    is_usual = value.str.ends_with("}") & json_text.is_valid(value) & (is_bare | is_wrapper)
+    parts = pl.DataFrame({"_value": value.cast(pl.Binary), "_wrapper": wrapper})
+    return parts.with_row_index("_row").filter(is_usual)
+
+
+def _between(text: pl.Series, start: str, end: str) -> pl.Series:
+    """Null where the text does not start and end so."""
+    inner = text.str.strip_prefix(start).str.strip_suffix(end)
+    has_both = text.str.len_bytes() - inner.str.len_bytes() == len(start.encode()) + len(end)
+    return inner if has_both.all() else inner.set(~has_both, None)
 
 
 def shortened(payloads: pl.Series, schemas: Sequence[Schema]) -> Shortened:
@@ -96,20 +101,14 @@ def shortened(payloads: pl.Series, schemas: Sequence[Schema]) -> Shortened:
 
 
 def _places(payloads: pl.Series, spelling: str) -> pl.Series:
-    """Searching for so long a text is slow, so it is first looked for after what leads it throughout a sample."""
+    """Searching for so long a text is slow, so it is first looked for after what leads it in a sample."""
     text, wanted = json_text.as_text(payloads)[0], spelling.encode()
-    lead = _shared_end([each.partition(wanted)[0] for each in _sample(payloads) if wanted in each])
+    before = next((each.partition(wanted)[0] for each in _sample(payloads) if wanted in each), b"")
+    lead = before[-_LEAD_BYTES:].decode(errors="ignore")
     start = text.str.find(lead, literal=True).cast(pl.Int64) + len(lead.encode())
     is_there = pl.lit(payloads).bin.slice(pl.lit(start), len(wanted)) == wanted
     others = (~pl.select(is_there.fill_null(False)).to_series()).arg_true()
     return start.scatter(others, text[others].str.find(spelling, literal=True).cast(pl.Int64))
-
-
-def _shared_end(texts: list[bytes]) -> str:
-    end = texts[0][-_LEAD_BYTES:] if texts else b""
-    while not all(text.endswith(end) for text in texts):
-        end = end[1:]
-    return end.decode(errors="ignore")
 
 
 def _sample(payloads: pl.Series) -> list[bytes]:
