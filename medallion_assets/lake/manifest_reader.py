@@ -54,7 +54,7 @@ _MANIFEST = _AvroKind[ManifestEntry](
     {0: ManifestEntryStatus, 101: formats.FileFormat, 134: formats.DataFileContent},
 )
 # A manifest never changes, and each step opens its tables again.
-_known: LRUCache[tuple[str, str], list[ManifestEntry]] = LRUCache(50_000, getsizeof=lambda entries: len(entries) + 1)
+_known: LRUCache[str, list[ManifestEntry]] = LRUCache(50_000, getsizeof=lambda entries: len(entries) + 1)
 _known_lock = threading.Lock()
 
 
@@ -65,8 +65,7 @@ def manifests_in(manifest_list: str, io: FileIO) -> list[ManifestFile]:
 def read_manifest(manifest: ManifestFile, io: FileIO) -> list[ManifestEntry]:
     """Its live entries, which other callers share."""
     file = io.new_input(manifest.manifest_path)
-    # A copy of a lake is read under the original's paths, and its entries are then given the copy's.
-    key = manifest.manifest_path, file.location
+    key = file.location  # in a copy of a lake, not the manifest's path
     with _known_lock:
         entries = _known.get(key)
     # One that was lost or cut since must not go unnoticed.

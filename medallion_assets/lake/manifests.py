@@ -1,9 +1,11 @@
 """Writing one manifest."""
 
+import copy
+import os
 from collections.abc import Sequence
 from types import TracebackType
 
-from pyiceberg.avro.file import AvroOutputFile
+from pyiceberg.avro.file import SYNC_SIZE, AvroOutputFile
 from pyiceberg.io import OutputFile
 from pyiceberg.manifest import (
     DEFAULT_READ_VERSION,
@@ -54,15 +56,23 @@ class _OneBlockFile(AvroOutputFile[ManifestEntry]):
             super().__exit__(kind, error, traceback)
 
 
+# By the partition's type. Working out how to encode an entry takes longer than writing a small manifest.
+_blank_files: dict[str, _OneBlockFile] = {}
+
+
 class _DataWriter(ManifestWriterV2):
     def new_writer(self) -> AvroOutputFile[ManifestEntry]:
-        return _OneBlockFile(
-            output_file=self._output_file,
-            file_schema=self._with_partition(self.version),
-            record_schema=self._with_partition(DEFAULT_READ_VERSION),
-            schema_name="manifest_entry",
-            metadata=self._meta,
-        )
+        partition = self._spec.partition_type(self._schema)
+        if (key := repr(partition)) not in _blank_files:
+            _blank_files[key] = _OneBlockFile(
+                output_file=self._output_file,
+                file_schema=self._with_partition(self.version),
+                record_schema=self._with_partition(DEFAULT_READ_VERSION),
+                schema_name="manifest_entry",
+            )
+        file = copy.copy(_blank_files[key])
+        file.output_file, file.metadata, file.sync_bytes = self._output_file, self._meta, os.urandom(SYNC_SIZE)
+        return file
 
 
 class _DeleteWriter(_DataWriter):

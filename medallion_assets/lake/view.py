@@ -273,6 +273,7 @@ def _shared(shape: _Shape) -> _Shape:
     return shape
 
 
+@functools.lru_cache(maxsize=10_000)
 def _as_polars(column: StoredColumn, stored: str | None) -> pl.Expr:
     if stored is None:
         return pl.repeat(None, pl.len(), dtype=column.type.polars).alias(column.name)
