@@ -180,7 +180,11 @@ class _OnDisk(Spill):
 
     def scan(self, start: int, rows: int) -> pl.LazyFrame:
         with pa.memory_map(str(self.path)) as file:
-            part = pl.DataFrame(pa.ipc.open_file(file).read_all().slice(start, rows))
+            whole = pa.ipc.open_file(file).read_all()
+            wanted = whole.slice(start, rows)
+            # The system maps far more than a small slice, and that counts as memory for as long as the rows are used.
+            is_small = 0 < rows < whole.num_rows / 4
+            part = pl.DataFrame(pa.concat_batches(wanted.to_batches()) if is_small else wanted)
         shared = [pl.lit(each).first() for each in self.constants]
         return part.with_columns(shared).select(self.columns).lazy()
 

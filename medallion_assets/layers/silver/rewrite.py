@@ -93,7 +93,7 @@ def planned(table: Table, view: View, stored: View, ranges: Sequence[Placed]) ->
         for day, rows in placed.arriving.items():
             arriving[day].append(rows)
     days, old_paths, none = view.by_day(), stored.paths, view.of(())
-    rewrites = []
+    rewrites: list[Rewrite] = []
     for day in in_order({*arriving, *view.at_paths(of_file).by_day()}):
         rewrites += _of_day(table, days.get(day, none), old_paths, of_file, arriving[day])
     task: list[Rewrite] = []

@@ -41,7 +41,8 @@ from medallion_assets.runtime.workspace import Workspace
 from medallion_resources.errors import MedallionError
 from medallion_resources.lake_format import FORMAT_VERSION
 
-_RANGES_AT_ONCE = 3
+# A range takes about 250 MB and seldom waits for the disk, so there is no thread to spare.
+_RANGES_AT_ONCE = max(2, WORKERS - 1)
 _Merge = Callable[[RangeTasks, KeyRange], RangeResult]
 
 
@@ -197,7 +198,7 @@ class _Run:
         if not ranges:
             return
         range_tasks = RangeTasks(merger, self.audit, spiller_in(scratch), self.current.view, is_all=len(ranges) == 1)
-        for result in tasks.each(lake, partial(merge, range_tasks), ranges, min(WORKERS, _RANGES_AT_ONCE)):
+        for result in tasks.each(lake, partial(merge, range_tasks), ranges, _RANGES_AT_ONCE):
             placed.append(self._absorb(result))
             lake.say(f"merging part {len(placed)} of {len(ranges)}")
         self.current.apply(placed)
