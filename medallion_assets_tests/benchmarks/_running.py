@@ -70,7 +70,12 @@ def timed(command: list, folder: Path) -> dict[str, float]:
     if status:
         sys.exit(f"This failed: {' '.join(map(str, command))}")
     peak_mb = usage.ru_maxrss / (1 << (20 if sys.platform == "darwin" else 10))
-    return {"wall_s": time.monotonic() - started, "cpu_s": usage.ru_utime + usage.ru_stime, "peak_mb": peak_mb}
+    return {
+        "wall_s": time.monotonic() - started,
+        "cpu_s": usage.ru_utime + usage.ru_stime,
+        "peak_mb": peak_mb,
+        "written_mb": usage.ru_oublock / 2048,  # in blocks of 512 bytes
+    }
 
 
 def medians(commands: dict[str, list], folder: Path, runs: int) -> dict[str, float]:
