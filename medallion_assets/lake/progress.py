@@ -3,8 +3,10 @@
 import datetime as dt
 import uuid
 from collections.abc import Iterable
+from io import BytesIO
 from typing import Self
 
+import polars as pl
 import pydantic_core
 from pydantic import BaseModel, ConfigDict
 from pyiceberg.io import FileIO
@@ -12,11 +14,13 @@ from pyiceberg.table import Table as IcebergTable
 from pyiceberg.table.snapshots import Snapshot
 
 from medallion_assets.contract.days import Day, day_text, parse_day
+from medallion_resources.errors import MedallionError
 from medallion_resources.lake_format import FORMAT_VERSION, refuse_newer_format
 
 FORMAT_KEY = "medallion.format"
 INLINE_KEY = "medallion.progress"
 FILE_KEY = "medallion.progress-file"
+_PARTS_KEY = "medallion.progress-parts"
 _MAX_INLINE = 2048
 
 
@@ -40,6 +44,7 @@ class Progress(BaseModel):
     kept_from: dt.date | None = None  # the horizon: `retain_rows` has removed the days before it
     # It then gets a file, which goes with its snapshot. A summary lives on in earlier metadata files.
     may_be_personal: bool | None = None
+    parts: list[str] | None = None  # files that snapshots share, with what is too long to write at each commit
 
     @property
     def last_batch(self) -> int:
@@ -60,12 +65,49 @@ class Progress(BaseModel):
 def store(progress: Progress, io: FileIO, table_location: str) -> dict[str, str]:
     """The summary entries for this progress."""
     text = progress.model_dump_json(exclude_none=True)
+    entries = {FORMAT_KEY: str(FORMAT_VERSION)}
+    if progress.parts:
+        entries[_PARTS_KEY] = ",".join(progress.parts)
     if len(text) <= _MAX_INLINE and not progress.may_be_personal:
-        return {FORMAT_KEY: str(FORMAT_VERSION), INLINE_KEY: text}
+        return entries | {INLINE_KEY: text}
     name = f"metadata/progress-{uuid.uuid4()}.json"
     with io.new_output(f"{table_location}/{name}").create() as stream:
         stream.write(text.encode())
-    return {FORMAT_KEY: str(FORMAT_VERSION), FILE_KEY: name}
+    return entries | {FILE_KEY: name}
+
+
+def write_part(rows: pl.DataFrame, table: IcebergTable) -> str:
+    """As Parquet. Returns its name for `Progress.parts`."""
+    name, content = f"metadata/progress-{uuid.uuid4()}.part", BytesIO()
+    rows.write_parquet(content, statistics=False)
+    with table.io.new_output(f"{table.location()}/{name}").create() as stream:
+        stream.write(content.getvalue())
+    return name
+
+
+def read_part(name: str, table: IcebergTable) -> pl.DataFrame | None:
+    """None if it is gone or damaged."""
+    try:
+        with table.io.new_input(f"{table.location()}/{name}").open() as stream:
+            content = stream.read()
+    except FileNotFoundError:
+        return None
+    try:
+        return pl.read_parquet(BytesIO(content))
+    except (OSError, pl.exceptions.PolarsError):
+        return None
+
+
+def lost_file_error(table: str) -> MedallionError:
+    return MedallionError(
+        f"The file that says what {table} has taken in is gone or damaged. `medallion recover` says how to go on."
+    )
+
+
+def files_of(snapshot: Snapshot) -> list[str]:
+    """Those that hold its progress, by their names within the table's folder."""
+    summary = summary_of(snapshot)
+    return list(filter(None, [summary.get(FILE_KEY), *summary.get(_PARTS_KEY, "").split(",")]))
 
 
 def summary_of(snapshot: Snapshot | None) -> dict[str, str]:

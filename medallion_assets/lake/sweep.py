@@ -14,11 +14,10 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.update import TableUpdate
 
 from medallion_assets.contract.spec import TableSpec
-from medallion_assets.lake import history
+from medallion_assets.lake import history, progress
 from medallion_assets.lake.catalog_checks import METADATA_SUFFIX, read_metadata, version_of
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.manifest_reader import live_entries, manifests_in
-from medallion_assets.lake.progress import FILE_KEY, summary_of
 from medallion_assets.lake.table import Table
 from medallion_resources.errors import MedallionError
 from medallion_resources.store import StoredFile
@@ -83,7 +82,7 @@ def unreferenced(
         "version-hint.text",
         *(entry.metadata_file for entry in stored.metadata.metadata_log),
         *(each.statistics_path for each in (*stored.metadata.statistics, *stored.metadata.partition_statistics)),
-        *(summary_of(each).get(FILE_KEY, "") for each in snapshots),
+        *(file for each in snapshots for file in progress.files_of(each)),
     )
     try:
         for snapshot in snapshots:

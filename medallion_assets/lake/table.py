@@ -315,10 +315,7 @@ class Table(Collector):
     def _progress_text(self) -> str:
         if self._stored_progress is None:
             if stored_progress.FILE_KEY in stored_progress.summary_of(self.snapshot):
-                raise MedallionError(
-                    f"The file that says what {self.spec.name} has taken in is gone or damaged. "
-                    "`medallion recover` says how to go on."
-                )
+                raise stored_progress.lost_file_error(self.spec.name)
             raise self._written_by_another_tool()
         return self._stored_progress
 

@@ -133,14 +133,17 @@ def _walk(folder: Path, prefix: str, parents: frozenset[Path]) -> Iterator[Landi
     if real in parents:
         return
     try:
-        entries = sorted(folder.iterdir(), key=lambda path: natural_order(path.name))
+        entries = sorted(os.scandir(folder), key=lambda entry: natural_order(entry.name))
     except OSError as error:
         yield LandingFile(prefix, folder, 0, 0, "", f"cannot be listed ({error.strerror})")
         return
-    for path in entries:
-        if not is_data(path.name, is_folder=(is_folder := path.is_dir())):
+    for entry in entries:
+        path = folder / entry.name
+        # The listing tells the kind of all but a link, which may lead nowhere or in a circle.
+        is_folder = path.is_dir() if entry.is_symlink() else entry.is_dir()
+        if not is_data(entry.name, is_folder=is_folder):
             continue
-        name = prefix + _as_text(path.name)
+        name = prefix + _as_text(entry.name)
         if is_folder:
             yield from _walk(path, f"{name}/", parents | {real})
         else:

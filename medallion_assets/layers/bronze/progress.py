@@ -1,6 +1,7 @@
 """How far a Bronze table has read its input."""
 
 import datetime as dt
+from dataclasses import dataclass
 
 from pydantic import BaseModel
 
@@ -10,7 +11,10 @@ from medallion_assets.lake.progress import Progress
 PULLED = "(pull)"
 
 
-class FileMark(BaseModel):
+@dataclass(slots=True)
+class FileMark:
+    """How much of a landing file has been read. It is replaced, and never changed."""
+
     stamp: str
     checksum: str  # SHA-256 of a file that is kept whole; XXH3-128 of a log's bytes, after unzipping
     size: int
@@ -41,6 +45,6 @@ class BronzeProgress(Progress):
     batch: int = 0
     removed: int = 0  # how many records `retain_rows` has removed: all those of the batches up to the next
     removed_through: int = 0
-    files: dict[str, FileMark] = {}
+    files: dict[str, FileMark] = {}  # the latest few; `parts` has the others, and `FileMarks` reads both
     awaited: dict[str, dt.date] = {}  # of a full extract: the files that a batch day is known to lack
     topics: dict[str, TopicMark] = {}

@@ -18,7 +18,8 @@ from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.progress import Progress
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.bronze.feeds.landing import file_names
-from medallion_assets.layers.bronze.progress import PULLED, BronzeProgress
+from medallion_assets.layers.bronze.feeds.landing.file_marks import FileMarks, names_in_any_snapshot
+from medallion_assets.layers.bronze.progress import PULLED
 from medallion_assets.runtime.chunks import CHUNK_ROWS, CHUNK_STORED_BYTES
 from medallion_assets.runtime.workspace import Workspace
 
@@ -41,7 +42,7 @@ def rename_files(workspace: Workspace, source: Source) -> bool:
 def landing_files(workspace: Workspace, source: Source, records: pl.DataFrame) -> list[str]:
     """The addresses of the files that these Bronze records came in, under their real names."""
     listed = (file.name for file in workspace.landing.files(source.source, source.table))
-    known = workspace.lake.table(source.bronze).progress_as(BronzeProgress).files
+    known = FileMarks(workspace.lake.table(source.bronze)).by_name
     real = {stored: name for name, stored in file_names.stored_names(workspace, source, listed, known).items()}
     folder = workspace.landing.address(source.source, source.table).rstrip("/")
     names = records["_landing_file"].drop_nulls().unique().sort()
@@ -50,19 +51,16 @@ def landing_files(workspace: Workspace, source: Source, records: pl.DataFrame) -
 
 def _telling_names(lake: Lake, source: Source) -> set[str]:
     bronze = lake.table(source.bronze)
-    now = bronze.progress_as(BronzeProgress)
-    if not any("email-" in name or file_names.gives_address_away(name) for name in (*now.files, *now.awaited)):
+    marks = FileMarks(bronze)
+    now = (*marks.by_name, *marks.progress.awaited)
+    if not any("email-" in name or file_names.gives_address_away(name) for name in now):
         return set()
-    names: set[str] = set()
-    for snapshot in bronze.stored.snapshots():
-        then = BronzeProgress.model_validate_json(progress.load(snapshot, bronze.stored) or "{}")
-        names.update(then.files, then.awaited)
-    return set(filter(file_names.gives_address_away, names))
+    return set(filter(file_names.gives_address_away, names_in_any_snapshot(bronze)))
 
 
 def _rename_in(lake: Lake, spec: TableSpec, names: Mapping[str, str]) -> None:
     with lake.writing(spec) as table:
-        view, old = table.view, table.progress().model_dump(mode="json")
+        view, old = table.view, _whole_progress(table).model_dump(mode="json")
         if "_landing_file" in spec.by_name:
             is_old = pl.col("_landing_file").is_in(list(names))
             for part in view.files_of(view.scan(with_path=True).filter(is_old)).in_parts(
@@ -76,6 +74,14 @@ def _rename_in(lake: Lake, spec: TableSpec, names: Mapping[str, str]) -> None:
         elif not _had_names(table, names):
             return
     _forget_earlier_states(lake, table)
+
+
+def _whole_progress(table: Table) -> Progress:
+    """With the marks that Bronze keeps in parts. Its next run moves them to a new one."""
+    if not table.progress().parts:
+        return table.progress()
+    marks = FileMarks(table)
+    return marks.progress.model_copy(update={"files": marks.by_name, "parts": None})
 
 
 def _renamed(value: Any, names: Mapping[str, str]) -> Any:

@@ -7,11 +7,10 @@ from collections.abc import Collection
 import polars as pl
 from pyiceberg.table import Table as IcebergTable
 
-from medallion_assets.lake import sweep
+from medallion_assets.lake import progress, sweep
 from medallion_assets.lake.change import Branch
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.ledger_table import LEDGER
-from medallion_assets.lake.progress import FILE_KEY, summary_of
 from medallion_assets.lake.removal import fold_deletes
 from medallion_assets.lake.standing_warnings import forget_keys, kept_as
 from medallion_assets.layers.enriched.erasure import replaced_files
@@ -80,7 +79,7 @@ def let_go(workspace: Workspace, files: Collection[str], receipt: Receipt) -> No
                 if lake.store.name_of(path) in own
             }
             for snapshot in stored.snapshots():
-                if f"{folder}/{summary_of(snapshot).get(FILE_KEY)}" in own:
+                if any(f"{folder}/{file}" in own for file in progress.files_of(snapshot)):
                     holding.add(snapshot.snapshot_id)
             _expire(lake, name, holding - heads, receipt)
             receipt.files_deleted += len(sweep.delete_unreferenced(lake, name))

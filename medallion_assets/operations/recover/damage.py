@@ -9,7 +9,7 @@ from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake import releases
 from medallion_assets.lake.deletes import stored_files
 from medallion_assets.lake.ledger_table import LEDGER
-from medallion_assets.lake.progress import FILE_KEY, Progress, format_of, summary_of
+from medallion_assets.lake.progress import FILE_KEY, Progress, format_of, read_part, summary_of
 from medallion_assets.lake.read_only import ReadOnlyLake
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.bronze.progress import BronzeProgress
@@ -57,7 +57,9 @@ def _open(lake: ReadOnlyLake, spec: TableSpec) -> Table | Damage:
         return Damage("has a metadata file that is gone or cannot be read", is_unreadable=True)
     refuse_newer_format(format_of(table.snapshot), spec.name)
     try:
-        table.progress()
+        for part in table.progress().parts or ():
+            if read_part(part, table.stored) is None:
+                return Damage(f"has lost {part}, which says what it has taken in")
         why = _missing_files(lake.store, table)
     except _UNREADABLE:
         why = "has a manifest that is gone or cannot be read"

@@ -7,7 +7,7 @@ from unittest import mock
 import dagster as dg
 import pytest
 
-from medallion_assets.layers.bronze.feeds.landing import file_names
+from medallion_assets.layers.bronze.feeds.landing import file_marks, file_names
 from medallion_assets.operations.erase import finish_erasures, has_work, request_erasure
 from medallion_assets.operations.erase.requests import waiting
 from medallion_assets.operations.maintain import maintain
@@ -252,8 +252,10 @@ def test_a_stored_file_name_depends_on_the_key(tmp_path):
     assert len(names) == 2
 
 
-@pytest.mark.parametrize("stored_as", ["an unkeyed hash", "it is"])
-def test_older_file_names_are_keyed_and_no_file_is_read_again(house, stored_as):
+@pytest.mark.parametrize(("stored_as", "marks_in_progress"), [("an unkeyed hash", 9), ("it is", 9), ("it is", 0)])
+def test_older_file_names_are_keyed_and_no_file_is_read_again(house, monkeypatch, stored_as, marks_in_progress):
+    monkeypatch.setattr(file_marks, "_MAX_IN_PROGRESS", marks_in_progress)
+
     def declare(**marks):
         house.source({"id": {"type": "long", **marks}}, format="extract", mode="full")
 

@@ -87,6 +87,8 @@ def referenced(house):
             found |= {task.file.file_path for task in table.scan(snapshot_id=snapshot.snapshot_id).plan_files()}
             if name := snapshot.summary.get("medallion.progress-file"):
                 found.add(f"{table.location()}/{name}")
+            if parts := snapshot.summary.get("medallion.progress-parts"):
+                found |= {f"{table.location()}/{name}" for name in parts.split(",")}
     return {Path(path.removeprefix("file://")) for path in found}
 
 

@@ -9,8 +9,9 @@ from medallion_assets.contract.source import SourceContract
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.bronze.batches import BatchWriter
 from medallion_assets.layers.bronze.feeds.base import Advance, Feed, Unread
+from medallion_assets.layers.bronze.feeds.landing.file_marks import FileMarks
 from medallion_assets.layers.bronze.feeds.landing.folder import LandingFiles
-from medallion_assets.layers.bronze.progress import PULLED, BronzeProgress
+from medallion_assets.layers.bronze.progress import PULLED
 from medallion_assets.runtime.outcome import Outcome
 from medallion_assets.runtime.waiting import doubts_of
 from medallion_resources.landing import LandingFile
@@ -54,7 +55,7 @@ class LandingFeed(Feed):
         folder.ingest(writer, outcome)
         outcome.notes += folder.left_for_later()
         outcome.notes += folder.note_missing(writer)
-        return Advance({"files": folder.marks, "awaited": folder.awaited}, folder.has_moved)
+        return folder.advance()
 
     def acknowledge(self, bronze: Table, outcome: Outcome) -> None:
         if "records" not in outcome.counts:  # there was no commit
@@ -71,7 +72,7 @@ class LandingFeed(Feed):
         return f"the landing files in {self.workspace.landing.address(self.source.source, self.source.table)}"
 
     def _folder(self, bronze: Table, *, to_ingest: bool = False) -> LandingFiles:
-        return LandingFiles(self.workspace, self.source, bronze.progress_as(BronzeProgress), to_ingest=to_ingest)
+        return LandingFiles(self.workspace, self.source, FileMarks(bronze), to_ingest=to_ingest)
 
 
 def _arrival(file: LandingFile, now: dt.datetime) -> dt.datetime:

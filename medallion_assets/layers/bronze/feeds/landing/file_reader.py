@@ -6,7 +6,7 @@ import hashlib
 import re
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import polars as pl
@@ -75,7 +75,7 @@ class FileReader:
             # A blank file is no batch, even of a full extract: it is what a failed export leaves.
             if content is None or (content.may_grow and not contract.kind.is_extract):
                 mark = self._ingest_log(fetched, file, old, writer)
-                return mark.model_copy(update={"blank": content is None}), None
+                return replace(mark, blank=content is None), None
             return self._ingest_whole(fetched, content, old, writer)
 
     def read_span(self, span: Span) -> pl.DataFrame:

@@ -3,20 +3,23 @@
 import contextlib
 import datetime as dt
 import itertools
-import json
 import re
 from dataclasses import replace
 from functools import cached_property
+
+from pydantic import TypeAdapter
 
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.decode.files.manifests import is_manifest
 from medallion_assets.decode.folders import day_in_path, seems_dated
 from medallion_assets.layers.bronze.batches import BatchWriter
 from medallion_assets.layers.bronze.deliveries import REMOVED, RESENT, note_awaited, note_files
+from medallion_assets.layers.bronze.feeds.base import Advance
+from medallion_assets.layers.bronze.feeds.landing.file_marks import FileMarks
 from medallion_assets.layers.bronze.feeds.landing.file_names import masked, stored_names
 from medallion_assets.layers.bronze.feeds.landing.file_reader import FileReader, has_settled
 from medallion_assets.layers.bronze.feeds.landing.ingest import ingest
-from medallion_assets.layers.bronze.progress import BronzeProgress, FileMark
+from medallion_assets.layers.bronze.progress import FileMark
 from medallion_assets.layers.suppression.screen import screen_for
 from medallion_assets.runtime.outcome import Outcome
 from medallion_assets.runtime.waiting import doubts_of
@@ -26,18 +29,17 @@ from medallion_resources.landing import LandingFile
 
 # An empty file that says that a delivery is done is no part of it.
 _TRIGGER = re.compile(r"(^|[._-])(done|ok|ready|complete|success|finished|trigger|trg|flag)(\.txt)?$", re.IGNORECASE)
+_MARKS = TypeAdapter(dict[str, FileMark])
 
 
 class LandingFiles:
     """A table's landing files, set against what Bronze has read of them."""
 
-    def __init__(
-        self, workspace: Workspace, source: Source, progress: BronzeProgress, *, to_ingest: bool = False
-    ) -> None:
+    def __init__(self, workspace: Workspace, source: Source, committed: FileMarks, *, to_ingest: bool = False) -> None:
         self.source = source
-        self.marks = dict(progress.files)
-        self.awaited = progress.awaited
-        self._committed = progress
+        self.marks = dict(committed.by_name)
+        self.awaited = committed.progress.awaited
+        self._committed = committed
         self._read: dict[str, dt.date] = {}
         self._workspace, self._lake = workspace, workspace.lake
         self._to_ingest = to_ingest
@@ -55,10 +57,10 @@ class LandingFiles:
         self._stamps_file = f"state/{source.bronze.name}.stamps.json"
         stamps = {file.name: file.stamp for file in self._files}
         with contextlib.suppress(ValueError):
-            for name, noted in json.loads(self._lake.store.read(self._stamps_file) or "{}").items():
-                mark, committed = FileMark.model_validate(noted), self.marks.get(name)
-                is_touched = committed and mark.stamp == stamps.get(name) != committed.stamp
-                if is_touched and mark.has_read_as_much_as(committed):
+            for name, mark in _MARKS.validate_json(self._lake.store.read(self._stamps_file) or "{}").items():
+                old = self.marks.get(name)
+                is_touched = old and mark.stamp == stamps.get(name) != old.stamp
+                if is_touched and mark.has_read_as_much_as(old):
                     self.marks[name] = mark
 
     def pending(self) -> list[LandingFile]:
@@ -86,7 +88,7 @@ class LandingFiles:
             removed = self._removed(day)
             note_files(writer, removed, REMOVED, day)
             for name in removed:
-                self.marks[name] = self.marks[name].model_copy(update={"is_removed": True})
+                self.marks[name] = replace(self.marks[name], is_removed=True)
         missing, files = {}, self._missing()
         for file in files:
             # Neither a blank file nor an upload raises an alarm, so an old one must not hold up all later days.
@@ -163,9 +165,9 @@ class LandingFiles:
         self._read[file.name] = day
         if self.source.contract.mode == "full":
             mark = self.marks[file.name]
-            part = {"day": day, "day_before": mark.day_before if mark.day == day else mark.day}
+            day_before = mark.day_before if mark.day == day else mark.day
             with contextlib.suppress(OSError):
-                self.marks[file.name] = mark.model_copy(update=part | {"arrived_at": file.arrived_at()})
+                self.marks[file.name] = replace(mark, day=day, day_before=day_before, arrived_at=file.arrived_at())
 
     def _is_blank(self, file: LandingFile) -> bool:
         mark = self.marks.get(file.name)
@@ -222,9 +224,10 @@ class LandingFiles:
         reader = FileReader(lake, self.source, screen, self._workspace.landing, lake.cluster is not None)
         for file, tried in zip(pending, ingest(lake, reader, writer, pending, marks), strict=True):
             if tried.mark:
-                old = self.marks.get(file.name)
-                part = old.model_dump(include={"day", "day_before", "arrived_at"}) if old else {}
-                self.marks[file.name] = tried.mark.model_copy(update=part)
+                mark = tried.mark
+                if old := self.marks.get(file.name):
+                    mark = replace(mark, day=old.day, day_before=old.day_before, arrived_at=old.arrived_at)
+                self.marks[file.name] = mark
                 if tried.day:
                     self._take_as_part(file, tried.day)
             elif tried.refusal:
@@ -232,21 +235,18 @@ class LandingFiles:
             else:
                 outcome.notes.append(f"{self._label(file.name)} is still being written, and is left for later.")
 
-    @property
-    def has_moved(self) -> bool:
-        """Whether more has been read than is committed, be it only blank lines."""
-        if self.awaited != self._committed.awaited:
-            return True
-        return any(not mark.has_read_as_much_as(self._committed.files.get(name)) for name, mark in self.marks.items())
+    def advance(self) -> Advance:
+        """It has moved if more has been read than is committed, be it only blank lines."""
+        committed = self._committed
+        differing = committed.differing(self.marks)
+        has_read = any(not mark.has_read_as_much_as(committed.by_name.get(name)) for name, mark in differing.items())
+        has_moved = has_read or self.awaited != committed.progress.awaited or committed.needs_a_part
+        return Advance(committed.progress_with(differing, may_write=has_moved) | {"awaited": self.awaited}, has_moved)
 
     def note_stamps(self) -> None:
         """Call when there is nothing to commit."""
-        committed = self._committed.files
-        touched = {
-            name: mark.model_dump(mode="json") for name, mark in self.marks.items() if mark != committed.get(name)
-        }
-        if touched:
-            self._lake.store.write(self._stamps_file, json.dumps(touched))
+        if touched := self._committed.differing(self.marks):
+            self._lake.store.write(self._stamps_file, _MARKS.dump_json(touched))
 
     def _stored_names(self, files: list[LandingFile]) -> dict[str, str]:
         names, known = [file.name for file in files], {*self.marks, *self.awaited}
