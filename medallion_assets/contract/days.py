@@ -81,6 +81,12 @@ def shifted(days: Iterable[Day], first: int, last: int) -> set[Day]:
     return found
 
 
+def is_one_of(value: pl.Expr, wanted: pl.Series) -> pl.Expr:
+    """Null equals null. Polars's Parquet reader panics on a list that has one, if the column has no dictionary."""
+    is_listed = value.is_in(wanted.drop_nulls().implode(), nulls_equal=True)
+    return is_listed | value.is_null() if wanted.has_nulls() else is_listed
+
+
 def split_by_day(rows: pl.DataFrame) -> dict[Day, pl.DataFrame]:
     """Rows that have a table's `day_columns`, by partition."""
     names = ["_day", *["_in_region"] * ("_in_region" in rows.columns)]

@@ -8,7 +8,7 @@ from typing import Literal
 
 import polars as pl
 
-from medallion_assets.contract.days import Day, RegionDay, date_of, day_in, region_of, split_by_day
+from medallion_assets.contract.days import Day, RegionDay, date_of, day_in, is_one_of, region_of, split_by_day
 from medallion_assets.contract.table import Storage, TableContract
 from medallion_assets.contract.types import ColumnType, parse_type
 
@@ -170,7 +170,7 @@ class TableSpec:
         for day in days:
             dates.setdefault(region_of(day) if self.region else None, []).append(date_of(day))
         return pl.any_horizontal(
-            self.day.is_in(pl.Series(wanted, dtype=pl.Date).implode(), nulls_equal=True)
+            is_one_of(self.day, pl.Series(wanted, dtype=pl.Date))
             & (pl.col(self.region).eq_missing(region) if self.region and region else True)
             for region, wanted in dates.items()
         )

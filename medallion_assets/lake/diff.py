@@ -76,9 +76,14 @@ def diff_by_key(expected: pl.DataFrame, stored: pl.DataFrame, key: Sequence[str]
 
 
 def changed_values(
-    table: Table, now: View, since: Mark, columns: Sequence[str], max_rows: float = math.inf
+    table: Table,
+    now: View,
+    since: Mark,
+    columns: Sequence[str],
+    max_rows: float = math.inf,
+    read: Sequence[str] = (),
 ) -> pl.DataFrame | None:
-    """These columns' old and new values in every row that changed.
+    """These columns' old and new values in every row that changed; for a reader of only `read`, that changed in those.
 
     None if the old state is no longer kept, or if the new files hold more than `max_rows`.
     """
@@ -87,7 +92,7 @@ def changed_values(
         return None
     # Rows that have no key may be alike in all but their record.
     record = [name for name in ("_batch", "_ordinal") if name in table.spec.by_name and not table.spec.key]
-    compared = list(dict.fromkeys([*table.spec.model_columns, *columns, *record]))
+    compared = list(dict.fromkeys([*(read or table.spec.model_columns), *columns, *record]))
     old = before.view.rows_beyond(now).scan().select(*columns, fingerprint(compared))
     new = now.rows_beyond(before.view).scan().select(*columns, fingerprint(compared))
     return unmatched(old, new).select(columns).unique().collect()

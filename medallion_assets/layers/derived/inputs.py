@@ -7,9 +7,10 @@ from typing import Any
 
 import polars as pl
 
-from medallion_assets.contract.days import Day, date_of, in_order, region_of
+from medallion_assets.contract.days import Day, date_of, in_order, is_one_of, region_of
 from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.contract.plan.needs import Plan
+from medallion_assets.lake.diff import changed_values
 from medallion_assets.lake.horizon import below
 from medallion_assets.lake.progress import Mark
 from medallion_assets.lake.table import Table
@@ -18,7 +19,7 @@ from medallion_assets.layers.derived.planning import plan_of
 from medallion_assets.layers.derived.progress import ModelProgress
 from medallion_assets.layers.derived.reach import Reach
 from medallion_assets.layers.derived.runner import Stored
-from medallion_assets.layers.derived.selection import Selection, is_among
+from medallion_assets.layers.derived.selection import Selection
 from medallion_assets.runtime.declared_checks import State
 
 GROUP_ROWS = 1_000_000
@@ -174,7 +175,7 @@ class Inputs:
             return self.reach.selections(values.to_series())
         if values is None:
             return self.reach.selections(days)
-        return self.reach.selections(days, pl.all_horizontal(is_among(pl.col(each.name), each) for each in values))
+        return self.reach.selections(days, pl.all_horizontal(is_one_of(pl.col(each.name), each) for each in values))
 
     def read_for(self, name: str, row: Mapping[str, Any], day: Day) -> tuple[View, pl.Expr] | None:
         """The files of an input that one of the model's rows is built from, and which of their rows. None for all."""
@@ -219,7 +220,10 @@ class Inputs:
         """As they were and as they are. For an enriched row, another record is a change too."""
         state = self.states[name]
         proof = [each for each in PROOF if each in state.table.spec.by_name and self._model.is_enriched]
-        return state.changed_values(since, list(dict.fromkeys([*self.looked_up_by(name), *proof])))
+        columns = list(dict.fromkeys([*self.looked_up_by(name), *proof]))
+        # A column that the model is not given cannot change its rows.
+        read = () if self._model.is_enriched else self.columns(name)
+        return None if state.was_held else changed_values(state.table, state.view, since, columns, read=read)
 
     def _has_per(self, name: str) -> bool:
         """A joined row's own values are those of the rows that it joins only if it joins on them."""

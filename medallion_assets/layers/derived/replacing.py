@@ -68,7 +68,9 @@ class Replacer:
         """These are all the rows, of those in `stored`, that have these values."""
         output.check_rules(self.audit, self.model, rows)
         holding = having(stored, values.to_series()).view.scan(with_place=True)
-        old = self._placed(holding.join(values.lazy(), on=values.columns, how="semi", nulls_equal=True), rows.columns)
+        # Without nulls the join is done within the scan, which is quicker.
+        has_nulls = any(each.has_nulls() for each in values)
+        old = self._placed(holding.join(values.lazy(), values.columns, "semi", nulls_equal=has_nulls), rows.columns)
         built = self._patch(stored, old, rows)
         self.audit.ran("schema", days=built.days)
         return Built(built.days) if self.audit.blocked else built

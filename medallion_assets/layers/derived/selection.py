@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from medallion_assets.contract.days import date_of, in_order
+from medallion_assets.contract.days import date_of, in_order, is_one_of
 from medallion_assets.contract.plan.terms import DATE_OF, SLICE_DATE, Step, database
 from medallion_assets.lake.view import View
 
@@ -67,7 +67,7 @@ def selected(view: View, column: str, steps: Sequence[Step], wanted: pl.Series) 
     kind = view.spec.schema[column]
     if steps:
         pairs = applied(steps, _distinct(Selection(view), column, steps))
-        wanted = pairs.filter(is_among(pl.col("v"), wanted.cast(pairs.schema["v"], strict=False)))["given"].unique()
+        wanted = pairs.filter(is_one_of(pl.col("v"), wanted.cast(pairs.schema["v"], strict=False)))["given"].unique()
     else:
         wanted = wanted.cast(kind, strict=False)
     if _goes_by_day(kind, steps) and column == view.spec.partition:
@@ -77,18 +77,14 @@ def selected(view: View, column: str, steps: Sequence[Step], wanted: pl.Series) 
         if len(days) and not days.has_nulls():
             first, last = days.to_physical().sort().gather([0, -1])
             view = view.between(column, first * _MICROSECONDS, (last + 1) * _MICROSECONDS)
-        return Selection(view, is_among(pl.col(column).cast(pl.Date), days))
+        return Selection(view, is_one_of(pl.col(column).cast(pl.Date), days))
     return having(view, wanted.alias(column))
 
 
 def having(view: View, wanted: pl.Series) -> Selection:
     """The rows that have one of these values in the column of that name."""
     files = view if wanted.has_nulls() else view.holding(wanted.to_frame())
-    return Selection(files, is_among(pl.col(wanted.name), wanted))
-
-
-def is_among(value: pl.Expr, wanted: pl.Series) -> pl.Expr:
-    return value.is_in(wanted.implode(), nulls_equal=True)
+    return Selection(files, is_one_of(pl.col(wanted.name), wanted))
 
 
 def _goes_by_day(kind: pl.DataType, steps: Sequence[Step]) -> bool:

@@ -9,14 +9,13 @@ from pathlib import Path
 
 import polars as pl
 
-from medallion_assets.contract.days import Day, day_in, in_order
+from medallion_assets.contract.days import Day, day_in, in_order, is_one_of
 from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.lake.lake import Lake
 from medallion_assets.layers.derived import output
 from medallion_assets.layers.derived.inputs import Inputs
 from medallion_assets.layers.derived.replacing import Built, Replacer
 from medallion_assets.layers.derived.runner import SPILL_PER_MEMORY, Given, Runner, Stored, scratch_folder
-from medallion_assets.layers.derived.selection import is_among
 from medallion_assets.runtime.audit import Audit
 from medallion_assets.runtime.memory import out_of_memory
 
@@ -108,7 +107,7 @@ class SliceBuilder:
     def is_within(self, days: Collection[Day] | None, values: pl.DataFrame | None) -> pl.Expr:
         conditions = [] if days is None else [output.on_days(self.model.spec, days)]
         if values is not None:
-            conditions += [is_among(pl.col(each.name), each) for each in values]
+            conditions += [is_one_of(pl.col(each.name), each) for each in values]
         return pl.all_horizontal(conditions)
 
     @cached_property

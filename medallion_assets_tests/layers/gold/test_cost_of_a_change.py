@@ -1,6 +1,7 @@
 """A small change writes and checks few rows, and every guarantee still holds."""
 
 import itertools
+import json
 import os
 from collections import Counter
 
@@ -10,6 +11,7 @@ from medallion_assets.contract.table import Check
 from medallion_assets.lake import gold_update, removal
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.derived import replacing
+from medallion_assets.layers.derived.slices import ModelRows
 from medallion_assets.layers.gold import rechecks
 from medallion_assets.layers.steps import steps_of
 from medallion_assets.runtime import declared_checks
@@ -26,6 +28,7 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr(removal, "MIN_MARKED_ROWS", 5)
     monkeypatch.setattr(replacing, "MIN_PATCHED_DAY_ROWS", 5)
     monkeypatch.setattr(rechecks, "MIN_ROWS", 0)
+    monkeypatch.setattr(gold_update, "SMALL_TABLE_ROWS", 0)
 
 
 def row(lsn, number, **values):
@@ -50,9 +53,26 @@ def test_only_the_changed_rows_are_written_and_a_repeated_key_still_blocks(house
     now = house.rows("test_mart.fact", "id", "buyer", "updated_at")
     assert [(number, buyer) for number, buyer, _ in now] == [(n, 1 + (n == 7)) for n in range(1, 41) if n != 9]
     assert [number for number, _, stamp in now if stamp != stamps[number]] == [7]
+    assert house.gold("select id, buyer from test_mart.fact order by id") == [each[:2] for each in now]
+    assert json.loads((house.root / "lake/state/gold.duckdb.json").read_text())["deleted_rows"] == 2
 
     house.land(row(200, 50, code=30))
     assert house.run(may_block=True).failing("test_mart.fact") == {"unique_key"}
+
+
+def test_a_change_to_a_column_that_the_model_does_not_read_runs_no_model(house, monkeypatch):
+    open_rows(house, {"sql": "select id, code from test_clean.t", "columns": {"id": "long", "code": "long"}})
+    house.land(row(100, 7, buyer=2))
+    monkeypatch.setattr(ModelRows, "of", lambda *_: pytest.fail("the model ran"))
+    assert house.run().changed_days("test_mart.fact") == set()
+
+
+def test_a_null_key_is_looked_up_in_files_that_have_none(house):
+    sql = "select buyer, count(*) as orders from test_clean.t group by buyer"
+    open_rows(house, {"sql": sql, "key": ["buyer"], "columns": {"buyer": "long", "orders": "long"}})
+    house.land(row(100, 7, buyer=None))
+    house.run()
+    assert house.rows("test_mart.fact", "buyer", "orders") == [(1, 39), (None, 1)]
 
 
 @pytest.mark.slow
