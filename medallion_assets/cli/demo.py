@@ -104,6 +104,11 @@ def _say_what_to_try(sample: DemoProject, name: str) -> None:
         say(f"  . {shlex.quote(str(activate))}")
     if sample.paths.root != Path.cwd():
         say(f"  cd {shlex.quote(str(sample.paths.root))}")
-    commands = [*sample.demo.NEXT, ("dev", "open Dagster's UI"), (f"demo {name} --live", "watch changes flow through")]
+    commands = [
+        *sample.demo.NEXT,
+        ("catalog", "write a page about Gold for analysts"),
+        ("dev", "open Dagster's UI"),
+        (f"demo {name} --live", "watch changes flow through"),
+    ]
     width = max(len(command) for command, _ in commands)
     say(*(f"  medallion {command:<{width}}  # {why}" for command, why in commands))

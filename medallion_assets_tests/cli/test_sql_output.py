@@ -125,12 +125,14 @@ def test_text_stays_text_in_excel(shop, tmp_path):
     ],
     ids=["rows", "endless", "text", "columns"],
 )
+@pytest.mark.slow
 def test_what_excel_cannot_hold_is_refused(shop, tmp_path, query, limit):
     assert limit in invoke(shop, "sql", query, "--output", tmp_path / "a.xlsx", status=2)
     assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize("extension", EXTENSIONS)
+@pytest.mark.slow
 def test_only_a_whole_result_replaces_a_file(shop, tmp_path, extension):
     file = tmp_path / f"a.{extension}"
     file.write_text("earlier")
@@ -201,6 +203,16 @@ def test_describe_shows_descriptions(shop, options):
         ("revenue", REVENUE),
         ("updated_at", "When the row last changed."),
     ]
+
+
+@pytest.mark.slow
+def test_describe_follows_an_edited_description(house):
+    house.source(ORDERS)
+    house.land(order(1, 1, 1, 5))
+    for about in ("First.", "Second."):
+        house.product({"one": {"sql": "select id from test_clean.t", "columns": {"id": {"description": about}}}})
+        house.run()
+        assert printed(house, "describe test_mart.one")[0]["description"] == about
 
 
 def test_describe_covers_other_layers_and_the_list_of_tables(shop):

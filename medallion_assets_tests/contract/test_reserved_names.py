@@ -40,6 +40,7 @@ def test_every_name_that_the_engine_puts_beside_a_model_s_columns_is_reserved():
     assert free == {}, "Add them to contract/reserved_names.py, or to NO_COLUMNS here."
 
 
+@pytest.mark.slow
 def test_a_select_may_give_other_names_that_start_with_an_underscore(house):
     house.source(ORDERS, partition="day")
     first = "select id as _id, day as _loaded_on, amount as __Gross from test_clean.t"

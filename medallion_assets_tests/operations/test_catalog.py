@@ -58,6 +58,7 @@ def test_a_released_table_is_described_as_analysts_read_it(house):
     assert house.snapshots() == before
 
 
+@pytest.mark.slow
 def test_an_empty_lake_claims_nothing_and_still_runs_afterwards(house):
     open_shop(house, TABLES)
     assert "2 Gold tables" in invoke(house, "catalog")
@@ -84,12 +85,13 @@ def test_a_failed_check_marks_the_whole_product_and_the_rows_stay_the_release_s(
     daily, fact = entries(house).values()
 
     assert (daily.state.label, fact.state.label, fact.freshness.label) == ("Blocked", "Blocked", "Held up")
-    assert "test_mart.daily fails positive" in fact.notices[0].detail
+    assert "test_mart.daily fails the check positive" in fact.notices[0].detail
     assert (daily.checks[0].spec.name, daily.checks[0].verdict.label) == ("positive", "Failed")
     assert daily.checks[0].verdict.detail == "It failed for 1 row on 2026-03-02."
     assert (fact.rows, bars(fact.chart)[2]) == (4, {})
 
 
+@pytest.mark.slow
 def test_held_days_and_warnings_show(house):
     released_shop(house)
     certify(house, 1)
@@ -120,6 +122,7 @@ def test_edits_and_lost_notes_are_not_passed_off_as_released_or_checked(house):
     assert verdicts(entries(house)["daily"])["positive"] == "No result"
 
 
+@pytest.mark.slow
 def test_a_table_below_a_waiting_one_says_so(house):
     released_shop(house)
     house.land(change("u", 0, {"id": 3, "day": "2026-03-03", "amount": "9"}, ts_ms=1_790_000_900_000))
@@ -204,6 +207,7 @@ def test_a_column_leads_through_private_steps_to_each_kind_of_source(house, opti
     assert "SECRET" not in str(nodes)
 
 
+@pytest.mark.slow
 def test_a_graph_with_a_trillion_paths_is_read(house):
     house.source({"id": "long"})
     tables = {"t0": {"sql": "from test_clean.t"}, "t1": {"sql": "from test_clean.t"}}
@@ -213,6 +217,7 @@ def test_a_graph_with_a_trillion_paths_is_read(house):
     assert len(entries(house)) == 60
 
 
+@pytest.mark.slow
 def test_other_commands_load_nothing_of_the_catalogue_or_of_exports():
     code = "import json, sys, medallion_assets.cli; print(json.dumps(list(sys.modules)))"
     loaded = json.loads(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)

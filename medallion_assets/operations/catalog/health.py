@@ -50,7 +50,8 @@ def trouble_of(status: TableStatus) -> Verdict | None:
 
 
 def _names(findings: Sequence[Finding]) -> str:
-    return ", ".join(sorted({finding.check for finding in findings}))
+    names = sorted({finding.check for finding in findings})
+    return f"the {'check' if len(names) == 1 else 'checks'} {', '.join(names)}"
 
 
 def freshness_of(status: TableStatus, *, is_stopped: bool) -> Verdict:

@@ -10,6 +10,7 @@ import pytest
 from medallion_assets.contract.project import load_project
 from medallion_assets.layers.derived.planning import plan_of
 from medallion_assets.operations.catalog import read_catalog
+from medallion_assets.operations.catalog.render import render
 from medallion_assets.operations.live_project import LiveProject
 from medallion_assets_tests.services.dbt_product import bakery
 from medallion_assets_tests.support import Lakehouse, invoke
@@ -179,7 +180,9 @@ def test_the_catalogue_has_dbt_s_docs_tests_exposures_and_seeds(house):
     assert catalog.lineage["test_mart.card_fees"].columns["fee_cents"].origins == [("test_mart.methods", "fee_cents")]
     [(seed, column)] = catalog.lineage["test_mart.methods"].columns["fee_cents"].origins
     assert (catalog.lineage[seed].name, column) == ("analytics/seeds/methods.csv", "fee_cents")
-    assert "voucher" not in str(catalog.lineage)
+    page = render(catalog).decode()
+    assert "analytics/seeds/shops.csv" in page
+    assert "Bread" not in page  # a value of that seed
 
 
 def test_erasure_reaches_models_and_snapshots(house):
