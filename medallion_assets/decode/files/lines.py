@@ -1,5 +1,6 @@
 """Reading JSON Lines as bytes. Nothing is parsed here, so nothing is lost."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO
@@ -17,6 +18,7 @@ from medallion_resources.landing import LandingFile
 
 MAX_LINE_BYTES = 256 << 20
 _PROBE_BYTES = 1 << 16
+_SMALL_BLOCK_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -52,16 +54,18 @@ class LineReader:
             self._take(block)
         self.lines = lines
 
-    def chunks(self) -> Iterator[pl.DataFrame]:
-        """Frames of `payload` and `_line`. Blank lines are no records."""
+    def chunks(self, *, is_small: bool = False) -> Iterator[pl.DataFrame]:
+        """Frames of `payload` and `_line`. Blank lines are no records. A small stream is worth no second thread."""
         self._block_start = self.size
-        for whole in ahead(self._whole_lines()):
+        for whole in self._whole_lines() if is_small else ahead(self._whole_lines()):
             self._block = whole
             records, lines = records_in(self._block, self.lines)
             yield records
             self.lines += lines
             self._block_start += len(self._block) - 1
         self._block, rest = b"", self._rest
+        if not rest:
+            return
         last = pl.Series([rest.removesuffix(b"\r")], dtype=pl.Binary)
         if not rest.strip(b" \t\r\x1a") or _is_whole(rest):
             self._take(rest)
@@ -123,10 +127,12 @@ def records_in(block: bytes, lines_before: int) -> tuple[pl.DataFrame, int]:
 
 
 def _numbered(payloads: pl.Series, lines_before: int) -> pl.DataFrame:
-    rows = payloads.to_frame("payload").with_columns(_line=pl.int_range(pl.len(), dtype=pl.Int64) + lines_before + 1)
-    odd = rows.filter(~pl.col("payload").bin.starts_with(b"{"))
-    if odd.is_empty():
+    numbers = pl.int_range(lines_before + 1, lines_before + 1 + len(payloads), dtype=pl.Int64)
+    rows = payloads.to_frame("payload").with_columns(_line=numbers, _is_object=pl.col("payload").bin.starts_with(b"{"))
+    is_object = rows.drop_in_place("_is_object")
+    if is_object.all():
         return rows
+    odd = rows.filter(~is_object)
     blank = odd.filter(pl.Series(pc.match_substring_regex(odd["payload"].to_arrow(), r"^[ \t\r\x1a]*$")))
     return rows.filter(~pl.col("_line").is_in(blank["_line"].implode()))
 
@@ -140,9 +146,9 @@ def _is_whole(line: bytes) -> bool:
 
 
 def _split(block: bytes) -> pl.Series:
-    try:
-        return pl.read_lines(block).to_series().cast(pl.Binary)
-    except pl.exceptions.ComputeError:
-        # Polars refuses a block with a broken character. Arrow is slower, but splits any bytes.
-        lines = pc.split_pattern(pa.array([block.replace(b"\r\n", b"\n")], pa.large_binary()), b"\n").values
-        return pl.Series(lines[:-1])
+    if len(block) > _SMALL_BLOCK_BYTES:
+        with contextlib.suppress(pl.exceptions.ComputeError):
+            return pl.read_lines(block).to_series().cast(pl.Binary)
+    # Polars takes long to start, and refuses a block with a broken character. Arrow splits any bytes.
+    lines = pc.split_pattern(pa.array([block.replace(b"\r\n", b"\n")], pa.large_binary()), b"\n").values
+    return pl.Series(lines[:-1])

@@ -13,6 +13,7 @@ from medallion_assets.decode.files.lines import Span
 from medallion_assets.decode.files.streams import CHUNK_BYTES
 from medallion_assets.decode.records import with_all_columns
 from medallion_assets.lake.table import Table
+from medallion_assets.runtime.chunks import CHUNK_ROWS
 from medallion_assets.runtime.parallel import map_ordered
 
 _CHUNKS_BY_HOUR = 4
@@ -65,12 +66,13 @@ class BatchWriter:
         self.reserved: list[Reserved] = []
         self._files: list[DataFile] = []
         self._small: list[pl.DataFrame] = []
-        self._small_bytes = 0.0
+        self._small_rows, self._small_bytes = 0, 0.0
 
     def after(self, last_batch: int) -> "BatchWriter":
         """An empty one for a task, whose batches `take_in` then adds to these."""
         other = copy.copy(self)
-        other.last_batch, other.records, other._small_bytes = last_batch, 0, 0
+        other.last_batch, other.records = last_batch, 0
+        other._small_rows, other._small_bytes = 0, 0
         other.reserved, other._files, other._small = [], [], []
         return other
 
@@ -94,8 +96,11 @@ class BatchWriter:
             files = list(itertools.chain(*map_ordered(self._write, _in_groups(parts, self._chunks_at_once))))
             self._files += files
         elif first:
-            # Many small batches share a file.
+            # Many small batches share a file, which Silver takes as one chunk.
+            if self._small_rows + first[0].height > CHUNK_ROWS:
+                self._flush()
             self._small += first
+            self._small_rows += first[0].height
             self._small_bytes += first[0].estimated_size()
             if self._small_bytes >= CHUNK_BYTES:
                 self._flush()
@@ -118,7 +123,7 @@ class BatchWriter:
     def _flush(self) -> None:
         if self._small:
             self._files += self._write([pl.concat(self._small)])
-        self._small, self._small_bytes = [], 0
+        self._small, self._small_rows, self._small_bytes = [], 0, 0
 
     def _numbered(
         self, chunks: Iterable[pl.DataFrame | Span], batch_day: dt.date, first_ordinal: int, reserved: list[Reserved]

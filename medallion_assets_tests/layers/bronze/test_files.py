@@ -7,6 +7,7 @@ import pytest
 
 from medallion_assets.decode.files import lines, streams
 from medallion_assets.decode.files.csv_file import CsvFile
+from medallion_assets.layers.bronze import batches
 from medallion_assets.layers.bronze.sync import sync_bronze
 
 COLUMNS = {"id": "long", "v": "string"}
@@ -40,6 +41,15 @@ def test_a_log_that_grows_by_any_steps_is_read_exactly_once(house, monkeypatch, 
         land(house, "log.jsonl", content[:end])
         assert not sync(house).refused
     assert house.rows("raw_app.t", "_line", "payload") == list(enumerate(written, 1))
+
+
+def test_small_batches_share_a_data_file_up_to_the_rows_of_a_chunk(house, monkeypatch):
+    monkeypatch.setattr(batches, "CHUNK_ROWS", 5)
+    house.source(COLUMNS, format="events")
+    for number in range(5):
+        land(house, f"{number}.jsonl", b'{"id": 1}\n{"id": 2}\n')
+    sync(house)
+    assert sorted(task.file.record_count for task in house.iceberg("raw_app.t").scan().plan_files()) == [2, 4, 4]
 
 
 def test_a_touched_file_is_not_new_and_an_overwritten_one_is(house):

@@ -11,6 +11,7 @@ from medallion_assets.decode.files import lines
 def test_lines_are_the_same_wherever_blocks_end(monkeypatch, seed):
     monkeypatch.setattr(lines, "CHUNK_BYTES", 200)
     monkeypatch.setattr(lines, "_PROBE_BYTES", 40)
+    monkeypatch.setattr(lines, "_SMALL_BLOCK_BYTES", 150)
     draw = random.Random(seed)
     wanted = [f'{{"a":"{"é" * draw.choice([1, 5, 9, 30, 300])}"}}'.encode() for _ in range(80)]
     content = b"\n".join(wanted) + b"\n"

@@ -45,6 +45,7 @@ from medallion_resources.store import Store
 # How long a cut last line is left for its writer to finish.
 SETTLE_SECONDS = 300
 _MOST_BESIDE = 1000
+_SMALL_FILE_BYTES = 1 << 20
 
 
 class StillBeingWrittenError(Exception):
@@ -110,7 +111,7 @@ class FileReader:
                 nonlocal given_up
                 with _reading(file):
                     by_span = self.on_workers and file.size - reader.size > CHUNK_BYTES and self._is_plain(file)
-                    for chunk in reader.chunks():
+                    for chunk in reader.chunks(is_small=file.size < _SMALL_FILE_BYTES):
                         taken = _without_given_up_line(chunk, old)
                         span = reader.span_of(listed, chunk) if by_span and taken is chunk else None
                         yield span or taken
