@@ -44,7 +44,7 @@ class Progress(BaseModel):
     kept_from: dt.date | None = None  # the horizon: `retain_rows` has removed the days before it
     # It then gets a file, which goes with its snapshot. A summary lives on in earlier metadata files.
     may_be_personal: bool | None = None
-    parts: list[str] | None = None  # files that snapshots share, with what is too long to write at each commit
+    part_files: list[str] | None = None  # which snapshots share, with what is too long to write at each commit
 
     @property
     def last_batch(self) -> int:
@@ -66,8 +66,8 @@ def store(progress: Progress, io: FileIO, table_location: str) -> dict[str, str]
     """The summary entries for this progress."""
     text = progress.model_dump_json(exclude_none=True)
     entries = {FORMAT_KEY: str(FORMAT_VERSION)}
-    if progress.parts:
-        entries[_PARTS_KEY] = ",".join(progress.parts)
+    if progress.part_files:
+        entries[_PARTS_KEY] = ",".join(progress.part_files)
     if len(text) <= _MAX_INLINE and not progress.may_be_personal:
         return entries | {INLINE_KEY: text}
     name = f"metadata/progress-{uuid.uuid4()}.json"
@@ -77,7 +77,7 @@ def store(progress: Progress, io: FileIO, table_location: str) -> dict[str, str]
 
 
 def write_part(rows: pl.DataFrame, table: IcebergTable) -> str:
-    """As Parquet. Returns its name for `Progress.parts`."""
+    """As Parquet. Returns its name for `Progress.part_files`."""
     name, content = f"metadata/progress-{uuid.uuid4()}.part", BytesIO()
     rows.write_parquet(content, statistics=False)
     with table.io.new_output(f"{table.location()}/{name}").create() as stream:

@@ -45,6 +45,6 @@ class BronzeProgress(Progress):
     batch: int = 0
     removed: int = 0  # how many records `retain_rows` has removed: all those of the batches up to the next
     removed_through: int = 0
-    files: dict[str, FileMark] = {}  # the latest few; `parts` has the others, and `FileMarks` reads both
+    files: dict[str, FileMark] = {}  # the latest few; `part_files` have the others, and `FileMarks` reads both
     awaited: dict[str, dt.date] = {}  # of a full extract: the files that a batch day is known to lack
     topics: dict[str, TopicMark] = {}

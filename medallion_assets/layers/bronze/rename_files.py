@@ -78,10 +78,10 @@ def _rename_in(lake: Lake, spec: TableSpec, names: Mapping[str, str]) -> None:
 
 def _whole_progress(table: Table) -> Progress:
     """With the marks that Bronze keeps in parts. Its next run moves them to a new one."""
-    if not table.progress().parts:
+    if not table.progress().part_files:
         return table.progress()
     marks = FileMarks(table)
-    return marks.progress.model_copy(update={"files": marks.by_name, "parts": None})
+    return marks.progress.model_copy(update={"files": marks.by_name, "part_files": None})
 
 
 def _renamed(value: Any, names: Mapping[str, str]) -> Any:

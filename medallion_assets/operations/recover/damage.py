@@ -57,7 +57,7 @@ def _open(lake: ReadOnlyLake, spec: TableSpec) -> Table | Damage:
         return Damage("has a metadata file that is gone or cannot be read", is_unreadable=True)
     refuse_newer_format(format_of(table.snapshot), spec.name)
     try:
-        for part in table.progress().parts or ():
+        for part in table.progress().part_files or ():
             if read_part(part, table.stored) is None:
                 return Damage(f"has lost {part}, which says what it has taken in")
         why = _missing_files(lake.store, table)

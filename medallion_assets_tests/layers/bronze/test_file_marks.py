@@ -63,7 +63,7 @@ def test_new_repeated_renamed_grown_and_replaced_files_are_told_apart(house):
         sync(house)
         assert len(bronze(house).progress().files) <= 2
     assert sorted(payloads(house)) == sorted(expected)
-    assert 1 <= len(bronze(house).progress().parts) <= 3
+    assert 1 <= len(bronze(house).progress().part_files) <= 3
 
 
 def test_a_part_keeps_every_field_of_a_mark(house):

@@ -42,7 +42,7 @@ class FileMarks:
         self.progress = bronze.progress_as(BronzeProgress)
         self._parts: dict[str, pl.DataFrame] = {}  # oldest first
         self.by_name: dict[str, FileMark] = {}
-        for name in self.progress.parts or ():
+        for name in self.progress.part_files or ():
             if (rows := progress.read_part(name, bronze.stored)) is None:
                 raise progress.lost_file_error(bronze.spec.name)
             self._parts[name] = rows
@@ -68,7 +68,7 @@ class FileMarks:
         rows, parts = pl.DataFrame({"name": list(latest), **columns}, schema=_COLUMNS), list(self._parts)
         while parts and self._parts[parts[-1]].height <= _GROWTH * rows.height:
             rows = pl.concat([self._parts[parts.pop()], rows]).unique("name", keep="last", maintain_order=True)
-        return {"files": {}, "parts": [*parts, progress.write_part(rows, self._bronze.stored)]}
+        return {"files": {}, "part_files": [*parts, progress.write_part(rows, self._bronze.stored)]}
 
 
 def names_in_any_snapshot(bronze: Table) -> set[str]:
@@ -78,7 +78,7 @@ def names_in_any_snapshot(bronze: Table) -> set[str]:
     for snapshot in bronze.stored.snapshots():
         then = BronzeProgress.model_validate_json(progress.load(snapshot, bronze.stored) or "{}")
         names.update(then.files, then.awaited)
-        parts.update(then.parts or ())
+        parts.update(then.part_files or ())
     for part in parts:
         if (rows := progress.read_part(part, bronze.stored)) is not None:
             names.update(rows["name"])
