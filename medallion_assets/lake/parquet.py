@@ -25,6 +25,7 @@ from medallion_assets.lake.statistics import FileStatistics
 EPOCH = dt.date(1970, 1, 1)
 ROW_GROUP_ROWS = 65_536
 _PAGE_BYTES = 256 << 10  # a page is compressed while it is still in the processor's cache
+_SEARCHED_PAGE_BYTES = 32 << 10  # a search by key unpacks a whole page of each column for one row
 _SAMPLE_ROWS, _SAMPLE_RUNS = 1000, 8
 _FEW_ROWS = 10 * _SAMPLE_ROWS
 _DICTIONARY_ROWS = 100  # with fewer, a dictionary's own page takes more than it saves
@@ -92,7 +93,7 @@ class ParquetWriter:
                 compression="none" if self.spec.codec == "uncompressed" else self.spec.codec,
                 use_dictionary=repeating,
                 write_statistics=self._bounded_columns,
-                data_page_size=_PAGE_BYTES,
+                data_page_size=_SEARCHED_PAGE_BYTES if self.spec.layer != "bronze" else _PAGE_BYTES,
                 store_decimal_as_integer=True,
                 store_schema=False,
             )

@@ -26,7 +26,10 @@ def polars_scans(files: Sequence[DataFile], io: FileIO, *, with_path: bool, with
         for file in run:
             rows = _scan([file], io, with_path, "_row")
             if (only := only_of(file)) is not None:
-                rows = rows.filter(pl.col("_row").is_in(positions[only.file_path].implode()))
+                # The reader skips the pages that have no match only if the filter names a stored column too.
+                last = pl.nth(-2 if with_path else -1)
+                is_listed = pl.col("_row").is_in(positions[only.file_path].implode())
+                rows = rows.filter(is_listed & (last.is_null() | last.is_not_null()))
             if (deletes := deletes_of(file)) is not None:
                 rows = rows.filter(~pl.col("_row").is_in(positions[deletes.file_path].implode()))
             yield rows if with_row else rows.drop("_row")

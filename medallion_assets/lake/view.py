@@ -28,6 +28,7 @@ from medallion_resources.iceberg import open_in, readable
 
 _PRUNABLE = ("int", "long", "string", "decimal", "date", "timestamp", "timestamptz")
 _FEW_VALUES = 10_000
+_ROWS_IN_A_PAGE = 1000  # at least
 _Shape = tuple[tuple[int, str, str], ...]  # each field's id, name and type
 
 
@@ -199,10 +200,14 @@ class View:
     def matching(self, wanted: pl.DataFrame, *, with_path: bool = False, with_place: bool = False) -> pl.LazyFrame:
         """The rows that equal one of these on its columns."""
         wanted = wanted.cast({name: self.spec.schema[name] for name in wanted.columns}, strict=False).drop_nulls()
-        rows = self.holding(wanted).scan(with_path=with_path, with_place=with_place)
+        files = self.holding(wanted)
+        rows = files.scan(with_path=with_path, with_place=with_place)
         if wanted.height and self.spec.by_name[first := wanted.columns[0]].type.kind in _PRUNABLE:
             # The range lets the reader skip row groups.
             rows = rows.filter(pl.col(first).is_between(pl.lit(wanted[first].min()), pl.lit(wanted[first].max())))
+            if wanted.height <= min(_FEW_VALUES, files.rows // _ROWS_IN_A_PAGE):
+                # A filter lets it skip the other columns' pages that have no match, which a join does not.
+                rows = rows.filter(pl.col(first).is_in(wanted[first].implode()))
         return rows.join(wanted.lazy(), on=wanted.columns, how="semi")
 
     def with_keys(self, keys: pl.DataFrame) -> pl.LazyFrame:

@@ -139,3 +139,16 @@ def test_a_column_may_have_a_name_that_the_reader_uses(lake, name):
     spec = TableSpec("test.named", "silver", (engine_column("id", "long", ""), engine_column(name, "long", "")), "")
     change(lake, new=[(n, 7) for n in range(50)], spec=spec)
     assert read(change(lake, [0], spec=spec).view) == [(n, 7) for n in range(1, 50)]
+
+
+def test_a_search_for_a_few_among_many_rows_finds_them_by_any_type(tmp_path):
+    kinds = ("int", "string", "decimal(12,2)", "date", "timestamptz", "double")
+    columns = {"id": "long", **{f"c{n}": kind for n, kind in enumerate(kinds)}}
+    spec = TableSpec("test.typed", "silver", tuple(engine_column(*each, "") for each in columns.items()), "")
+    number = pl.int_range(5000)
+    rows = pl.select(pl.when(number != 6).then(number).cast(kind).alias(name) for name, kind in spec.schema.items())
+    lake = Lake(Warehouse(tmp_path))
+    change(lake, new=rows.rows(), spec=spec)
+    view = change(lake, [7], spec=spec).view
+    for name in columns:
+        assert view.matching(rows[[5, 6, 7, 4999]].select(name)).collect().sort("id").equals(rows[[5, 4999]]), name

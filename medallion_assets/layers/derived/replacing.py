@@ -67,10 +67,12 @@ class Replacer:
     def values(self, stored: View, values: pl.DataFrame, rows: pl.DataFrame) -> Built:
         """These are all the rows, of those in `stored`, that have these values."""
         output.check_rules(self.audit, self.model, rows)
-        holding = having(stored, values.to_series()).view.scan(with_place=True)
-        # Without nulls the join is done within the scan, which is quicker.
-        has_nulls = any(each.has_nulls() for each in values)
-        old = self._placed(holding.join(values.lazy(), values.columns, "semi", nulls_equal=has_nulls), rows.columns)
+        if any(each.has_nulls() for each in values):
+            holding = having(stored, values.to_series()).view.scan(with_place=True)
+            found = holding.join(values.lazy(), values.columns, "semi", nulls_equal=True)
+        else:
+            found = stored.matching(values, with_place=True)
+        old = self._placed(found, rows.columns)
         built = self._patch(stored, old, rows)
         self.audit.ran("schema", days=built.days)
         return Built(built.days) if self.audit.blocked else built
