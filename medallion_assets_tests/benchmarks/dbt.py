@@ -2,22 +2,27 @@
 
 dbt's time is that of `dbt build` alone, with its raw tables already changed in its DuckDB file. Medallion's has the
 change's way through Bronze and Silver too. Both have built the project before, and both run its tests.
+`medallion run` starts cold, as dbt does. The `warm` figures are from a file's landing to the new gold.duckdb under
+`medallion dev`, which is not running while dbt is timed.
 """
 
 import os
 import shutil
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import yaml
 
 from medallion_assets_tests.benchmarks._running import MEDALLION, apart, median_of, records_at, timed
+from medallion_assets_tests.orchestration.daemon import dev_server, eventually
 
 DBT = [Path(sys.executable).with_name("dbt"), "build", "--quiet"]
 PROJECT = Path(__file__).with_name("_dbt_project")
 MARTS = ("orders", "customers", "daily_revenue", "monthly_products", "country_revenue")
 CHANGES = 3
+PAUSE_SECONDS = 5  # before an arrival, for the start of `dev` or the last run to end
 _SOURCE = {"domain": "shop", "owner": "shop-data", "format": "debezium", "key": ["id"]}
 _ORDERS = {"id": "long", "customer_id": "long", "product_id": "int", "quantity": "int", "status": "string"}
 _ORDERS |= {"discount_cents": "int", "ordered_at": "timestamp"}
@@ -49,12 +54,39 @@ def measure(scale: float) -> dict[str, float]:
         set_up(project)
         for step in range(CHANGES + 1):
             apart(change, project, orders, step)
+            deliver(project)
             taken = {"medallion": timed([MEDALLION, "run"], project), "dbt": timed(DBT, project / "dbt")}
             runs.append({f"{who}_{unit}": value for who, each in taken.items() for unit, value in each.items()})
-            if differing := apart(differing_marts, project):
-                sys.exit(f"medallion and dbt disagree on {', '.join(differing)}")
+            require_same_marts(project)
+        with dev_server(project):
+            warm = [time_arrival(project, orders, CHANGES + 1 + number) for number in range(CHANGES)]
+        timed(DBT, project / "dbt")
+        require_same_marts(project)
     figures = {"orders": orders, **{f"first_{name}": value for name, value in runs[0].items()}, **median_of(runs[1:])}
-    return figures | {"dbt_over_medallion": figures["dbt_wall_s"] / figures["medallion_wall_s"]}
+    figures |= median_of(warm)
+    figures["dbt_over_medallion"] = figures["dbt_wall_s"] / figures["medallion_wall_s"]
+    figures["dbt_over_warm"] = figures["dbt_wall_s"] / figures["warm_wall_s"]
+    return figures
+
+
+def time_arrival(project: Path, total: int, step: int) -> dict[str, float]:
+    apart(change, project, total, step)
+    time.sleep(PAUSE_SECONDS)
+    database, landed = project / "lake/gold.duckdb", time.time()
+    deliver(project)
+    # The change time is that of its renaming into place.
+    eventually(lambda: database.stat().st_ctime > landed, explain=(project / "dev.log").read_text)
+    return {"warm_wall_s": database.stat().st_ctime - landed}
+
+
+def deliver(project: Path) -> None:
+    for file in project.glob("outbox/*/*"):
+        file.rename(project / "landing/shop" / file.parent.name / file.name)
+
+
+def require_same_marts(project: Path) -> None:
+    if differing := apart(differing_marts, project):
+        sys.exit(f"medallion and dbt disagree on {', '.join(differing)}")
 
 
 def set_up(project: Path) -> None:
@@ -64,6 +96,7 @@ def set_up(project: Path) -> None:
         (project / path).write_text(yaml.safe_dump(content, sort_keys=False))
     for table in ("orders", "customers"):
         (project / "landing/shop" / table).mkdir(parents=True)
+        (project / "outbox" / table).mkdir(parents=True)
 
 
 def change(project: Path, total: int, step: int) -> None:
@@ -75,7 +108,7 @@ def change(project: Path, total: int, step: int) -> None:
         def land(table: str, changes: str) -> None:
             events = f"""select op, if(op = 'd', r, null) as before, if(op = 'd', null, r) as after,
                 {{'lsn': {(step + 1) * 10**9} + r.id}} as source from ({changes})"""
-            database.execute(f"copy ({events}) to '{project}/landing/shop/{table}/{step}.jsonl' (format json)")
+            database.execute(f"copy ({events}) to '{project}/outbox/{table}/{step}.jsonl' (format json)")
             rows = f"select unnest(r) from ({changes}) where op <> 'd'"
             database.execute(f"create table if not exists shop_clean.{table} as {rows} limit 0")
             database.execute(f"delete from shop_clean.{table} where id in (select r.id from ({changes}))")
