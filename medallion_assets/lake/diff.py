@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import polars as pl
 
+from medallion_assets.lake.deletes import only_of
 from medallion_assets.lake.progress import Mark
 from medallion_assets.lake.table import Table
 from medallion_assets.lake.view import View
@@ -82,9 +83,12 @@ def changed_values(
     columns: Sequence[str],
     max_rows: float = math.inf,
     read: Sequence[str] = (),
+    *,
+    all_marked: bool = False,
 ) -> pl.DataFrame | None:
     """These columns' old and new values in every row that changed; for a reader of only `read`, that changed in those.
 
+    With `all_marked`, a row that was marked deleted counts as changed, which spares reading its other columns.
     None if the old state is no longer kept, or if the new files hold more than `max_rows`.
     """
     before = table.at_version(since.version) if since.uuid == table.uuid else None
@@ -93,9 +97,11 @@ def changed_values(
     # Rows that have no key may be alike in all but their record.
     record = [name for name in ("_batch", "_ordinal") if name in table.spec.by_name and not table.spec.key]
     compared = list(dict.fromkeys([*(read or table.spec.model_columns), *columns, *record]))
-    old = before.view.rows_beyond(now).scan().select(*columns, fingerprint(compared))
+    leaving = before.view.rows_beyond(now)
+    marked = leaving.where(lambda file: all_marked and only_of(file) is not None)
+    old = leaving.without(marked).scan().select(*columns, fingerprint(compared))
     new = now.rows_beyond(before.view).scan().select(*columns, fingerprint(compared))
-    return unmatched(old, new).select(columns).unique().collect()
+    return pl.concat([unmatched(old, new).select(columns), marked.scan().select(columns)]).unique().collect()
 
 
 def _paired(one: pl.LazyFrame, other: pl.LazyFrame, on: Sequence[str]) -> tuple[pl.LazyFrame, ...]:

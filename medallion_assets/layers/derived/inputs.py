@@ -19,7 +19,7 @@ from medallion_assets.layers.derived.planning import plan_of
 from medallion_assets.layers.derived.progress import ModelProgress
 from medallion_assets.layers.derived.reach import Reach
 from medallion_assets.layers.derived.runner import Stored
-from medallion_assets.layers.derived.selection import Selection
+from medallion_assets.layers.derived.selection import Selection, is_unique
 from medallion_assets.runtime.declared_checks import State
 
 GROUP_ROWS = 1_000_000
@@ -223,7 +223,12 @@ class Inputs:
         columns = list(dict.fromkeys([*self.looked_up_by(name), *proof]))
         # A column that the model is not given cannot change its rows.
         read = () if self._model.is_enriched else self.columns(name)
-        return None if state.was_held else changed_values(state.table, state.view, since, columns, read=read)
+        # Where each of its rows is a slice of its own, one too many costs less than telling which have changed.
+        need, *others = self.plan.needs
+        all_marked = not (others or need.steps or self._model.is_enriched) and is_unique(state.table.spec, need.column)
+        if state.was_held:
+            return None
+        return changed_values(state.table, state.view, since, columns, read=read, all_marked=all_marked)
 
     def _has_per(self, name: str) -> bool:
         """A joined row's own values are those of the rows that it joins only if it joins on them."""

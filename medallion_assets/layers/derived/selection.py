@@ -8,9 +8,11 @@ import polars as pl
 
 from medallion_assets.contract.days import date_of, in_order, is_one_of
 from medallion_assets.contract.plan.terms import DATE_OF, SLICE_DATE, Step, database
+from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake.view import View
 
 _MICROSECONDS = 86_400 * 10**6  # in a day
+_SMALL_FILES_SHARE = 0.02  # of the rows; looking there first then costs next to nothing
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,24 @@ def selected(view: View, column: str, steps: Sequence[Step], wanted: pl.Series) 
 def having(view: View, wanted: pl.Series) -> Selection:
     """The rows that have one of these values in the column of that name."""
     files = view if wanted.has_nulls() else view.holding(wanted.to_frame())
+    if is_unique(view.spec, wanted.name) and not wanted.has_nulls():
+        files = _small_files_first(files, wanted)
     return Selection(files, is_one_of(pl.col(wanted.name), wanted))
+
+
+def is_unique(spec: TableSpec, column: str) -> bool:
+    return list(spec.key) == [column] and any(check.name == "unique_key" for check in spec.checks)
+
+
+def _small_files_first(view: View, keys: pl.Series) -> View:
+    """Rows that changed lately lie in small files, and a key that is found there is in no other."""
+    most = _SMALL_FILES_SHARE * view.rows
+    small = view.where(lambda file: file.record_count <= most)
+    if not small.files or small.rows > most:
+        return view
+    wanted = keys.to_frame()
+    elsewhere = wanted.join(small.read([keys.name]), on=keys.name, how="anti")
+    return small.plus(view.without(small).holding(elsewhere).files)
 
 
 def _goes_by_day(kind: pl.DataType, steps: Sequence[Step]) -> bool:

@@ -16,7 +16,7 @@ from medallion_assets.contract.project import load_project
 from medallion_assets.lake import gold_update, removal
 from medallion_assets.lake.parquet import ParquetWriter
 from medallion_assets.lake.table import Table
-from medallion_assets.layers.derived import inputs, planning, replacing
+from medallion_assets.layers.derived import inputs, planning, replacing, selection
 from medallion_assets.layers.derived.build import Build
 from medallion_assets.layers.derived.planning import plan_of
 from medallion_assets.runtime.audit import Audit
@@ -90,6 +90,7 @@ def test_a_product_of_generated_selects_equals_duckdb(house, monkeypatch, marks_
         monkeypatch.setattr(removal, "MIN_MARKED_ROWS", 0)
         monkeypatch.setattr(removal, "MAX_DELETED_SHARE", 0.9)
         monkeypatch.setattr(replacing, "MIN_PATCHED_DAY_ROWS", 2)
+        monkeypatch.setattr(selection, "_SMALL_FILES_SHARE", 0.5)
         monkeypatch.setattr(gold_update, "SMALL_TABLE_ROWS", 0)
     monkeypatch.setattr(
         inputs, "GROUP_ROWS", 8

@@ -10,7 +10,7 @@ import pytest
 from medallion_assets.contract.table import Check
 from medallion_assets.lake import gold_update, removal
 from medallion_assets.lake.table import Table
-from medallion_assets.layers.derived import replacing
+from medallion_assets.layers.derived import replacing, selection
 from medallion_assets.layers.derived.slices import ModelRows
 from medallion_assets.layers.gold import rechecks
 from medallion_assets.layers.steps import steps_of
@@ -28,6 +28,7 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr(removal, "MIN_MARKED_ROWS", 5)
     monkeypatch.setattr(replacing, "MIN_PATCHED_DAY_ROWS", 5)
     monkeypatch.setattr(rechecks, "MIN_ROWS", 0)
+    monkeypatch.setattr(selection, "_SMALL_FILES_SHARE", 0.3)
     monkeypatch.setattr(gold_update, "SMALL_TABLE_ROWS", 0)
 
 
@@ -61,7 +62,8 @@ def test_only_the_changed_rows_are_written_and_a_repeated_key_still_blocks(house
 
 
 def test_a_change_to_a_column_that_the_model_does_not_read_runs_no_model(house, monkeypatch):
-    open_rows(house, {"sql": "select id, code from test_clean.t", "columns": {"id": "long", "code": "long"}})
+    sql = "select code, count(*) as orders from test_clean.t group by code"
+    open_rows(house, {"sql": sql, "key": ["code"], "columns": {"code": "long", "orders": "long"}})
     house.land(row(100, 7, buyer=2))
     monkeypatch.setattr(ModelRows, "of", lambda *_: pytest.fail("the model ran"))
     assert house.run().changed_days("test_mart.fact") == set()
