@@ -11,6 +11,7 @@ from medallion_assets.lake import progress, sweep
 from medallion_assets.lake.change import Branch
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.ledger_table import LEDGER
+from medallion_assets.lake.manifest_reader import live_entries, manifests_in
 from medallion_assets.lake.removal import fold_deletes
 from medallion_assets.lake.standing_warnings import forget_keys, kept_as
 from medallion_assets.layers.enriched.erasure import replaced_files
@@ -71,10 +72,10 @@ def let_go(workspace: Workspace, files: Collection[str], receipt: Receipt) -> No
             holding = {
                 snapshot.snapshot_id
                 for snapshot in stored.snapshots()
-                for manifest in snapshot.manifests(stored.io)
+                for manifest in manifests_in(snapshot.manifest_list, stored.io)
                 for path in (
                     manifest.manifest_path,
-                    *(e.data_file.file_path for e in manifest.fetch_manifest_entry(stored.io)),
+                    *(e.data_file.file_path for e in live_entries(manifest, stored.io)),
                 )
                 if lake.store.name_of(path) in own
             }

@@ -32,9 +32,12 @@ def sessions(shop):
 
 
 def test_a_run_ends_where_it_started_and_the_next_goes_on_from_there(behind, shop):
+    ((first,),) = shop.sql("select pg_current_wal_lsn()")
     with databases_started(behind.root):
-        shop.sql("insert into orders values (2)")
+        ((second,),) = shop.sql("insert into orders values (2); select pg_current_wal_insert_lsn()")
         behind.run()
+    is_between = f"confirmed_flush_lsn between '{first}' and '{second}'"
+    assert shop.sql(f"select {is_between} from pg_replication_slots where database = current_database()") == [(True,)]
     assert behind.changes("orders", "id") == [("c", 1)]
     assert sessions(shop) == 0
 

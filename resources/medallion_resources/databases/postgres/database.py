@@ -31,6 +31,7 @@ class Postgres(Database):
         self._connection = Connection(url)
         self._slot = Slot(self._connection, name, say)
         self._catalog = self._connection  # within a snapshot, the snapshot's own
+        self._had_head_start = False
         version = int(self._connection.value("select current_setting('server_version_num')")) // 10_000
         if version < _OLDEST_VERSION:
             self.close()
@@ -89,6 +90,7 @@ class Postgres(Database):
         if snapshot and (starting or not with_log or not all(map(snapshot.has_reached, after))):
             snapshot.close()
             snapshot = None
+        self._had_head_start = snapshot is not None
         if starting:
             self._slot.wait_for_writers(cast(Sequence[PostgresTable], starting))
         with closing(snapshot or PostgresSnapshot(self.url, self._slot if with_log else None)) as snapshot:
@@ -106,7 +108,11 @@ class Postgres(Database):
         return now != Position.parse(position).snapshot
 
     def acknowledge(self, position: str) -> None:
-        self._slot.advance(Position.parse(position).lsn)
+        lsn = Position.parse(position).lsn
+        if self._had_head_start:
+            head_start.advance_meanwhile(self.url, self.name, lsn)
+        else:
+            self._slot.advance(lsn)
 
     def held_bytes(self) -> int | None:
         state = self._slot.state()

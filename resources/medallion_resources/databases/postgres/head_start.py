@@ -2,12 +2,14 @@
 
 The server gives no row of a slot until it has decoded them all, at about two seconds for a million changes. So a
 thread takes the run's snapshot first of all, and asks for the log up to it. The round goes on from there if it can.
+Moving the slot takes the server another pass over that log, which it makes while the run goes on to Silver.
 """
 
 import datetime as dt
 import queue
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 from medallion_resources.databases.postgres.connection import Connection
@@ -29,6 +31,7 @@ class _HeadStart(threading.Thread):
         self._decoding: Connection | None = None
         self._decoding_lock = threading.Lock()
         self._offered: queue.SimpleQueue[PostgresSnapshot] = queue.SimpleQueue()
+        self.advancing: Future[None] | None = None
 
     def begin(self) -> None:
         self.start()
@@ -50,9 +53,11 @@ class _HeadStart(threading.Thread):
         if self._has_asked.is_set():
             self._is_decoded.wait()
         try:
-            return self._offered.get_nowait()
+            return None if self._is_over.is_set() else self._offered.get_nowait()
         except queue.Empty:
             return None
+        finally:
+            self._is_over.set()  # one that comes later would be out of date
 
     def end(self) -> None:
         self._is_over.set()
@@ -91,11 +96,25 @@ def head_start(url: str, name: str) -> Iterator[None]:
     try:
         yield
     finally:
-        _head_starts.pop((url, name), None)
+        del _head_starts[url, name]
         start.end()
+    if start.advancing:
+        start.advancing.result()
 
 
 def take(url: str, name: str) -> PostgresSnapshot | None:
     """Waits until the server has decoded the log. Only the first call gets the snapshot, and has to close it."""
-    start = _head_starts.pop((url, name), None)
+    start = _head_starts.get((url, name))
     return start.take() if start else None
+
+
+def advance_meanwhile(url: str, name: str, lsn: int) -> None:
+    """After a round on the snapshot that was taken. The run waits for it at its end, and reports its error."""
+
+    def advance() -> None:
+        with closing(Connection(url)) as connection:
+            Slot(connection, name, lambda _: None).advance(lsn)
+
+    pool = ThreadPoolExecutor(1)
+    _head_starts[url, name].advancing = pool.submit(advance)
+    pool.shutdown(wait=False)

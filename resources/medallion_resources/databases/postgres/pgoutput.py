@@ -27,7 +27,7 @@ def _number(offset: int | pl.Expr, kind: type[pl.DataType], size: int) -> pl.Exp
 
 
 def _byte(offset: int | pl.Expr) -> pl.Expr:
-    return _number(offset, pl.UInt8, 1)
+    return _DATA.bin.get(offset, null_on_oob=True)
 
 
 class Stream:
