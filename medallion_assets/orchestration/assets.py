@@ -14,9 +14,10 @@ from medallion_assets.operations.certify import certify_complete_days, stalled_s
 from medallion_assets.operations.preflight import check_fit
 from medallion_assets.orchestration import specs
 from medallion_assets.orchestration.calendars import Calendar
+from medallion_assets.orchestration.dagster_internals import give_partition
 from medallion_assets.orchestration.events import Event, Reporter
-from medallion_assets.orchestration.record import CATCH_UP_TAG as CATCH_UP_TAG
 from medallion_assets.orchestration.resources import TABLES, WORKSPACE_KEYS, workspace_of
+from medallion_assets.orchestration.table_record import CATCH_UP_TAG as CATCH_UP_TAG
 from medallion_assets.runtime.outcome import Outcome
 from medallion_assets.runtime.workspace import Workspace
 from medallion_resources.errors import MedallionError
@@ -70,7 +71,8 @@ def step_assets(
         say("")
         tags, workspace = _tags_of(context, job_tags), None
         selected = [table for table in tables if specs.asset_key(table.name) in context.selected_asset_keys]
-        asked = _asked_days(context) if any(table.partition for table in selected) else []
+        has_days = any(table.partition for table in selected)
+        asked = _asked_days(context, calendar, is_catch_up=CATCH_UP_TAG in tags) if has_days else []
         rebuild = {table.name: asked if table.partition else [None] for table in selected}
         try:
             workspace = replace(workspace_of(project, context.resources, say), run_id=context.run.run_id)
@@ -114,12 +116,15 @@ def _check_fit(workspace: Workspace, step: Step) -> None:
         raise
 
 
-def _asked_days(context: dg.AssetExecutionContext) -> list[Day]:
+def _asked_days(context: dg.AssetExecutionContext, calendar: Calendar, *, is_catch_up: bool) -> list[Day]:
     if context.has_partition_key:
         return [parse_day(context.partition_key)]
     if context.has_partition_key_range:
         return [parse_day(key) for key in context.partition_keys]
-    raise dg.Failure("The run names no partition. Launch it for today's, which takes in all that is new.")
+    if not is_catch_up:
+        raise dg.Failure("The run names no partition. Launch it for the days to build again.")
+    give_partition(context, calendar.partitions, calendar.key())
+    return [parse_day(calendar.key())]
 
 
 def _certify(

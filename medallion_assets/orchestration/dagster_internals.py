@@ -8,11 +8,11 @@ import os
 import sqlite3
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import dagster as dg
 import sqlalchemy
@@ -154,6 +154,13 @@ def planned_assets(instance: dg.DagsterInstance, run: dg.DagsterRun) -> set[dg.A
     return {*plan.asset_selection, *(key.asset_key for key in plan.asset_check_keys)} if plan else set()
 
 
+def give_partition(context: dg.AssetExecutionContext, partitions: dg.PartitionsDefinition, key: str) -> None:
+    """To a run that was launched with none. Its steps share the run's tags, and read their partition from them."""
+    tags = partitions.get_tags_for_partition_key(key)
+    context.instance.add_run_tags(context.run.run_id, tags)
+    cast(dict[str, str], context.run.tags).update(tags)
+
+
 def version_tags(version: str) -> dict[str, str]:
     return {DATA_VERSION_TAG: version}
 
@@ -202,21 +209,16 @@ class AssetLog:
         self._is_own = _EVENTS.c.asset_key == self._name
         if (details := self._storage._get_assets_details([key])[0]) and details.last_wipe_timestamp:
             self._is_own &= _EVENTS.c.timestamp > _as_stored(details.last_wipe_timestamp)
-        self.latest = self._latest_materializations()
+        self.latest = self._latest_materializations(after=0)
 
-    def set_own_versions(self, versions: Mapping[str | None, str]) -> None:
-        """A step's result has one data version for a whole range of partitions. This gives each its own."""
-        wrong = {
-            partition: found._replace(version=versions[partition])
-            for partition, found in self.latest.items()
-            if self.origin.step and found.run_id == self.origin.run_id and found.version == OF_A_RANGE
-            if partition in versions
-        }
-        if wrong:
+    def take_in_results(self, version_of: Callable[[str | None], str]) -> None:
+        """Read the step's own materializations. Those of a range have one data version, and each is given its own."""
+        new = self._latest_materializations(after=self._last_id)
+        self.latest |= new
+        if of_range := [key for key, found in new.items() if found.version == OF_A_RANGE]:
             update = _TAGS.update().where(_TAGS.c.event_id == sqlalchemy.bindparam("event"), _is_version_tag())
             with self._storage.index_transaction() as connection:
-                connection.execute(update, [{"event": each.id, "value": each.version} for each in wrong.values()])
-            self.latest |= wrong
+                connection.execute(update, [{"event": new[key].id, "value": version_of(key)} for key in of_range])
 
     def materialize(
         self,
@@ -239,7 +241,7 @@ class AssetLog:
         if origin.run_id and self._storage.is_run_sharded:
             with self._storage.run_connection(origin.run_id) as connection:
                 connection.execute(_EVENTS.insert(), rows[-_IN_RUN_LOG:])
-        before = max((found.id for found in self.latest.values()), default=0)
+        before = self._last_id
         with self._storage.index_transaction() as connection:
             connection.execute(_EVENTS.insert(), rows)
             is_new = (_EVENTS.c.id > before) & (_EVENTS.c.timestamp == stored["timestamp"]) & self._is_materialization
@@ -362,7 +364,7 @@ class AssetLog:
         """
         none = partitions.empty_subset()
         summary = AssetStatusCacheValue(
-            max([seen, *(found.id for found in self.latest.values())]),
+            max(seen, self._last_id),
             partitions.get_serializable_unique_identifier(),
             _all_of(partitions, dt.datetime.now(dt.UTC).date()) if self.latest else none.serialize(),
             none.with_partition_keys(failed).serialize(),
@@ -374,12 +376,16 @@ class AssetLog:
             connection.execute(update.values(cached_status_data=serialize_value(summary)))
 
     @property
+    def _last_id(self) -> int:
+        return max((found.id for found in self.latest.values()), default=0)
+
+    @property
     def _is_materialization(self) -> sqlalchemy.ColumnElement[bool]:
         return self._is_own & (_EVENTS.c.dagster_event_type == _MATERIALIZED)
 
-    def _latest_materializations(self) -> dict[str | None, Materialized]:
+    def _latest_materializations(self, after: int) -> dict[str | None, Materialized]:
         column = _EVENTS.c
-        latest = sqlalchemy.select(sqlalchemy.func.max(column.id)).where(self._is_materialization)
+        latest = sqlalchemy.select(sqlalchemy.func.max(column.id)).where(self._is_materialization, column.id > after)
         version = sqlalchemy.select(_TAGS.c.value).where(_TAGS.c.event_id == column.id, _is_version_tag())
         query = sqlalchemy.select(
             column.partition, column.id, column.run_id, column.timestamp, version.scalar_subquery()

@@ -15,9 +15,10 @@ from medallion_assets.operations.pending_plan import with_followers
 from medallion_assets.orchestration import reported
 from medallion_assets.orchestration.calendars import Calendar
 from medallion_assets.orchestration.dagster_internals import OF_A_RANGE, Origin, planned_assets, version_tags
-from medallion_assets.orchestration.record import StepRecord, evaluation, quarantine_metadata, report_tables
+from medallion_assets.orchestration.record import StepRecord, report_tables
 from medallion_assets.orchestration.specs import asset_key
-from medallion_assets.orchestration.table_state import TableState
+from medallion_assets.orchestration.table_record import TableRecord, evaluation, quarantine_metadata
+from medallion_assets.orchestration.table_state import Partition, TableState
 from medallion_assets.orchestration.verdicts import Verdict, verdict_of
 from medallion_assets.runtime.outcome import Outcome, TableOutcome
 from medallion_assets.runtime.workspace import Workspace
@@ -42,17 +43,12 @@ class Reporter:
             behind = reported.behind(record.stamps, reported.last_reported(self._home))
             due = [each for each in outcome.tables if _name(each) in behind or asset_key(_name(each)) in selected]
             for each in due:
-                name = _name(each)
-                record.metadata[name] = self._metadata(outcome, each)
-                if asset_key(name) in context.selected_asset_keys:
-                    if outcome.blocked:
-                        yield from _unchanged(
-                            record, name, [day for day in asked if is_among(day, sound.get(name, ()))]
-                        )
-                    else:
-                        yield self._result(record, name, asked)
-                yield from self._check_results(record.state(name), each, is_blocked=outcome.blocked)
-                record.report(context.instance, origin, name)
+                table = record.table(context.instance, origin, _name(each))
+                table.of_run = self._metadata(outcome, each)
+                days = [day for day in asked if not outcome.blocked or is_among(day, sound.get(_name(each), ()))]
+                yield from self._materializations(table, days, is_blocked=outcome.blocked)
+                yield from self._check_results(table.state, each, is_blocked=outcome.blocked)
+                table.report_checks_and_statuses()
             reported.note_reported(self._home, {_name(each): record.stamps[_name(each)] for each in due})
 
     def report_failure(self) -> None:
@@ -77,14 +73,27 @@ class Reporter:
     def _failing(self) -> Origin:
         return replace(self._origin, failing_run=self.context.run.run_id)
 
-    def _result(self, record: StepRecord, name: str, asked: Sequence[Day]) -> dg.MaterializeResult[Any]:
-        state, key = record.state(name), asset_key(name)
-        partitions = [day_text(day) for day in asked] if state.spec.partition else []
-        for partition in partitions:
-            rows = {"dagster/partition_row_count": state.content(partition).rows}
-            self.context.add_asset_metadata(rows, asset_key=key, partition_key=partition)
-        version = OF_A_RANGE if len(partitions) > 1 else state.content(next(iter(partitions), None)).version
-        return dg.MaterializeResult(asset_key=key, metadata=record.summary(name), data_version=dg.DataVersion(version))
+    def _materializations(self, table: TableRecord, days: Sequence[Day], *, is_blocked: bool) -> Iterator[Event]:
+        """Those of the run's own `days` come last, since the UI shows the latest."""
+        state, key = table.state, asset_key(table.state.spec.name)
+        own: list[Partition] = [day_text(day) for day in days] if state.spec.partition else [None]
+        if key not in self.context.selected_asset_keys or (is_blocked and not state.spec.partition):
+            own = []
+        table.report_rows(results=set(own))
+        if not own:
+            return
+        for partition in filter(None, own):
+            content = state.content(partition)
+            rows = {"dagster/partition_row_count": content.rows}
+            if is_blocked:
+                # The step has no result, and Dagster would fail even these days, which came out the same.
+                yield dg.AssetMaterialization(key, None, table.summary | rows, partition, version_tags(content.version))
+            else:
+                self.context.add_asset_metadata(rows, asset_key=key, partition_key=partition)
+        if not is_blocked:
+            version = dg.DataVersion(OF_A_RANGE if len(own) > 1 else state.content(own[0]).version)
+            yield dg.MaterializeResult(asset_key=key, metadata=table.summary, data_version=version)
+        table.note_results()
 
     def _check_results(self, state: TableState, outcome: TableOutcome, *, is_blocked: bool) -> Iterator[Event]:
         """One for each check, for the run's log. Each partition's own result goes only to the record."""
@@ -114,12 +123,3 @@ class Reporter:
 
 def _name(outcome: TableOutcome) -> str:
     return outcome.table.spec.name
-
-
-def _unchanged(record: StepRecord, name: str, days: Sequence[Day]) -> Iterator[dg.AssetMaterialization]:
-    """A blocked step has no result, and Dagster would fail even the days that came out the same."""
-    state = record.state(name)
-    for partition in map(day_text, days if state.spec.partition else ()):
-        content = state.content(partition)
-        metadata = record.summary(name) | {"dagster/partition_row_count": content.rows}
-        yield dg.AssetMaterialization(asset_key(name), None, metadata, partition, version_tags(content.version))

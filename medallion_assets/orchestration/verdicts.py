@@ -1,5 +1,6 @@
 """What a check's result says: what is wrong, in which rows, and what to do."""
 
+import re
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ _SHOWN_MESSAGES = 5
 _FIX_RECORDS = "Have the records corrected at their source. To apply a fixed contract, use `medallion replay start {}`."
 _FIX_MODEL = "Fix the model or its input, then run again. `medallion show {}` tries the model, and writes nothing."
 _FIX_BY_CHECK = {
-    "not_waiting": "Do as the message says. The table goes on at its next run.",
+    "not_waiting": "Once that is settled, its next run goes on.",
     "input_readable": "Fix what the message names. Refused input stays where it is, and is tried again.",
     "quarantine_rate": "See the records, and the fix for each reason, with `medallion quarantine {}`.",
     "rows_up_to_date": "See the changes with `medallion quarantine {}`. Send them again, or replay them.",
@@ -22,7 +23,7 @@ _FIX_BY_CHECK = {
     "values_available": "Have the connector send whole rows, and take a new snapshot.",
     "accounted_for": "Use `medallion verify {}` to find what is lost.",
     "repeatable_split": "Fix the split function, then run again.",
-    "reference_values": "Add them to the reference files, then use `medallion replay start {} --refresh-sources`.",
+    "reference_values": "Fix the reference files, then use `medallion replay start {} --refresh-sources`.",
     "references": "Load the parent rows, or correct the referring ones. The warning then ends by itself.",
     "required_references": "Load the parent rows, or correct the referring ones, then run again.",
     "row_count": "Check the model and its input. If the change is meant, raise `max_row_change` in the contract.",
@@ -44,20 +45,26 @@ def verdict_of(spec: TableSpec, findings: Collection[Finding]) -> Verdict:
     rows = sum(finding.rows for finding in findings)
     keys = "; ".join([key for finding in findings for key in finding.keys][:SHOWN_KEYS])
     days = days_in_words({parse_day(finding.day) for finding in findings if finding.day})
-    sentences = [f"{problem}."]
+    state = "Waiting" if first.reason else "Blocked" if first.blocking else "Warning"
+    sentences = [f"{state}: {_as_text(problem)}."]
     if keys:
-        sentences.append(f"Found in {counted(rows, 'row')}: {keys}{'; …' if rows > SHOWN_KEYS else ''}.")
+        sentences.append(f"Found in {counted(rows, 'row')}: {_as_text(keys)}{'; …' if rows > SHOWN_KEYS else ''}.")
     if first.blocking:
         sentences.append("The table keeps its last good rows.")
     fix = _fix(spec, first.check)
-    details = {"problem": problem, "offending_rows": rows, "offending_keys": keys, "days": days, "what_to_do": fix}
-    shown = tuple((name, value) for name, value in details.items() if value and isinstance(value, str | int))
+    details: dict[str, str | int] = {"offending_rows": rows, "offending_keys": keys, "days": days}
+    shown = tuple((name, value) for name, value in details.items() if value)
     return Verdict(False, " ".join([*sentences, fix]), shown)
 
 
 def _problem(finding: Finding) -> str:
     message = finding.message.rstrip(".")
-    return f"Waiting, {finding.reason}: {message}" if finding.reason else message
+    return f"{message} ({finding.reason})" if finding.reason else message
+
+
+def _as_text(text: str) -> str:
+    """The UI reads a description as Markdown, and users' text must not become a link or an image."""
+    return re.sub(r"[\\*\[\]<>]|:(?=//)", r"\\\g<0>", text)
 
 
 def _fix(spec: TableSpec, check: str) -> str:

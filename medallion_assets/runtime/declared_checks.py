@@ -186,7 +186,9 @@ def _run_query(
     except duckdb.Error as error:
         audit.fail(name, f"the query failed: {duck.explain(error)}")
     else:
-        audit.offend(name, check.description or "the contract's query finds offending rows", offenders)
+        # A description may state the rule or its breach, so it is only quoted.
+        about = f' "{check.description.rstrip(".")}"' if check.description else ""
+        audit.offend(name, f"rows fail the check{about}", offenders)
 
 
 def _check_parents(audit: Audit, check: str, rows: View, column: str, parent: View, reference: Reference) -> None:

@@ -63,7 +63,7 @@ def failing_rows(test: Test) -> str:
 
 def checks_of(test: Test, key: list[str]) -> Iterator[tuple[str, Check]]:
     """Two, for a test that warns at one threshold and fails at another."""
-    description = test.description or f"dbt's test in {test.path} fails"
+    description = test.description or f"dbt's test in {test.path} passes."
     if test.is_unit:
         yield test.name, UnitTest(sql=test.sql, file=test.path, description=description)
         return
