@@ -30,11 +30,11 @@ def stamps_of(lake: Lake, project: Project, steps: Iterable[Step], files: Mappin
     stamps, days = {}, (dt.datetime.now(dt.UTC).date(), project.settings.first_day)
     for step in steps:
         logs = {spec.name: audit_log.read(lake, spec.name) for spec in step.tables if spec.checks}
-        has_error = any(log.error for log in logs.values())
+        errors = [log.error for log in logs.values() if log.error]
         for spec in step.tables:
             checks, log = [check.name for check in spec.checks], logs.get(spec.name)
             found = log and (log.findings, log.definition)
-            parts = (days, files.get(spec.name), checks, found, has_error, list(spec.zones))
+            parts = (days, files.get(spec.name), checks, found, errors, list(spec.zones))
             stamps[spec.name] = hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
     return stamps
 

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -35,7 +36,7 @@ class TableState:
         self.project, self.calendar, self.spec, self.log = project, calendar, table.spec, logs[table.spec.name]
         self.table = table.as_committed() if table.rebuild_needed else table
         self._last_day = today() + dt.timedelta(days=1 if calendar.regions else 0)
-        self._has_error = any(log.error for log in logs.values())
+        self._has_error = table.spec.name in _tables_with_errors(logs)
         is_stopped = any(log.is_stopped for log in logs.values())
         self.is_built = table.snapshot is not None or (table.exists and not is_stopped)
         # It also stands for the whole table, and for the rows that have no partition.
@@ -136,3 +137,11 @@ class TableState:
     def _partitions_of(self, finding: Finding) -> list[Partition]:
         day = parse_day(finding.day) if finding.day and self.spec.partition else None
         return [*self._keys_of(day)] or [self.present]
+
+
+def _tables_with_errors(logs: Mapping[str, AuditLog]) -> set[str]:
+    """An error is noted for the whole step. It is that of the tables that it names, if it names any."""
+    errors = " ".join(log.error for log in logs.values() if log.error)
+    if not errors:
+        return set()
+    return logs.keys() & set(re.findall(r"\w+\.\w+", errors)) or set(logs)
