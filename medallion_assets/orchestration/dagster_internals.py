@@ -253,8 +253,11 @@ class AssetLog:
         for key, (_, version) in contents.items():
             self.latest[key] = Materialized(ids[key], origin.run_id, stored["timestamp"], version)
 
-    def check_rows(self) -> dict[str, dict[str | None, CheckRow]]:
-        """Each check's latest result on each partition. Those that a run will no longer give are deleted."""
+    def check_rows(self, checks: Collection[str]) -> dict[str, dict[str | None, CheckRow]]:
+        """Each check's latest result on each partition.
+
+        Those that a run has planned and will no longer give are deleted. The origin is done with these `checks`.
+        """
         column, is_own = _CHECKS.c, _CHECKS.c.asset_key == self._name
         latest = sqlalchemy.select(sqlalchemy.func.max(column.id)).where(is_own, column.execution_status != "PLANNED")
         failure = sqlalchemy.case((column.execution_status == "FAILED", column.evaluation_event))
@@ -271,9 +274,11 @@ class AssetLog:
             unfinished = {run.run_id for run in self._instance.get_runs(dg.RunsFilter(others)) if not run.is_finished}
         else:
             unfinished = set()
-        if ended := planning - unfinished - ({self.origin.run_id} - {self.origin.failing_run}):
+        ended = planning - unfinished - ({self.origin.run_id} - {self.origin.failing_run})
+        is_done = (column.run_id == self.origin.run_id) & column.check_name.in_(checks)
+        if planning:
             with self._storage.index_transaction() as connection:
-                connection.execute(_CHECKS.delete().where(is_planned, column.run_id.in_(ended)))
+                connection.execute(_CHECKS.delete().where(is_planned, column.run_id.in_(ended) | is_done))
         return found
 
     def add_results(self, result: dg.AssetCheckEvaluation, partitions: Collection[str | None]) -> None:
@@ -322,23 +327,22 @@ class AssetLog:
             with self._storage.index_transaction() as connection:
                 self._delete_results(connection, check, partitions, _CHECKS.c.execution_status != "PLANNED")
 
-    def open_plans(self) -> list[Plan]:
-        """The materializations that runs have planned since their partition's last one."""
+    def open_plans(self, *, is_partitioned: bool) -> list[Plan]:
+        """The materializations that runs have planned since their partition's last one, the newest first."""
         later, planned = _EVENTS.alias(), _EVENTS.c
-        followed = sqlalchemy.exists().where(
+        is_followed = sqlalchemy.exists().where(
             later.c.asset_key == self._name,
             later.c.dagster_event_type == _MATERIALIZED,
             later.c.partition == planned.partition,
             later.c.id > planned.id,
         )
-        unpartitioned = self.latest[None].id if None in self.latest else 0
-        query = sqlalchemy.select(planned.id, planned.partition, planned.run_id).where(
-            self._is_own,
-            planned.dagster_event_type == _PLANNED,
-            (planned.partition.is_(None) & (planned.id > unpartitioned)) | (planned.partition.is_not(None) & ~followed),
-        )
+        query = sqlalchemy.select(planned.id, planned.partition, planned.run_id).order_by(planned.id.desc())
+        query = query.where(self._is_own, planned.dagster_event_type == _PLANNED)
+        query = query.where(~is_followed if is_partitioned else planned.id > self._last_id)
         with self._storage.index_connection() as connection:
-            return [Plan(*row) for row in connection.execute(query.order_by(planned.id.desc()))]
+            rows = connection.execute(query).all()
+        # Dagster plans even an asset that has no partitions for the run's.
+        return [Plan(number, partition if is_partitioned else None, run_id) for number, partition, run_id in rows]
 
     def plan_again(self, events: Sequence[int]) -> None:
         """Copies them, so that they come after every materialization."""

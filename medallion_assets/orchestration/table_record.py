@@ -56,7 +56,9 @@ class TableRecord:
             return False
         # These events tell of rows that were there before, and must not pass for a rebuild that is failing.
         run = self.instance.get_run_by_id(log.origin.failing_run) if log.origin.failing_run else None
-        plans = log.open_plans() if run and not run.tags.get(CATCH_UP_TAG) else []
+        plans = (
+            log.open_plans(is_partitioned=bool(state.spec.partition)) if run and not run.tags.get(CATCH_UP_TAG) else []
+        )
         failing = [plan.id for plan in plans if plan.run_id == log.origin.failing_run and plan.partition in due]
         log.materialize(due, self._of_snapshot, self.summary, Origin() if failing else log.origin)
         log.plan_again(failing)
@@ -118,9 +120,7 @@ def evaluation(state: TableState, check: CheckSpec, verdict: Verdict, partition:
 
 
 def _report_checks(log: AssetLog, state: TableState) -> None:
-    if not state.spec.checks:
-        return
-    recorded = log.check_rows()
+    recorded = log.check_rows([check.name for check in state.spec.checks])
     with_events = dict.fromkeys(partition for partition in state.partitions(log.latest) if partition in log.latest)
     for check in state.spec.checks:
         rows, failures = recorded.get(check.name, {}), state.failures.get(check.name, {})
@@ -152,7 +152,7 @@ def _is_shown(log: AssetLog, row: CheckRow | None, partition: Partition, failure
 def _report_statuses(instance: dg.DagsterInstance, log: AssetLog, state: TableState) -> None:
     """Dagster fails whatever a failed run had planned. Only what is at fault, or was to be built again, has failed."""
     failed, running, withdrawn = set(state.failed), {}, []
-    plans = log.open_plans()
+    plans = log.open_plans(is_partitioned=bool(state.spec.partition))
     ids = list({plan.run_id for plan in plans})
     runs = {run.run_id: run for run in instance.get_runs(dg.RunsFilter(run_ids=ids))} if ids else {}
     for plan in plans:

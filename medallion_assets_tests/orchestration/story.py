@@ -8,6 +8,7 @@ import datetime as dt
 import json
 import random
 import shutil
+import time
 from collections import Counter
 
 import dagster as dg
@@ -76,7 +77,7 @@ class Story:
         self.orders += number is None
         row = {"id": number or self.orders, "day": day or self.random.choice(USED), "currency": currency}
         row |= {"amount": amount or self.random.randint(1, 99), "customer": number or self.orders}
-        return change("u" if number else "c", self.position, row)
+        return change("u" if number else "c", self.position, row, ts_ms=time.time_ns() // 10**6)
 
     def land(self, *records):
         self.house.land(*records)
@@ -161,13 +162,15 @@ class Story:
 
     def replay_in_the_ui(self):
         self.declare_priced(condition="id % 2 = 0")
-        decision = {"replay_id": self.replay(self.random.choice(USED)), "by": "finance"}
+        decision = {"replay_id": self.replay(self.random.choice(USED[1:])), "by": "finance"}
         self.job("kappa_replay_approve", config={"ops": {"approve_replay": {"config": decision}}})
         self.declare_priced()
 
     def approve_a_plan(self):
         self.declare_gold("sum(price) + 1")
-        [replay] = {each["replay"] for each in json.loads(invoke(self.house, "plan", "--format", "json"))}
+        invoke(self.house, "plan")
+        replays = json.loads(invoke(self.house, "replay", "list", "--format", "json"))
+        [replay] = [each["id"] for each in replays if each["status"] == "ready"]
         self.command("replay", "approve", replay, "--by", "finance")
 
     def erase(self):

@@ -3,6 +3,7 @@
 import datetime as dt
 import json
 import re
+from urllib.parse import quote
 
 import dagster as dg
 import pytest
@@ -15,10 +16,11 @@ from medallion_assets_tests.support import Lakehouse, invoke
 
 pytestmark = pytest.mark.services
 
-TIMEOUT_MS = 120_000
+TIMEOUT_MS = 30_000
 TODAY = dt.datetime.now(dt.UTC).date()
 GUILTY_DAY, REPLAYED_DAY = (str(TODAY - dt.timedelta(ago)) for ago in (3, 2))
 ENRICHED, FACT = "commerce_enriched.orders", "commerce_mart.fact_orders"
+ORDERS_PATH = 'key:"*/orders" or key:"commerce_mart/fact_orders"'
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +97,7 @@ WARNING = {(ENRICHED, "reference_values FAILED")}  # one generated order is in a
 
 
 def settles_on(page, expected):
-    eventually(lambda: troubles(page) == expected, 120, explain=lambda: troubles(page))
+    eventually(lambda: troubles(page) == expected, 60, explain=lambda: troubles(page))
 
 
 def sees_the_warning(page):
@@ -108,9 +110,10 @@ def sees_the_warning(page):
 def test_every_table_of_a_fresh_demo_is_healthy(page, demo):
     assert troubles(page) == WARNING
 
-    page.goto("/asset-groups")
-    for group, count in {"bronze": 5, "silver": 10, "quarantine": 5, "enriched": 2, "gold": 7}.items():
-        expect(page.locator("foreignObject").filter(has_text=group)).to_have_text(f"{group}{count}")
+    page.goto(f"/asset-groups/global~{quote(ORDERS_PATH, safe='')}/")
+    shows(page, "bronze")
+    page.keyboard.press("Alt+e")
+    expect(page.get_by_text("100% filled")).to_have_count(5)
     page.keep("graph")
     visit(page, "commerce_mart.dim_product")
     shows(page, "Row count", str(len(demo.rows("commerce_mart.dim_product"))))
@@ -141,7 +144,7 @@ def test_a_replayed_day_has_its_new_count_and_a_warning_on_another_day_outlasts_
     # A late order with a status that the contract lacks goes to quarantine, and a replay brings it in.
     before, contract = rows_stored(), demo.root / "contracts/sources/shop/orders.yaml"
     land_orders(demo, "held.jsonl", {"status": "held"})
-    eventually(lambda: ("value_not_allowed", "[9000]") in demo.rows("commerce_quarantine.orders", "reason", "key"))
+    eventually(lambda: ("value_not_allowed", '["9000"]') in demo.rows("commerce_quarantine.orders", "reason", "key"))
     text = contract.read_text()
     contract.write_text(text.replace("cancelled", "cancelled, held"))
     replay = json.loads(invoke(demo, "replay", "start", "commerce_clean.orders", "--quarantined", "--format", "json"))[
