@@ -18,7 +18,12 @@ import dagster as dg
 import sqlalchemy
 from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
 from dagster._core.definitions.data_version import DATA_VERSION_TAG
-from dagster._core.events import StepMaterializationData
+from dagster._core.events import (
+    ASSET_CHECK_EVENTS,
+    ASSET_EVENTS,
+    EVENT_TYPE_TO_PIPELINE_RUN_STATUS,
+    StepMaterializationData,
+)
 from dagster._core.instance.ref import InstanceRef
 from dagster._core.instance.utils import RUNLESS_JOB_NAME, RUNLESS_RUN_ID
 from dagster._core.storage.event_log import SqliteEventLogStorage
@@ -44,6 +49,8 @@ DAEMON_MODULE = "dagster._daemon"
 OF_A_RANGE = "range"  # the data version of a step's result for several partitions
 _OPEN_SHARDS = 8
 _EVENTS, _TAGS, _CHECKS = SqlEventLogStorageTable, AssetEventTagsTable, AssetCheckExecutionsTable
+_INSERT_EVENT, _INSERT_RESULT = _EVENTS.insert(), _CHECKS.insert()
+_UPDATE_ASSET = AssetKeyTable.update().where(AssetKeyTable.c.asset_key == sqlalchemy.bindparam("name"))
 _MATERIALIZED = dg.DagsterEventType.ASSET_MATERIALIZATION.value
 _PLANNED = dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED.value
 _IN_RUN_LOG = 100  # of a table's materializations in one step. The asset's page has them all.
@@ -240,10 +247,10 @@ class AssetLog:
         rows.append(stored)
         if origin.run_id and self._storage.is_run_sharded:
             with self._storage.run_connection(origin.run_id) as connection:
-                connection.execute(_EVENTS.insert(), rows[-_IN_RUN_LOG:])
+                connection.execute(_INSERT_EVENT, rows[-_IN_RUN_LOG:])
         before = self._last_id
         with self._storage.index_transaction() as connection:
-            connection.execute(_EVENTS.insert(), rows)
+            connection.execute(_INSERT_EVENT, rows)
             is_new = (_EVENTS.c.id > before) & (_EVENTS.c.timestamp == stored["timestamp"]) & self._is_materialization
             ids = dict(connection.execute(sqlalchemy.select(_EVENTS.c.partition, _EVENTS.c.id).where(is_new)).all())
             tag = {"asset_key": self._name, "key": DATA_VERSION_TAG, "event_timestamp": stored["timestamp"]}
@@ -319,7 +326,7 @@ class AssetLog:
             # Dagster allows one result for each run and partition, and counts all that have no run as one.
             for check, partitions in by_check.items():
                 self._delete_results(connection, check, partitions, _CHECKS.c.run_id == self.origin.run_id)
-            connection.execute(_CHECKS.insert(), self._results)
+            connection.execute(_INSERT_RESULT, self._results)
         self._results = []
 
     def forget_results(self, check: str, partitions: Sequence[str | None]) -> None:
@@ -517,6 +524,29 @@ class PooledEventLog(SqliteEventLogStorage):
             self._columns.add(column_name)
         return column_name in self._columns
 
+    def _store_asset_event(self, conn: sqlalchemy.Connection, event: dg.EventLogEntry, event_id: int) -> None:
+        """Dagster first tries to insert the asset's row, which is nearly always there."""
+        key = event.get_dagster_event().asset_key
+        values = self._get_asset_entry_values(event, event_id, self._has_asset_key_index_cols_on_connection(conn))
+        if key and values and not conn.execute(_UPDATE_ASSET, values | {"name": key.to_string()}).rowcount:
+            super()._store_asset_event(conn, event, event_id)
+
+    def _store_asset_check_evaluation_planned(self, event: dg.EventLogEntry, event_id: int | None) -> None:
+        """Dagster compiles a statement of its own for each of these."""
+        planned = event.get_dagster_event().asset_check_planned_data
+        row = {
+            "asset_key": planned.asset_key.to_string(),
+            "check_name": planned.check_name,
+            "run_id": event.run_id,
+            "execution_status": "PLANNED",
+            "evaluation_event": serialize_value(event),
+            "evaluation_event_timestamp": _as_stored(event.timestamp),
+            "evaluation_event_storage_id": event_id,
+        }
+        partitions = planned.partitions_subset.get_partition_keys() if planned.partitions_subset else [None]
+        with self.index_connection() as connection:
+            connection.execute(_INSERT_RESULT, [row | {"partition": partition} for partition in partitions])
+
     def has_table(self, table_name: str) -> bool:
         """Dagster asks this for each check result, through a new engine."""
         if table_name not in self._tables and super().has_table(table_name):
@@ -524,7 +554,18 @@ class PooledEventLog(SqliteEventLogStorage):
         return table_name in self._tables
 
     def store_event(self, event: dg.EventLogEntry) -> None:
-        super().store_event(event)
+        """As Dagster's, which builds its statement anew for each event, and takes it through more transactions."""
+        row, kind = self._event_to_row(event), event.dagster_event_type
+        with self.run_connection(event.run_id) as connection:
+            connection.execute(_INSERT_EVENT, row)
+        if kind in ASSET_EVENTS or kind in ASSET_CHECK_EVENTS or kind in EVENT_TYPE_TO_PIPELINE_RUN_STATUS:
+            with self.index_connection() as connection:
+                number = connection.execute(_INSERT_EVENT, row).lastrowid
+                if kind in ASSET_EVENTS:
+                    self._store_asset_event_tags(connection, [event], [number])
+                    self._store_asset_event(connection, event, number)
+            if kind in ASSET_CHECK_EVENTS:
+                self.store_asset_check_event(event, number)
         # The UI follows a run by watching this file, and the event has only reached the write-ahead log.
         with contextlib.suppress(OSError):
             os.utime(self.path_for_shard(event.run_id))

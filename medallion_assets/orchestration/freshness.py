@@ -54,8 +54,8 @@ def update_record(instance: dg.DagsterInstance, workspace: Workspace, home: Path
     present = reported.present_stamps(workspace.lake, project, steps_of(project))
     if tables := reported.behind(present, reported.last_reported(home)):
         stamps = report_tables(instance, workspace, tables, origin)
-        keys = [spec.key for spec in _specs(project) if _table_of(spec.key) in stamps]
-        for event in _news(instance, Gauge(Backlog(workspace)), keys):
+        keys = [spec.key for spec in _specs(project)]
+        for event in _news(instance, Gauge(Backlog(workspace)), keys, trust_passed=True):
             instance.report_runless_asset_event(event)
         reported.note_reported(home, stamps)
 
@@ -82,21 +82,26 @@ def freshness_sensor(live: LiveProject) -> dg.SensorDefinition:
 
 
 def _news(
-    instance: dg.DagsterInstance, gauge: Gauge, keys: Sequence[dg.AssetCheckKey]
+    instance: dg.DagsterInstance, gauge: Gauge, keys: Sequence[dg.AssetCheckKey], *, trust_passed: bool = False
 ) -> Iterator[dg.AssetCheckEvaluation]:
-    """The results that differ from those shown, or whose table has had a materialization since, which hides them."""
+    """The results that differ from those shown. With `trust_passed`, one that shows as passed is not measured."""
     latest = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
     runs = map(instance.get_run_by_id, {record.run_id for record in latest.values() if record.run_id})
     unfinished = {run.run_id for run in runs if run and not run.is_finished}
     targets = check_targets(instance, {key.asset_key for key in keys})
     for key in keys:
-        verdict, record, target = _measure(gauge, key), latest.get(key), targets.get(key.asset_key)
-        event = record and record.event and record.event.dagster_event
-        if event and isinstance(shown := event.event_specific_data, dg.AssetCheckEvaluation):
-            is_hidden = shown.target_materialization_data != target
-            is_news = is_hidden or shown.metadata.get("state") != verdict["metadata"]["state"]
+        record, target = latest.get(key), targets.get(key.asset_key)
+        shown = record.evaluation if record else None
+        # A later materialization hides a result.
+        if not isinstance(shown, dg.AssetCheckEvaluation) or shown.target_materialization_data != target:
+            shown = None
+        if trust_passed and (target is None or (shown and shown.passed)):
+            continue
+        verdict = _measure(gauge, key)
+        if shown:
+            is_news = shown.metadata.get("state") != verdict["metadata"]["state"]
         else:
-            # A run has planned the check. Bad news does not wait for that run's end.
+            # A run may have planned the check. Bad news does not wait for that run's end.
             is_news = not (record and record.run_id in unfinished and verdict["passed"])
         if is_news:
             yield dg.AssetCheckEvaluation(key.asset_key, key.name, target_materialization_data=target, **verdict)

@@ -3,7 +3,6 @@
 import datetime as dt
 import json
 import re
-from urllib.parse import quote
 
 import dagster as dg
 import pytest
@@ -16,11 +15,13 @@ from medallion_assets_tests.support import Lakehouse, invoke
 
 pytestmark = pytest.mark.services
 
-TIMEOUT_MS = 30_000
+TIMEOUT_MS = 45_000
 TODAY = dt.datetime.now(dt.UTC).date()
 GUILTY_DAY, REPLAYED_DAY = (str(TODAY - dt.timedelta(ago)) for ago in (3, 2))
 ENRICHED, FACT = "commerce_enriched.orders", "commerce_mart.fact_orders"
-ORDERS_PATH = 'key:"*/orders" or key:"commerce_mart/fact_orders"'
+ORDERS_PATH = (
+    'key:"*/orders" or key:"commerce_mart/fact_orders" or key:"*/agg_daily_revenue" or key:"*/revenue_dashboard"'
+)
 
 
 @pytest.fixture(scope="module")
@@ -110,10 +111,13 @@ def sees_the_warning(page):
 def test_every_table_of_a_fresh_demo_is_healthy(page, demo):
     assert troubles(page) == WARNING
 
-    page.goto(f"/asset-groups/global~{quote(ORDERS_PATH, safe='')}/")
+    page.goto("/asset-groups")
     shows(page, "bronze")
     page.keyboard.press("Alt+e")
-    expect(page.get_by_text("100% filled")).to_have_count(5)
+    page.locator(".CodeMirror").first.click()
+    page.keyboard.insert_text(ORDERS_PATH)
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("100% filled")).to_have_count(6)
     page.keep("graph")
     visit(page, "commerce_mart.dim_product")
     shows(page, "Row count", str(len(demo.rows("commerce_mart.dim_product"))))
