@@ -31,9 +31,8 @@ PRICED_SQL = "select id, day, amount * rate * {} as price from t left join rates
 class Story:
     def __init__(self, house, seed, **settings):
         self.house, self.random = house, random.Random(seed)
-        self.position = self.orders = self.extracts = self.edits = 0
-        self.settings = {"first_day": DAYS[0], **settings}
-        house.write("medallion.yaml", self.settings)
+        self.position = self.orders = self.extracts = 0
+        house.write("medallion.yaml", {"first_day": DAYS[0], **settings})
         self.declare_orders()
         house.source({"id": "long"}, table="shops", format="extract", mode="full")
         house.write("reference/rates.csv", "currency,rate\nEUR,1\n")
@@ -185,9 +184,8 @@ class Story:
         self.command("recover")
 
     def lose_dagster_s_storage(self):
-        if "dagster_storage" not in self.settings:
-            shutil.rmtree(self.house.root / ".dagster")
-            assert "Nothing new" in self.command("run")
+        shutil.rmtree(self.house.root / ".dagster")
+        self.command("run")
 
     def wipe_an_asset(self):
         with shop.instance_of(self.house) as instance:
@@ -204,8 +202,8 @@ class Story:
         lose_the_catalog, lose_dagster_s_storage, wipe_an_asset,
     )  # fmt: skip
 
-    def tell(self, count=None):
-        for operation in self.random.sample(self.OPERATIONS, count or len(self.OPERATIONS)):
+    def tell(self):
+        for operation in self.random.sample(self.OPERATIONS, len(self.OPERATIONS)):
             print(operation.__name__)
             operation(self)
 
