@@ -111,6 +111,7 @@ def sees_the_warning(page):
 def test_every_table_of_a_fresh_demo_is_healthy(page, demo):
     assert troubles(page) == WARNING
 
+    page.set_viewport_size({"width": 2900, "height": 1200})  # a smaller node shows only its colour
     page.goto("/asset-groups")
     shows(page, "bronze")
     page.keyboard.press("Alt+e")
