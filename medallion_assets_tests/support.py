@@ -20,8 +20,9 @@ from pyiceberg.catalog.sql import SqlCatalog
 
 from medallion_assets.cli import main
 from medallion_assets.contract.project import load_project
-from medallion_assets.lake import removal
+from medallion_assets.lake import gold_update, removal
 from medallion_assets.layers.derived import replacing
+from medallion_assets.layers.gold import rechecks
 from medallion_assets.layers.silver import rewrite
 from medallion_assets.layers.steps import steps_of
 from medallion_assets.operations.preflight import preflight
@@ -273,10 +274,12 @@ def invoke(house, *arguments, status=0):
 
 @contextlib.contextmanager
 def marking_deletes():
-    """Files of a few rows get position deletes, as those of thousands do."""
+    """Files of a few rows get position deletes, as those of thousands do. Gold is checked and copied by the change."""
     with (
         mock.patch.multiple(removal, MIN_MARKED_ROWS=0, MAX_DELETED_SHARE=0.7),
         mock.patch.object(rewrite, "_SMALL_FILE_ROWS", 2),
         mock.patch.multiple(replacing, MIN_PATCHED_DAY_ROWS=1, _MAX_MERGED_ROWS=2),
+        mock.patch.multiple(gold_update, SMALL_TABLE_ROWS=0, _MAX_WASTE=2),
+        mock.patch.object(rechecks, "MIN_ROWS", 0),
     ):
         yield
