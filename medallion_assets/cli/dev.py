@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from medallion_assets.operations.live_project import LiveProject
     from medallion_assets.orchestration.services import Services
 
+_WORKER = "medallion_assets.cli.worker"
+
 
 def dev(
     port: Annotated[int, typer.Option(min=1, max=65535, help="The UI's port on 127.0.0.1.")] = 3000,
@@ -42,7 +44,7 @@ def dev(
         say("Starting Dagster…")
         from medallion_assets.orchestration.services import running_services
 
-        with running_services(workspace.project.paths, port) as services:
+        with running_services(workspace.project.paths, port, _WORKER) as services:
             _serve(services, live)
 
 
@@ -65,6 +67,9 @@ def _serve(services: "Services", live: "LiveProject") -> None:
     told = None
     while True:
         time.sleep(2)
+        while services.worker_deaths:
+            status = services.worker_deaths.pop(0)
+            complain(f"The worker ended with status {status}, and is replaced. Nothing is lost; see {services.log}.")
         services.require_alive()
         for run in services.newly_finished():
             ending = f"{run.job_name} {'succeeded' if run.is_success else 'was cancelled'}."

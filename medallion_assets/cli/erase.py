@@ -73,6 +73,9 @@ def erase(
 
 def erase_late_rows(workspace: "Workspace") -> None:
     """After a run, which may have shown that stored rows refer to an erased person's."""
+    # Erasure takes long to import, and most lakes have never had one.
+    if not any(workspace.lake.store.list("erasures")):
+        return
     from medallion_assets.operations.erase import finish_erasures
 
     for receipt in finish_erasures(workspace, only_late_rows=True):

@@ -95,12 +95,14 @@ def _launch(
 def _notes_after_success(workspace: "Workspace", receipts: "Receipts") -> list[str]:
     from medallion_assets.operations.changed_code import changes_not_applied
     from medallion_assets.operations.removed_tables import removed_tables
-    from medallion_assets.operations.replay.edits import clear_spent_plans
 
     tables, remarks = workspace.project.tables, receipts.remarks()
     for name in tables.keys() - remarks.keys():
         remarks[name] = list(changes_not_applied(workspace, [name]))
     receipts.keep_remarks(remarks)
     notes = [*(sentence for name in tables for sentence in remarks[name]), *removed_tables(workspace)]
-    clear_spent_plans(workspace)
+    if any(workspace.lake.store.list("replays")):
+        from medallion_assets.operations.replay.edits import clear_spent_plans
+
+        clear_spent_plans(workspace)
     return notes

@@ -19,6 +19,8 @@ _NOUNS = {"duplicates": "duplicate", "control": "control message"}
 
 
 class RunWatcher:
+    has_checked_fit = True
+
     def __init__(self, receipts: "Receipts | None" = None) -> None:
         self.results: dict[str, Outcome | MedallionError] = {}
         self.notes: list[str] = []  # beside the steps' own

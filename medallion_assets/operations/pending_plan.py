@@ -66,7 +66,9 @@ class Memory(BaseModel):
 
 
 class Planner:
-    def __init__(self, backlog: Backlog, memory: Memory) -> None:
+    def __init__(self, backlog: Backlog, memory: Memory, settled: Collection[str] = ()) -> None:
+        """`settled` are tables that are known to have no work, and so are not looked at."""
+        self._settled = set(settled)
         self.backlog, self.memory, self.project, self.now = backlog, memory, backlog.project, backlog.now
         self.steps = steps_of(self.project)
         self._definitions = {step.name: step.definition for step in self.steps}
@@ -124,7 +126,7 @@ class Planner:
                 # At first sight, only the tables can tell whether the contract has changed.
                 edited = any(self.backlog.table(spec.name).pending_evolution for spec in step.tables)
                 self.memory.definitions[step.name] = "" if edited else self._definitions[step.name]
-            return step.reasons_to_run(self.backlog)
+            return [] if step.written <= self._settled else step.reasons_to_run(self.backlog)
         except (MedallionError, OSError):
             return ["damaged"]  # its run will say how, and the other tables go on
 

@@ -30,6 +30,8 @@ CERTIFY_TAG, SCHEDULED, UNSCHEDULED, ALL = "medallion/certify", "scheduled", "un
 class Watcher(Protocol):
     """Follows a run from inside its process."""
 
+    has_checked_fit: bool  # of all contracts with the lake, before the run
+
     def progressed(self, step: Step, text: str) -> None: ...
 
     def finished(self, step: Step, result: Outcome | MedallionError) -> None: ...
@@ -76,7 +78,7 @@ def step_assets(
         rebuild = {table.name: asked if table.partition else [None] for table in selected}
         try:
             workspace = replace(workspace_of(project, context.resources, say), run_id=context.run.run_id)
-            if watcher is None:  # the command line has checked the whole project
+            if not (watcher and watcher.has_checked_fit):
                 _check_fit(workspace, step)
             outcome = step.run(workspace, {} if tags.get(CATCH_UP_TAG) else rebuild)
             if watcher:

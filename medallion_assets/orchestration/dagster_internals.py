@@ -18,14 +18,23 @@ import dagster as dg
 import sqlalchemy
 from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
 from dagster._core.definitions.data_version import DATA_VERSION_TAG
+from dagster._core.definitions.job_base import InMemoryJob
 from dagster._core.events import (
     ASSET_CHECK_EVENTS,
     ASSET_EVENTS,
     EVENT_TYPE_TO_PIPELINE_RUN_STATUS,
     StepMaterializationData,
 )
+from dagster._core.execution.api import ExecuteRunWithPlanIterable, create_execution_plan, job_execution_iterator
+from dagster._core.execution.context_creation_job import (
+    PlanOrchestrationContextManager,
+    orchestration_context_event_generator,
+)
 from dagster._core.instance.ref import InstanceRef
 from dagster._core.instance.utils import RUNLESS_JOB_NAME, RUNLESS_RUN_ID
+from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
+from dagster._core.scheduler.instigation import InstigatorStatus
+from dagster._core.snap import snapshot_from_execution_plan
 from dagster._core.storage.event_log import SqliteEventLogStorage
 from dagster._core.storage.event_log.schema import (
     AssetCheckExecutionsTable,
@@ -34,12 +43,21 @@ from dagster._core.storage.event_log.schema import (
     SqlEventLogStorageTable,
 )
 from dagster._core.storage.event_log.sql_event_log import SqlEventLogStorage
+from dagster._core.storage.event_log.sqlite import sqlite_event_log
 from dagster._core.storage.event_log.sqlite.sqlite_event_log import INDEX_SHARD_NAME
 from dagster._core.storage.partition_status_cache import AssetStatusCacheValue
 from dagster._core.storage.runs import SqlRunStorage
 from dagster._core.storage.runs.schema import RunsTable
+from dagster._core.storage.runs.sqlite import sqlite_run_storage
+from dagster._core.storage.schedules.sqlite import sqlite_schedule_storage
+from dagster._core.storage.sql import check_alembic_revision
 from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS
-from dagster._core.storage.tags import ASSET_PARTITION_RANGE_END_TAG, ASSET_PARTITION_RANGE_START_TAG, GRPC_INFO_TAG
+from dagster._core.storage.tags import (
+    ASSET_PARTITION_RANGE_END_TAG,
+    ASSET_PARTITION_RANGE_START_TAG,
+    GRPC_INFO_TAG,
+    SENSOR_NAME_TAG,
+)
 from dagster._record import copy
 from dagster._serdes import deserialize_value, serialize_value
 
@@ -62,6 +80,25 @@ _DAY_MARK, _TEXT_MARK, _NUMBER_MARK, _TIME_MARK = "\x01", "\x02", -9182736455463
 def instance_reference(home: Path, overrides: dict[str, Any]) -> InstanceRef:
     """Unlike DagsterInstance.from_config, it takes settings beside those of dagster.yaml."""
     return InstanceRef.from_dir(str(home), overrides=overrides)
+
+
+@contextlib.contextmanager
+def without_loading_migrations() -> Iterator[None]:
+    """To open a SQLite file, Dagster loads its 50 migrations, and then only asks whether the file has a revision."""
+
+    def revisions(_: object, connection: sqlalchemy.Connection) -> tuple[str | None, str]:
+        if not sqlalchemy.inspect(connection).has_table("alembic_version"):
+            return None, "head"
+        return connection.exec_driver_sql("select version_num from alembic_version").scalar(), "head"
+
+    modules = [vars(module) for module in (sqlite_run_storage, sqlite_schedule_storage, sqlite_event_log)]
+    for module in modules:
+        module["check_alembic_revision"] = revisions
+    try:
+        yield
+    finally:
+        for module in modules:
+            module["check_alembic_revision"] = check_alembic_revision
 
 
 def connect_storage(instance: dg.DagsterInstance, *, keep_connections: bool) -> None:
@@ -96,6 +133,71 @@ def code_server(instance: dg.DagsterInstance, module: str, folder: Path, locatio
 def code_server_socket(run: dg.DagsterRun) -> str:
     """Of the server that started the run. Empty if there was none."""
     return str(json.loads(run.tags.get(GRPC_INFO_TAG, "{}")).get("socket", ""))
+
+
+class InProcessRun:
+    """As `execute_in_process`, which builds the job twice more, and tells the run's id only at its end.
+
+    The job is all that is to run, and counts as a selection from the job of that name in the code location.
+    """
+
+    def __init__(
+        self,
+        instance: dg.DagsterInstance,
+        job: dg.JobDefinition,
+        config: Mapping[str, Any],
+        partition: str | None,
+        tags: Mapping[str, str],
+        location: str | None = None,
+    ) -> None:
+        self._instance, self._job = instance, job
+        tags = {**job.run_tags, **tags}
+        if partition:
+            tags |= job.get_tags_for_partition_key(partition, selected_asset_keys=None)
+        self._plan = create_execution_plan(job, config)
+        repository = location and RemoteRepositoryOrigin(RegisteredCodeLocationOrigin(location), "__repository__")
+        self._run = instance.create_run(
+            job_name=job.name,
+            run_id=None,
+            run_config=config,
+            status=None,
+            tags=tags,
+            root_run_id=None,
+            parent_run_id=None,
+            step_keys_to_execute=self._plan.step_keys_to_execute,
+            execution_plan_snapshot=snapshot_from_execution_plan(self._plan, job.get_job_snapshot_id()),
+            job_snapshot=job.get_job_snapshot(),
+            parent_job_snapshot=None,
+            asset_selection=frozenset(job.asset_layer.selected_asset_keys),
+            asset_check_selection=None,
+            resolved_op_selection=None,
+            op_selection=None,
+            remote_job_origin=RemoteJobOrigin(repository, job.name) if repository else None,
+            job_code_origin=None,
+            asset_graph=job.asset_layer.asset_graph,
+        )
+        self.run_id = self._run.run_id
+
+    def execute(self) -> dg.ExecuteInProcessResult:
+        context = PlanOrchestrationContextManager(
+            context_event_generator=orchestration_context_event_generator,
+            job=InMemoryJob(self._job),
+            execution_plan=self._plan,
+            dagster_run=self._run,
+            instance=self._instance,
+            run_config=self._run.run_config,
+        )
+        events = list(ExecuteRunWithPlanIterable(self._plan, job_execution_iterator, context))
+        return dg.ExecuteInProcessResult(events, self._instance.get_run_by_id(self.run_id) or self._run, {}, self._job)
+
+
+def sensor_tags(sensor: str) -> dict[str, str]:
+    return {SENSOR_NAME_TAG: sensor}
+
+
+def is_sensor_stopped(instance: dg.DagsterInstance, location: str, sensor: str) -> bool:
+    states = instance.all_instigator_state(instigator_statuses={InstigatorStatus.STOPPED})
+    return any((state.origin.location_name, state.instigator_name) == (location, sensor) for state in states)
 
 
 def job_names(instance: dg.DagsterInstance) -> list[str]:

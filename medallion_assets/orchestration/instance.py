@@ -10,12 +10,13 @@ import yaml
 from sqlalchemy.exc import DatabaseError
 
 from medallion_assets.contract.settings import read_settings
-from medallion_assets.orchestration import event_log
+from medallion_assets.orchestration import event_log, run_launcher
 from medallion_assets.orchestration.dagster_internals import (
     NO_COMPUTE_LOGS_MODULE,
     connect_storage,
     instance_reference,
     sync_at_checkpoints,
+    without_loading_migrations,
 )
 from medallion_resources.environment import without_secrets
 from medallion_resources.errors import MedallionError, UsageError
@@ -62,8 +63,9 @@ def open_instance(paths: ProjectPaths) -> dg.DagsterInstance:
             raise UsageError(f"{settings} is wrong. Fix it, or delete it to get the defaults.\n{error}") from None
         sqlalchemy.event.listen(sqlalchemy.Engine, "connect", sync_at_checkpoints)
         try:
-            instance = dg.DagsterInstance.from_ref(reference)
-            connect_storage(instance, keep_connections=bool(storage))
+            with without_loading_migrations():
+                instance = dg.DagsterInstance.from_ref(reference)
+                connect_storage(instance, keep_connections=bool(storage))
         except DatabaseError as error:
             fix = "Check `dagster_storage`" if storage else f"Free some disk space or, if it is damaged, delete {home}"
             raise MedallionError(
@@ -91,6 +93,8 @@ def _named_storage(paths: ProjectPaths) -> dict[str, Any] | None:
 def _overrides(settings: Path, storage: dict[str, Any] | None) -> dict[str, Any]:
     chosen = yaml.safe_load(settings.read_bytes()) or {}
     overrides: dict[str, Any] = {} if "telemetry" in chosen else {"telemetry": {"enabled": False}}
+    if "run_launcher" not in chosen:
+        overrides["run_launcher"] = {"module": run_launcher.__name__, "class": run_launcher.RunLauncher.__name__}
     if storage:
         if own := sorted(chosen.keys() & {"storage", "run_storage", "event_log_storage", "schedule_storage"}):
             raise UsageError(f"{settings} has `{own[0]}`, and medallion.yaml has `dagster_storage`. Remove one.")

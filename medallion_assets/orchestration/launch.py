@@ -11,7 +11,7 @@ from medallion_assets.operations.step_groups import StepGroup
 from medallion_assets.orchestration.alerts import alert
 from medallion_assets.orchestration.assets import ALL, CERTIFY_TAG, Watcher
 from medallion_assets.orchestration.calendars import Calendar, calendar_of, calendars
-from medallion_assets.orchestration.dagster_internals import partition_range_tags
+from medallion_assets.orchestration.dagster_internals import InProcessRun, partition_range_tags
 from medallion_assets.orchestration.instance import open_instance
 from medallion_assets.orchestration.jobs import (
     BACKFILL_JOB,
@@ -33,22 +33,24 @@ def catch_up(
     project: Project, groups: Sequence[StepGroup], due: set[str], watcher: Watcher, *, certify: bool = False
 ) -> list[str]:
     """Bring the due tables up to date, in one run for each group. Returns what the watcher could not be told of."""
-    definitions, problems = table_definitions(project, watcher), list[str]()
+    problems: list[str] = []
     with open_instance(project.paths) as instance:
         living_runs(instance, project.paths, own_jobs(project))
         for calendar in (calendar_of(project, group) for group in groups):
-            if not (assets := [asset_key(name) for name in sorted(calendar.tables & due)]):
+            if not (tables := calendar.tables & due):
                 continue
-            job = definitions.resolve_job_def(calendar.name(RUN_JOB))
-            tags = {**job.run_tags, **({CERTIFY_TAG: ALL} if certify else {})}
-            partition = partition_for(calendar, due)
-            result = job.execute_in_process(
-                console("CRITICAL"), instance, partition, raise_on_error=False, asset_selection=assets, tags=tags
-            )
+            tags = {CERTIFY_TAG: ALL} if certify else {}
+            job = job_for(project, calendar.name(RUN_JOB), tables, watcher)
+            result = InProcessRun(instance, job, console("CRITICAL"), partition_for(calendar, tables), tags).execute()
             problems += _problems(project, instance, result)
             if _was_interrupted(result):
                 break
     return problems
+
+
+def job_for(project: Project, name: str, tables: Collection[str], watcher: Watcher) -> dg.JobDefinition:
+    """That job with only these tables, so that the others cost nothing."""
+    return table_definitions(project, watcher, tables).resolve_job_def(name)
 
 
 def rebuild(project: Project, watcher: Watcher, tables: Sequence[str], span: Span) -> list[str]:

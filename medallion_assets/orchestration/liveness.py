@@ -15,7 +15,7 @@ from medallion_resources.paths import ProjectPaths
 
 FINISHED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED]
 # Dagster keeps MANAGED for runs that another system looks after.
-_UNFINISHED = [status for status in dg.DagsterRunStatus if status not in (*FINISHED, dg.DagsterRunStatus.MANAGED)]
+UNFINISHED = [status for status in dg.DagsterRunStatus if status not in (*FINISHED, dg.DagsterRunStatus.MANAGED)]
 _START_SECONDS = 180
 
 
@@ -41,7 +41,7 @@ def run_lock(warehouse: Warehouse) -> dg.ResourceDefinition:
 def living_runs(instance: dg.DagsterInstance, paths: ProjectPaths, own_jobs: Collection[str]) -> list[dg.DagsterRun]:
     """The unfinished runs. Those that are found dead are marked as failed, and left out."""
     living, warehouse = [], read_settings(paths).warehouse_of(paths)
-    records = instance.get_run_records(dg.RunsFilter(statuses=_UNFINISHED))
+    records = instance.get_run_records(dg.RunsFilter(statuses=UNFINISHED))
     all_notes = [file.name for file in warehouse.store.list(FOLDER)]
     for record in records:
         run = record.dagster_run

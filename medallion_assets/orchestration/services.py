@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import urllib.request
 from collections.abc import Iterator
@@ -15,16 +16,17 @@ from typing import Any
 
 import dagster as dg
 
-from medallion_assets.orchestration import dagster_internals
+from medallion_assets.orchestration import dagster_internals, worker_state
 from medallion_assets.orchestration.instance import open_instance
 from medallion_assets.orchestration.liveness import FINISHED
+from medallion_assets.orchestration.run_launcher import LOCATION, RunLauncher
 from medallion_resources.errors import MedallionError
 from medallion_resources.paths import PROJECT_VARIABLE, ProjectPaths
 
 HOST = "127.0.0.1"
-LOCATION = "medallion"
 _DEFINITIONS = "medallion_assets.definitions"
 _STOP_SECONDS = 20
+_RESTART_SECONDS = 15
 _RELOAD = "mutation($name: String!) { reloadRepositoryLocation(repositoryLocationName: $name) { __typename } }"
 # Runs a module, and stops it when its input closes. That happens when the parent ends, even by SIGKILL.
 _TETHER = """\
@@ -50,11 +52,16 @@ class Services:
         self._reported: set[str] = set()
         self.url = f"http://{HOST}:{port}"
         self.children: dict[str, subprocess.Popen[bytes]] = {}
+        self.worker_deaths: list[int] = []  # the status of each that has not been told of yet
+        self._worker: subprocess.Popen[bytes] | None = None
+        self._stopping, self._starting_worker = threading.Event(), threading.Lock()
 
     def start(self, name: str, module: str, *arguments: str) -> None:
-        command = [sys.executable, "-P", "-c", _TETHER, module, *arguments]
-        with self.log.open("ab") as log:
-            self.children[name] = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log)
+        self.children[name] = self._spawn("-c", _TETHER, module, *arguments)
+
+    def keep_worker(self, module: str) -> None:
+        """Starts one, and another whenever it ends."""
+        threading.Thread(target=self._replace_workers, args=[module], name="workers", daemon=True).start()
 
     def newly_finished(self) -> list[dg.DagsterRun]:
         """The runs that have ended since the last call."""
@@ -79,15 +86,36 @@ class Services:
         return self._ask(_RELOAD, {"name": LOCATION}, timeout=180)
 
     def stop(self) -> None:
-        for child in self.children.values():
+        with self._starting_worker:
+            self._stopping.set()
+        children = [*self.children.values(), *filter(None, [self._worker])]
+        for child in children:
             assert child.stdin
             child.stdin.close()
-        for child in self.children.values():
+        for child in children:
             try:
                 child.wait(_STOP_SECONDS)
             except subprocess.TimeoutExpired:
                 child.kill()
                 child.wait()
+
+    def _replace_workers(self, module: str) -> None:
+        while True:
+            with self._starting_worker:
+                if self._stopping.is_set():
+                    return
+                # Out of the reach of Ctrl-C, which would fail its run. Stopping it cancels the run.
+                worker = self._worker = self._spawn("-m", module, process_group=0)
+            started_at = time.monotonic()
+            if status := worker.wait():
+                self.worker_deaths.append(status)
+            if status > 0:  # an error, which may well recur
+                self._stopping.wait(started_at + _RESTART_SECONDS - time.monotonic())
+
+    def _spawn(self, *arguments: str, process_group: int | None = None) -> subprocess.Popen[bytes]:
+        command = [sys.executable, "-P", *arguments]
+        with self.log.open("ab") as log:
+            return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, process_group=process_group)
 
     def _ask(self, query: str, variables: dict[str, Any], timeout: float) -> bool:
         body = json.dumps({"query": query, "variables": variables}).encode()
@@ -100,7 +128,7 @@ class Services:
 
 
 @contextlib.contextmanager
-def running_services(paths: ProjectPaths, port: int) -> Iterator[Services]:
+def running_services(paths: ProjectPaths, port: int, worker_module: str) -> Iterator[Services]:
     """Only the webserver has a port. The code server listens on a Unix socket."""
     os.environ |= {
         PROJECT_VARIABLE: str(paths.root),
@@ -112,14 +140,20 @@ def running_services(paths: ProjectPaths, port: int) -> Iterator[Services]:
         log = paths.dagster_home / "dev.log"
         if log.exists():
             log.replace(log.with_suffix(".previous.log"))
+        services = Services(port, instance, log)
+        services.newly_finished()  # those are old news
+        # Where runs are to be launched in another way, the sensor does it.
+        has_worker = isinstance(instance.run_launcher, RunLauncher)
+        if has_worker:
+            os.environ[worker_state.VARIABLE] = str(worker_state.file_of(paths))
         with _children_print_to(log):
             server = stack.enter_context(dagster_internals.code_server(instance, _DEFINITIONS, paths.root, LOCATION))
         workspace = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "workspace.yaml"
         workspace.write_text(json.dumps({"load_from": [server]}), encoding="utf-8")
         stack.callback(_cancel_runs, instance, server["grpc_server"].get("socket"))
-        services = Services(port, instance, log)
-        services.newly_finished()  # those are old news
         stack.callback(services.stop)
+        if has_worker:
+            services.keep_worker(worker_module)
         common = ("--instance-ref", dg.serialize_value(instance.get_ref()), "--workspace", str(workspace))
         address = ("--host", HOST, "--port", str(port))
         services.start("webserver", "dagster_webserver", *address, "--dagster-log-level", "warning", *common)

@@ -25,11 +25,11 @@ def out_of_memory(code: Code, memory: int) -> MedallionError:
 @contextlib.contextmanager
 def watched(code: Code, memory: int) -> Iterator[None]:
     """Polars cannot be stopped within a join or a sort, so the process ends. That costs only a rerun."""
-    most, done = _peak() + _LEEWAY * memory, threading.Event()
+    most, done = peak_bytes() + _LEEWAY * memory, threading.Event()
 
     def watch() -> None:
         while not done.wait(_LOOK_SECONDS):
-            if _peak() > most:
+            if peak_bytes() > most:
                 print(f"\n{out_of_memory(code, memory)}", file=sys.__stderr__, flush=True)
                 os._exit(1)
 
@@ -40,6 +40,6 @@ def watched(code: Code, memory: int) -> Iterator[None]:
         done.set()
 
 
-def _peak() -> int:
-    """Of this process, in bytes."""
+def peak_bytes() -> int:
+    """Of this process."""
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

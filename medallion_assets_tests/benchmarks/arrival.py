@@ -8,6 +8,7 @@ import json
 import math
 import os
 import random
+import subprocess
 import sys
 import tempfile
 import time
@@ -31,6 +32,7 @@ def measure(scale: float) -> dict[str, float]:
         demo, house = DemoProject("commerce", Path(folder)), Lakehouse(folder)
         demo.land()
         house.cli("run")
+        imports = _import_seconds()
         with dev_server(folder) as server:
             time.sleep(15)  # for the daemon's own start
             idle_seconds, before = max(5, IDLE_SECONDS * scale), _cpu_seconds(server.pid)
@@ -38,7 +40,7 @@ def measure(scale: float) -> dict[str, float]:
             idle_cpu, idle_memory = (_cpu_seconds(server.pid) - before) / idle_seconds, _memory_mb(server.pid)
             timings = []
             for _ in range(arrivals):
-                # Out of step with the sensor, and at times while the last run is still ending.
+                # Out of step with the sensors, and at times while the last run is still ending.
                 time.sleep(pauses.uniform(0, 5))
                 timings.append(_time_arrival(demo, house, server))
     bronze, gold, memory = zip(*timings, strict=True)
@@ -48,6 +50,8 @@ def measure(scale: float) -> dict[str, float]:
         "to_bronze_p95_s": _percentile(bronze, 0.95),
         "to_gold_median_s": _percentile(gold, 0.5),
         "to_gold_p95_s": _percentile(gold, 0.95),
+        "imports_s": imports,
+        "to_gold_p95_per_imports": _percentile(gold, 0.95) / imports,
         "idle_cpu_percent_of_a_core": 100 * idle_cpu,
         "idle_memory_mb": idle_memory,
         "peak_memory_mb": max(memory),
@@ -58,23 +62,35 @@ def _time_arrival(demo, house, server):
     """Seconds until every Bronze table has its files, seconds until gold.duckdb has it all, and the peak memory."""
     workspace, answer = house.workspace(), _headline(demo)
     tables, peak = workspace.project.tables, 0.0
+    database = workspace.project.paths.lake / "gold.duckdb"
 
-    def taken_in(names):
+    def is_taken_in():
         nonlocal peak
-        time.sleep(0.3)  # looking costs CPU that the run needs
+        time.sleep(1)  # looking costs CPU that the run needs, so the times are read from what it wrote
         peak = max(peak, _memory_mb(server.pid))
+        if database.stat().st_mtime < began:
+            return False
         backlog = Backlog(workspace)
-        return not any(backlog.pending(name).count for name in names)
+        return not any(backlog.pending(name).count for name in tables) and _holds_every_release(workspace)
 
+    began = time.time()
     eventually(lambda: demo.land(more=True))
     landed = time.time()
-    bronze = [name for name, spec in tables.items() if spec.layer == "bronze"]
-    eventually(lambda: taken_in(bronze), explain=server.output)
-    to_bronze = time.time() - landed
-    eventually(lambda: taken_in(tables) and _holds_every_release(workspace), explain=server.output)
-    to_gold = time.time() - landed
+    eventually(is_taken_in, explain=server.output)
+    bronze = [workspace.table(name).committed_at for name, spec in tables.items() if spec.layer == "bronze"]
     assert _headline(demo) != answer, "the arrival changed nothing that an analyst sees"
-    return to_bronze, to_gold, peak
+    # Unlike the time of its last write, the change time is that of its renaming into place.
+    return max(filter(None, bronze)).timestamp() - landed, database.stat().st_ctime - landed, peak
+
+
+def _import_seconds():
+    """What any new process would have to spend before it could begin. The least of three."""
+    seconds = []
+    for _ in range(3):
+        started = time.monotonic()
+        subprocess.run([sys.executable, "-c", "import dagster, duckdb, polars, pyiceberg.catalog.sql"], check=True)
+        seconds.append(time.monotonic() - started)
+    return min(seconds)
 
 
 def _holds_every_release(workspace):

@@ -15,7 +15,7 @@ import pytest
 def main():
     parser = argparse.ArgumentParser(description="Crash a lake on purpose, and compare it with a plain model.")
     parser.add_argument("--schedules", type=int, default=500, help="How many seeded fault schedules.")
-    parser.add_argument("--kills", type=int, default=20, help="How many real SIGKILLs of `medallion run`.")
+    parser.add_argument("--kills", type=int, default=20, help="How many real SIGKILLs of a run, and of a worker.")
     parser.add_argument("--first", type=int, default=0, help="The first seed.")
     parser.add_argument("--points", action="store_true", help="List each kind of point, with the faults that hit it.")
     options = parser.parse_args()
@@ -31,10 +31,12 @@ def main():
         folder = Path(name).resolve()
         failed = play(folder, range(options.first, options.first + options.schedules), options.points)
         if options.kills:
-            from medallion_assets_tests.simulation.processes import kill_runs
+            from medallion_assets_tests.simulation.processes import kill_runs, kill_workers
 
             kills = kill_runs(folder / "killed", options.kills, options.first)
             print(f"{len(kills)} real kills lost and doubled nothing. They came after {sorted(kills)} new files.")
+            kills = kill_workers(folder / "workers", options.kills, options.first)
+            print(f"So did {len(kills)} kills of the warm worker, after at most {sorted(kills)} new files.")
     return int(bool(failed))
 
 

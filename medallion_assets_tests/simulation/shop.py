@@ -19,7 +19,9 @@ def open_shop(house, kind, factor=1):
         "splitters.py",
         f"import polars as pl\ndef split(rows):\n    return rows.with_columns(pl.col('amount') * {factor})",
     )
-    house.source(_COLUMNS, partition="day", format=kind, split="splitters:split", bronze={"retain_rows": "30d"})
+    # The model publishes a key's older row while its newest change is in quarantine.
+    options = {"bronze": {"retain_rows": "30d"}} | ({} if kind == "events" else {"outdated_rows": "warn"})
+    house.source(_COLUMNS, partition="day", format=kind, split="splitters:split", **options)
     house.write("rates/all.csv", "day,rate\n" + "".join(f"{day(n)},2\n" for n in range(1, DAYS + 1)))
     house.write("models/valued.sql", "select id, day, amount * rate as amount from t join rates using (day)")
     rates = {"files": "rates/*", "key": ["day"], "columns": {"day": "date", "rate": "long"}}

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from medallion_assets_tests.simulation.processes import finish, kill_runs
+from medallion_assets_tests.simulation.processes import finish, kill_runs, kill_workers
 from medallion_assets_tests.simulation.schedule import Schedule, Stage
 
 # Says when its imports are done and waits for the word, so that the racers really meet.
@@ -22,6 +22,11 @@ main()
 @pytest.mark.slow
 def test_a_run_that_is_killed_leaves_no_lock_and_costs_only_a_rerun(tmp_path):
     assert len(kill_runs(tmp_path, 2, seed=0)) == 2
+
+
+@pytest.mark.slow
+def test_a_warm_worker_that_is_killed_leaves_no_lock_or_run_and_costs_only_a_rerun(tmp_path):
+    assert len(kill_workers(tmp_path, 3, seed=0)) == 3
 
 
 @pytest.mark.slow
