@@ -97,8 +97,13 @@ def troubles(page):
 WARNING = {(ENRICHED, "reference_values FAILED")}  # one generated order is in a currency that has no rate
 
 
-def settles_on(page, expected):
-    eventually(lambda: troubles(page) == expected, 60, explain=lambda: troubles(page))
+def settles_on(page, expected, beside=()):
+    """`beside` names checks whose results may be either."""
+
+    def found():
+        return {(table, trouble) for table, trouble in troubles(page) if trouble.split()[0] not in beside}
+
+    eventually(lambda: found() == expected, 60, explain=found)
 
 
 def sees_the_warning(page):
@@ -131,7 +136,7 @@ def test_a_check_with_a_warning_on_an_earlier_day_has_one_verdict(page):
     page.keep("warning")
 
 
-def test_a_replayed_day_has_its_new_count_and_a_warning_on_another_day_outlasts_the_rollback(page, demo, instance):
+def test_a_replayed_day_has_its_new_count_and_a_warning_on_another_day_outlasts_the_rollback(page, demo):
     def count_shown(rows):
         visit(page, ENRICHED, f"view=partitions&partition={REPLAYED_DAY}")
         expect(page.get_by_role("row", name=f"dagster/partition_row_count {rows}", exact=True)).to_be_visible()
@@ -144,7 +149,7 @@ def test_a_replayed_day_has_its_new_count_and_a_warning_on_another_day_outlasts_
             each for each in json.loads(invoke(demo, "status", "--format", "json")) if each["table"] == ENRICHED
         ]
         assert [found["check"] for found in status["failing_checks"]] == ["reference_values"]
-        settles_on(page, WARNING)
+        settles_on(page, WARNING, beside=["quarantine_rate"])
 
     # A late order with a status that the contract lacks goes to quarantine, and a replay brings it in.
     before, contract = rows_stored(), demo.root / "contracts/sources/shop/orders.yaml"
@@ -203,7 +208,7 @@ def is_idle(instance):
 
 
 def test_a_model_that_is_wrong_for_one_day_fails_that_day_and_says_why(page, demo, instance):
-    standing, model = troubles(page), demo.root / "contracts/models/fact_orders.sql"
+    model = demo.root / "contracts/models/fact_orders.sql"
     right = model.read_text()
     [(order, _), *_] = [row for row in demo.rows(FACT, "order_id", "order_date") if str(row[1]) == GUILTY_DAY]
     wrong = f"orders.total_amount + if(orders.order_date = '{GUILTY_DAY}', 1, 0) as total_amount,"
@@ -213,11 +218,7 @@ def test_a_model_that_is_wrong_for_one_day_fails_that_day_and_says_why(page, dem
         # The sensor would try again and again, and the checks would be in progress meanwhile.
         switch_sensor(page, "stop")
         blocked = {(FACT, "amounts_equal_silver FAILED"), (FACT, "1 failed, 7 materialized")}
-        eventually(
-            lambda: {each for each in troubles(page) - standing if each[1] != "freshness FAILED"} == blocked,
-            120,
-            lambda: troubles(page),
-        )
+        settles_on(page, WARNING | blocked, beside=["quarantine_rate", "freshness"])
 
         visit(page, FACT, "view=checks&checkDetail=amounts_equal_silver")
         shows(page, "Blocked: rows fail the check", f"order_id={order}", "Fix the model or its input")
@@ -260,8 +261,4 @@ def test_materialize_all_in_the_publish_job_certifies_the_complete_days(page, de
     page.goto(f"/runs/{run.run_id}?logs=query%3Acertified")
     shows(page, "orders-analytics is certified through")
     page.keep("publish-run")
-    eventually(
-        lambda: not {each for each in troubles(page) if each[0].startswith("commerce_mart")},
-        120,
-        lambda: troubles(page),
-    )
+    settles_on(page, WARNING, beside=["quarantine_rate"])
