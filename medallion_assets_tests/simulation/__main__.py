@@ -27,7 +27,8 @@ def main():
     os.environ.setdefault("POLARS_MAX_THREADS", "1")  # the tables are tiny, and idle threads spin
     import medallion_assets_tests.conftest  # noqa: F401  (clears the settings that name a real project)
 
-    with tempfile.TemporaryDirectory(prefix="medallion-crashes-") as name:
+    # In memory, where the tests keep their files too.
+    with tempfile.TemporaryDirectory(prefix="medallion-crashes-", dir=os.environ.get("PYTEST_DEBUG_TEMPROOT")) as name:
         folder = Path(name).resolve()
         failed = play(folder, range(options.first, options.first + options.schedules), options.points)
         if options.kills:
