@@ -8,7 +8,7 @@ import pytest
 from medallion_assets.lake.table import Table
 from medallion_assets_tests.simulation.faults import FALSE_FAILURE, KILL_AFTER, KILL_BEFORE, Fault, Injector
 from medallion_assets_tests.simulation.schedule import Schedule, Stage
-from medallion_assets_tests.support import CHECKOUT, Killed
+from medallion_assets_tests.support import CHECKOUT, Killed, marking_deletes
 from medallion_resources.errors import MedallionError
 
 
@@ -35,6 +35,14 @@ def test_a_simulated_kill_lets_no_handler_tidy_up(stage):
     with pytest.raises(Killed), Injector(lake, Fault(KILL_BEFORE, 1)).armed():
         schedule.house.run()
     assert set(lake.rglob("*.parquet")) > before
+
+
+def test_the_small_tables_of_a_schedule_get_position_deletes(stage):
+    schedule = Schedule(stage, 0)
+    schedule.deliver()
+    with marking_deletes(), Injector(schedule.house.root / "lake").armed() as injector:
+        schedule.house.run()
+    assert {f"write {layer} delete file" for layer in ("silver", "enriched", "gold")} <= set(injector.passed)
 
 
 def forgetting_progress(table, view, progress, commit=Table.commit, **named):
