@@ -62,16 +62,17 @@ def moved(file: DataFile, new_path: Callable[[str], str]) -> DataFile:
     return copy if deletes is None else marked(copy, moved(deletes, new_path))
 
 
+# These see every file, and `isinstance` is slow on a DataFile, whose base is a Protocol.
 def live_rows(file: DataFile) -> int:
-    return file.rows if isinstance(file, MarkedFile) else file.record_count
+    return file.rows if type(file) is MarkedFile else file.record_count
 
 
 def deletes_of(file: DataFile) -> DataFile | None:
-    return file.deletes if isinstance(file, MarkedFile) else None
+    return file.deletes if type(file) is MarkedFile else None
 
 
 def only_of(file: DataFile) -> DataFile | None:
-    return file.only if isinstance(file, MarkedFile) else None
+    return file.only if type(file) is MarkedFile else None
 
 
 def stored_files(file: DataFile) -> list[DataFile]:
@@ -96,7 +97,7 @@ def delete_file_name(since: dt.date, unique_hex: str) -> str:
 
 def state_of(file: DataFile) -> tuple[str, ...]:
     """Equal for two files that give the same rows."""
-    if not isinstance(file, MarkedFile):
+    if type(file) is not MarkedFile:
         return (file.file_path,)
     return (file.file_path, *("" if each is None else each.file_path for each in (file.deletes, file.only)))
 
