@@ -21,6 +21,10 @@ class Check(Section):
     is_implied_by_key: ClassVar[bool] = False
     is_row_by_row: ClassVar[bool] = False  # if not known to be, its query's tree may still show it
 
+    def locating(self) -> "Check | None":
+        """A query for the table's own rows behind a failure, where this one gives only their values."""
+        return None
+
 
 class Storage(Section):
     codec: Literal["zstd", "snappy", "gzip", "uncompressed"] | None = None

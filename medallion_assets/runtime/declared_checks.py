@@ -1,5 +1,6 @@
 """The checks that a contract declares: references, and its own SQL."""
 
+import contextlib
 import hashlib
 import math
 import threading
@@ -10,7 +11,7 @@ import duckdb
 import polars as pl
 
 from medallion_assets.contract.columns import Reference
-from medallion_assets.contract.days import Day
+from medallion_assets.contract.days import Day, date_of, in_order, region_of
 from medallion_assets.contract.fields import is_reserved
 from medallion_assets.contract.links import named_in
 from medallion_assets.contract.spec import TableSpec
@@ -26,6 +27,7 @@ from medallion_resources import duck
 from medallion_resources.errors import ContractError
 
 _local = threading.local()
+_DAYS_TRIED_ALONE = 100
 
 
 @dataclass(frozen=True)
@@ -188,7 +190,36 @@ def _run_query(
     else:
         # A description may state the rule or its breach, so it is only quoted.
         about = f' "{check.description.rstrip(".")}"' if check.description else ""
+        if offenders.height:
+            # The first answer stands, whatever a closer look finds.
+            with contextlib.suppress(duckdb.Error, pl.exceptions.PolarsError):
+                located = _located(audit.spec, name, check, views, short_names, offenders)
+                offenders = located if located.height else offenders
         audit.offend(name, f"rows fail the check{about}", offenders)
+
+
+def _located(
+    spec: TableSpec,
+    name: str,
+    check: Check,
+    views: Mapping[str, View],
+    short_names: Mapping[str, str],
+    found: pl.DataFrame,
+) -> pl.DataFrame:
+    """What a failed check has found, with keys or days if its query gives none and they can be had."""
+    if locating := check.locating():
+        return query_check(name, locating, views, short_names)
+    if not (check.by and spec.partition) or spec.partition in found.columns:
+        return found
+    days = {day for view in views.values() if view.spec.partition for day in spec.own_days(view.by_day())}
+    if len(days) > _DAYS_TRIED_ALONE:
+        return found
+    parts = []
+    for day in in_order(days):
+        of_day = {table: view.on_days([day]) if view.spec.partition else view for table, view in views.items()}
+        rows = query_check(name, check, of_day, short_names).with_columns(_day=pl.lit(date_of(day), pl.Date))
+        parts.append(rows.with_columns(_in_region=pl.lit(region_of(day), pl.String)) if spec.region else rows)
+    return pl.concat(parts) if parts else found
 
 
 def _check_parents(audit: Audit, check: str, rows: View, column: str, parent: View, reference: Reference) -> None:

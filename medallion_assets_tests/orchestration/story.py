@@ -148,8 +148,13 @@ class Story:
         self.command("run")
 
     def replay(self, day):
-        started = invoke(self.house, "replay", "start", PRICED, "--from", day, "--to", day, "--format", "json")
-        return json.loads(started)["id"]
+        invoke(self.house, "replay", "start", PRICED, "--from", day, "--to", day)
+        return self.ready_replay()
+
+    def ready_replay(self):
+        replays = json.loads(invoke(self.house, "replay", "list", "--format", "json"))
+        [replay] = [each["id"] for each in replays if each["status"] == "ready"]
+        return replay
 
     def replay_and_roll_back(self):
         # The rows that have no price go, and with them their day's warning.
@@ -168,9 +173,7 @@ class Story:
     def approve_a_plan(self):
         self.declare_gold("sum(price) + 1")
         invoke(self.house, "plan")
-        replays = json.loads(invoke(self.house, "replay", "list", "--format", "json"))
-        [replay] = [each["id"] for each in replays if each["status"] == "ready"]
-        self.command("replay", "approve", replay, "--by", "finance")
+        self.command("replay", "approve", self.ready_replay(), "--by", "finance")
 
     def erase(self):
         self.command("erase", "customer", self.random.randint(1, len(USED) + 2), "--by", "privacy", "--yes")

@@ -8,6 +8,7 @@ import dagster as dg
 import pytest
 from playwright.sync_api import expect
 
+from medallion_assets_tests.operations.replay.support import start
 from medallion_assets_tests.orchestration import shop
 from medallion_assets_tests.orchestration.daemon import dev_server, eventually
 from medallion_assets_tests.services.programs import browser, program
@@ -157,9 +158,7 @@ def test_a_replayed_day_has_its_new_count_and_a_warning_on_another_day_outlasts_
     eventually(lambda: ("value_not_allowed", '["9000"]') in demo.rows("commerce_quarantine.orders", "reason", "key"))
     text = contract.read_text()
     contract.write_text(text.replace("cancelled", "cancelled, held"))
-    replay = json.loads(invoke(demo, "replay", "start", "commerce_clean.orders", "--quarantined", "--format", "json"))[
-        "id"
-    ]
+    replay = start(demo, "commerce_clean.orders", bounds={"quarantined": True}).replay.id
     invoke(demo, "replay", "approve", replay, "--by", "finance")
 
     assert rows_stored() == before + 1

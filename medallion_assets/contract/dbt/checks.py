@@ -15,6 +15,7 @@ _LONGEST_NAME = 90
 _ANY_ROW = ("count(*)", "!=0"), ("count(*)", ">0")
 _OF_ONE_ROW = {"not_null", "accepted_values", "accepted_range", "not_accepted_values", "not_empty_string"}
 _OF_A_KEY = {"unique", "unique_combination_of_columns"}
+_VALUE_COLUMNS = {"unique": "unique_field", "accepted_values": "value_field", "relationships": "from_field"}
 _BEYOND_THRESHOLD = """with failures as (
 {rows}
 )
@@ -24,6 +25,10 @@ left join failures on true where verdict.is_met"""
 
 class DbtTest(Check):
     sees_engine_columns: ClassVar[bool] = False  # such a test may compare `select *` of two tables
+    own_rows: str | None = None
+
+    def locating(self) -> Check | None:
+        return DbtTest(sql=self.own_rows) if self.own_rows else None
 
 
 class KeyTest(DbtTest):
@@ -83,12 +88,27 @@ def _check(test: Test, condition: str, severity: Severity, description: str) -> 
     rows = failing_rows(test)
     if not _fails_on_any_row(test, condition):
         sql = _BEYOND_THRESHOLD.format(rows=rows, measure=test.config["fail_calc"], condition=condition)
-        return DbtTest(sql=sql, severity=severity, description=description)
+        return DbtTest(sql=sql, severity=severity, description=description, own_rows=_own_rows(test))
     # The published days have passed a test that blocks, and one of single rows need not see them again.
     is_of_one_row = test.generic in _OF_ONE_ROW and test.reads == [test.table] and _sees_every_row(test)
     is_by_day = is_of_one_row and severity == "block"
     kind = RowTest if is_of_one_row else DbtTest
-    return kind(sql=rows, severity=severity, description=description, by="partition" if is_by_day else None)
+    own_rows = _own_rows(test)
+    return kind(
+        sql=rows, severity=severity, description=description, by="partition" if is_by_day else None, own_rows=own_rows
+    )
+
+
+def _own_rows(test: Test) -> str | None:
+    """dbt's own tests give the offending values, with no key or day."""
+    if len(test.columns) != 1 or not _sees_every_row(test):
+        return None
+    rows = f"select * from {duck.qualified(test.table)} where {duck.identifier(test.columns[0])}"
+    if test.generic == "not_null":
+        return f"{rows} is null"
+    if values := _VALUE_COLUMNS.get(test.generic or ""):
+        return f"{rows} in (select {values} from (\n{test.sql}\n))"
+    return None
 
 
 def _plain(text: str) -> str:

@@ -139,3 +139,15 @@ def test_a_check_may_show_an_interval(house):
     house.run()
     house.land(order(2, 2, 1, 1))
     assert house.run(may_block=True).failing("test_mart.daily") == {"small"}
+
+
+def test_a_check_by_partition_whose_query_gives_no_day_still_fails_on_the_day_at_fault(house):
+    house.source({"id": "long", "day": "date", "amount": "long"}, partition="day")
+    small = {"sql": "select sum(amount) from copy having sum(amount) > 99", "by": "partition"}
+    copy = {"sql": "select id, day, amount from test_clean.t", "partition": "day", "checks": {"small": small}}
+    house.product({"copy": copy})
+    house.land(*(change("c", n, {"id": n, "day": f"2026-03-0{n}", "amount": 10**n}) for n in (1, 2)))
+
+    findings = house.run(may_block=True).findings("test_mart.copy")
+
+    assert [(found.check, found.day) for found in findings] == [("small", "2026-03-02")]

@@ -8,6 +8,7 @@ from unittest import mock
 import pytest
 
 from medallion_assets.contract.project import load_project
+from medallion_assets.lake import audit_log
 from medallion_assets.layers.derived.planning import plan_of
 from medallion_assets.operations.catalog import read_catalog
 from medallion_assets.operations.catalog.render import render
@@ -88,6 +89,10 @@ def test_rows_and_verdicts_are_those_of_dbt_build_after_each_batch(house, tmp_pa
     for id in odd[:2]:
         till.put("orders", id, status=f"odd {id}", shop=None, cents=100)
     assert compare() == {"known_status": "warn", "known_customer": "warn", "all_have_a_shop": "warn"}
+    # dbt's query gives only the unknown values, and the check names their rows.
+    findings = audit_log.read(house.workspace().lake, "test_mart.orders").findings
+    keys = {key for found in findings if found.check == "known_status_warning" for key in found.keys}
+    assert keys == {f"order_id={id}" for id in odd[:2]}
 
     published = house.gold("from test_mart.orders order by all")
     till.put("orders", odd[2], status="burnt", shop=None, cents=5000)
