@@ -10,7 +10,7 @@ from medallion_assets.lake.read_only import ReadOnlyLake
 from medallion_assets.layers.gold.held_days import pending_restatements
 from medallion_assets.operations.replay.store import all_replays
 from medallion_assets.operations.verify import verify
-from medallion_assets_tests.simulation.model import CUSTOMERS, State, email_of
+from medallion_assets_tests.simulation.model import CUSTOMERS, State, daily_totals, email_of
 from medallion_assets_tests.simulation.shop import DAILY, FACT, SILVER
 
 _READ = {SILVER: ("id", "day", "amount"), FACT: ("id", "day", "amount"), DAILY: ("day", "amount")}
@@ -29,15 +29,23 @@ class Seen:
     def on_days(self, days):
         return {name: [row for row in self.rows[name] if row[-2] in days] for name in (FACT, DAILY)}
 
-    def gold_is(self, expected):
-        """Apart from certified days that it says are waiting, and a key that has left or joined one."""
-        for name, rows in zip((FACT, DAILY), expected.values(), strict=True):
-            held = self.held.get(name, set())
-            waiting = {row[0] for row in self.rows[name] if name == FACT and row[1] in held}
+    def gold_is(self, model, state):
+        """Apart from certified days that it says are waiting. A key that has left or joined one counts as it was."""
+        fact = {row[0]: row for row in model.fact(state)}
+        earlier = {row for taken in range(state.taken) for row in model.fact(replace(state, taken=taken))}
+        held = self.held.get(FACT, set())
+        for row in self.rows[FACT]:
+            key, day, _ = row
+            has_moved = key in fact and fact[key][1] != day
+            if has_moved and (day in held or (fact[key][1] in held and row in earlier)):
+                fact[key] = row
+        if len({row[0] for row in self.rows[FACT]}) < len(self.rows[FACT]):
+            return False
+        for name, rows in ((FACT, fact.values()), (DAILY, daily_totals(fact.values()))):
             differing = set(self.rows[name]) ^ set(rows)
             if len(set(self.rows[name])) < len(self.rows[name]):
                 return False
-            if any(row[-2] not in held and row[0] not in waiting for row in differing):
+            if any(row[-2] not in self.held.get(name, set()) for row in differing):
                 return False
         return True
 
@@ -49,7 +57,7 @@ def states_shown(seen, model, silver_from, gold_from, fixed, erased_choices):
     for erased, silver in itertools.product(erased_choices, range(silver_from, len(model.deliveries) + 1)):
         if seen.rows[SILVER] == model.current(State(silver, fixed, erased)):
             for gold in range(gold_from, len(model.deliveries) + 1):
-                if seen.gold_is(model.gold(State(gold, fixed, erased))):
+                if seen.gold_is(model, State(gold, fixed, erased)):
                     return silver, gold
     latest = State(len(model.deliveries), fixed, erased_choices[-1])
     raise AssertionError(f"The lake shows {seen.rows}, held {seen.held}. Up to date it has {model.current(latest)}.")

@@ -5,6 +5,15 @@ from dataclasses import dataclass, field
 
 CUSTOMERS = 5
 BUG = 10  # the first delivery was read by a splitter that multiplied amounts by this
+_RATE = 2
+
+
+def daily_totals(fact):
+    """Of the amounts as Silver has them."""
+    totals = Counter()
+    for _, day, amount in fact:
+        totals[day] += amount // _RATE
+    return sorted(totals.items())
 
 
 def email_of(customer):
@@ -52,11 +61,8 @@ class Model:
             if r.fate == "row"
         )
 
-    def gold(self, state):
-        rows, totals = self.current(state), Counter()
-        for _, day, amount in rows:
-            totals[day] += amount
-        return {"fact": [(key, day, 2 * amount) for key, day, amount in rows], "daily": sorted(totals.items())}
+    def fact(self, state):
+        return [(key, day, _RATE * amount) for key, day, amount in self.current(state)]
 
     def history_ids(self, state):
         good = [record for record in self.records(state) if record.fate != "broken"]
