@@ -101,7 +101,7 @@ def _check(test: Test, condition: str, severity: Severity, description: str) -> 
 
 def _own_rows(test: Test) -> str | None:
     """dbt's own tests give the offending values, with no key or day."""
-    if len(test.columns) != 1 or not _sees_every_row(test):
+    if not test.table or len(test.columns) != 1 or not _sees_every_row(test):
         return None
     rows = f"select * from {duck.qualified(test.table)} where {duck.identifier(test.columns[0])}"
     if test.generic == "not_null":
