@@ -108,7 +108,7 @@ class Removed:
         key = list(self.current.spec.key)
         if OUTDATED not in self.current.spec.by_name or not self.current.count_values(OUTDATED):
             return rows
-        same = [*key, *IDENTITY, *({"_unavailable"} & set(rows.columns))]
+        same = [*key, *IDENTITY, *({"_unavailable"} & self.current.spec.by_name.keys())]
         marked = self.current.matching(rows.select(key)).select(*same, _was=OUTDATED).drop_nulls("_was").collect()
         marked = marked.join(versions.filter(IS_QUARANTINED), on=key, how="anti")
         rows = rows.join(marked, on=same, how="left", nulls_equal=True, maintain_order="left")

@@ -162,6 +162,17 @@ def test_what_the_quarantine_showed_outlives_its_retention(house):
     invoke(house, "verify")
 
 
+def test_an_extracts_outdated_row_outlives_the_retention_of_its_quarantine(house):
+    house.source(COLUMNS, format="extract", bronze={"retain_rows": "1d"})
+    house.land("id,amount,note", "1,1,a", "2,1,a", name="batch_date=2026-01-02/a.csv")
+    house.land("id,amount,note", "1,-1,a", name="batch_date=2026-01-03/a.csv")
+    house.run()
+    maintain(house.workspace(), now=dt.datetime.now(dt.UTC) + dt.timedelta(days=3))
+    house.land("id,amount,note", "2,5,b", name="batch_date=2026-01-04/a.csv")
+    house.run()
+    assert house.rows(SILVER, *COLUMNS, "_outdated") == [(1, 1, "a", "below_min"), (2, 5, "b", None)]
+
+
 @pytest.mark.parametrize("left_out", [{UNAVAILABLE: UNAVAILABLE}, UNAVAILABLE, [UNAVAILABLE]])
 def test_a_path_into_a_value_that_was_left_out_keeps_its_own(house, left_out):
     path, whole = (
