@@ -32,7 +32,9 @@ def run(
             from medallion_assets.operations.head_start import databases_started
 
             stack.enter_context(databases_started(project))
-        raise typer.Exit(run_project(project))
+        status = run_project(project)
+    # Not within the block, which reports a database's last error only if it ends with no exception.
+    raise typer.Exit(status)
 
 
 def run_project(project: Path | None, *, certify: bool = False, select: list[str] | None = None) -> int:

@@ -1,12 +1,17 @@
 """The snapshot that a run takes as it starts, so that the server decodes the log meanwhile."""
 
+import threading
 import time
+from contextlib import closing
 from unittest import mock
 
 import pytest
 
 from medallion_assets.operations.head_start import databases_started
+from medallion_assets_tests.support import invoke
+from medallion_resources.databases.base import DatabaseError
 from medallion_resources.databases.postgres import head_start, slot
+from medallion_resources.databases.postgres.connection import Connection, InUseError
 
 pytestmark = pytest.mark.services
 
@@ -84,3 +89,42 @@ def test_no_snapshot_is_left_open_by_a_run_that_fails_or_is_busy_elsewhere(behin
         assert sessions(shop) == 0
         behind.run()
     behind.assert_equal("orders", "id")
+
+
+def test_the_command_fails_if_the_slot_could_not_be_moved(behind):
+    with mock.patch.object(slot.Slot, "advance", side_effect=DatabaseError("The server has gone.")):
+        assert "The server has gone." in invoke(behind, "run", status=1)
+
+    behind.run()
+    assert behind.changes("orders", "id") == [("c", 1)]
+
+
+def test_a_slot_that_another_run_moves_further_meanwhile_is_left_there(behind, shop):
+    ours = "from pg_replication_slots where database = current_database()"
+    ((name, lsn),) = shop.sql(f"select slot_name, (confirmed_flush_lsn - '0/0')::bigint + 1 {ours}")
+    with closing(Connection(shop.url)) as connection:
+        ask, overtaken = connection.ask, []
+
+        def after_another(query):
+            if "slot_advance" in query and not overtaken:
+                overtaken.append(behind.run())
+                raise InUseError("Another session has the slot.")
+            return ask(query)
+
+        with mock.patch.object(connection, "ask", after_another):
+            slot.Slot(connection, name, lambda _: None).advance(lsn)
+    assert overtaken
+
+
+def test_one_that_comes_too_late_leaves_the_slot_to_the_round(behind, shop):
+    has_run, has_backlog = threading.Event(), slot.Slot.has_backlog
+    slow = mock.patch.object(slot.Slot, "has_backlog", lambda self: has_run.wait(60) and has_backlog(self))
+    with slow, mock.patch.object(head_start, "_WAIT_SECONDS", 0), databases_started(behind.root):
+        behind.run()
+        shop.sql("insert into orders values (2)")
+        with mock.patch.object(slot.Slot, "messages") as decoded:
+            has_run.set()
+            for start in head_start._head_starts.values():
+                start.join()
+    decoded.assert_not_called()
+    assert sessions(shop) == 0

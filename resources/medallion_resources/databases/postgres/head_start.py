@@ -74,8 +74,11 @@ class _HeadStart(threading.Thread):
             now = dt.datetime.now(dt.UTC)
             snapshot = stack.enter_context(closing(PostgresSnapshot(self._url, slot)))
             snapshot.began_at = now
-            self._decoding = slot.connection
-            self._has_asked.set()
+            with self._decoding_lock:
+                if self._is_over.is_set():
+                    return  # the round has its own snapshot, and would have to wait for the slot
+                self._decoding = slot.connection
+                self._has_asked.set()
             try:
                 snapshot.begin_log()
             finally:

@@ -140,10 +140,15 @@ class Slot:
         return bool(state["unread"] and self._when_free(lambda: self.connection.ask(query)))
 
     def advance(self, lsn: int) -> None:
-        state = self.state()
-        if state and state["confirmed"] < lsn:
-            query = f"select pg_replication_slot_advance({literal(self.name)}, {literal(lsn_text(lsn))})"
-            self._when_free(lambda: self.connection.ask(query))
+        """The session that it waits for may move the slot further, and the server refuses to move one back."""
+
+        def move() -> None:
+            state = self.state()
+            if state and state["confirmed"] < lsn:
+                arguments = f"{literal(self.name)}, {literal(lsn_text(lsn))}"
+                self.connection.ask(f"select pg_replication_slot_advance({arguments})")
+
+        self._when_free(move)
 
     def remove(self) -> list[str]:
         """A publication that another role made is left to it."""
