@@ -1,6 +1,7 @@
 """DuckDB's `describe`, with a column of descriptions."""
 
 import json
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 # A column's, by namespace.table.column, and a table's, by namespace.table; in lower case.
 Descriptions = dict[str, str]
 _ALL_TABLES = "__show_tables_expanded"
+_SHOW_TABLES = re.compile(r"\s*show\s+tables[\s;]*", re.IGNORECASE)
 _COMMENTS = """
 select lower(concat_ws('.', schema_name, table_name, column_name)), comment from duckdb_columns() where comment <> ''
 union all
@@ -21,8 +23,15 @@ select lower(concat_ws('.', schema_name, table_name)), comment from duckdb_table
 """
 
 
-def described_name(connection: duckdb.DuckDBPyConnection, query: str) -> str | None:
-    """SQL for the full name of what each row of the result describes. None for any other kind of query."""
+def with_described_name(connection: duckdb.DuckDBPyConnection, query: str) -> tuple[str, str | None]:
+    """The query to run, and SQL for the full name of what each of its rows describes, if it is of that kind."""
+    if _SHOW_TABLES.fullmatch(query):
+        # DuckDB would list only the current schema, which has no table.
+        return "select schema || '.' || name as name from (show all tables) order by all", "name"
+    return query, _described_name(connection, query)
+
+
+def _described_name(connection: duckdb.DuckDBPyConnection, query: str) -> str | None:
     if not any(word in query.lower() for word in ("desc", "show")):
         return None
     [(tree,)] = connection.execute("select json_serialize_sql(?)", [query]).fetchall()

@@ -80,7 +80,7 @@ def sql(
                     add_replay_views(connection, workspace, replay)
                 else:
                     add_lake_views(connection, workspace, all_layers=all_layers)
-            name = describe.described_name(connection, query)
+            query, name = describe.with_described_name(connection, query)
             descriptions = _descriptions(connection, workspace) if name else {}
             result = connection.sql(query)
             if name:

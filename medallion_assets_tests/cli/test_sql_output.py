@@ -231,3 +231,8 @@ def test_describe_covers_other_layers_and_the_list_of_tables(shop):
 )
 def test_other_queries_get_no_description(shop, query):
     assert "description" not in printed(shop, query)[0]
+
+
+@pytest.mark.parametrize("options", [[], ["--release", "marts-1"]])
+def test_show_tables_lists_those_of_every_schema(shop, options):
+    assert printed(shop, "SHOW tables;", *options) == [{"name": "test_mart.daily", "description": "Sales by day."}]
