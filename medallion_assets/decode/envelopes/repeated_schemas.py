@@ -55,8 +55,7 @@ def values_of(payloads: pl.Series, schema: Schema) -> pl.DataFrame:
     """
     text = json_text.as_text(payloads)[0]
     is_bare = text.str.starts_with(_OPENING)
-    start = text.set(is_bare, None).str.find(_IN_WRAPPER + _OPENING, literal=True)
-    before = pl.select(pl.lit(payloads).bin.slice(0, pl.lit(start))).to_series().cast(pl.String)
+    before = _before(text.set(is_bare, None), _IN_WRAPPER + _OPENING)
     rest = f'{schema.spelling},"payload":'
     value = _between(text.str.strip_prefix(before), _IN_WRAPPER + _OPENING + rest, "}}")
     if is_bare.any():
@@ -71,6 +70,11 @@ def values_of(payloads: pl.Series, schema: Schema) -> pl.DataFrame:
     is_usual = value.str.ends_with("}") & json_text.is_valid(value) & (is_bare | is_wrapper)
     parts = pl.DataFrame({"_value": value.cast(pl.Binary), "_wrapper": wrapper})
     return parts.with_row_index("_row").filter(is_usual)
+
+
+def _before(text: pl.Series, wanted: str) -> pl.Series:
+    """Null where that is not found. Polars gives its place in characters, which is no place in the bytes."""
+    return text.str.head(text.str.find(wanted, literal=True).cast(pl.Int64))
 
 
 def _between(text: pl.Series, start: str, end: str) -> pl.Series:
@@ -105,10 +109,10 @@ def _places(payloads: pl.Series, spelling: str) -> pl.Series:
     text, wanted = json_text.as_text(payloads)[0], spelling.encode()
     before = next((each.partition(wanted)[0] for each in _sample(payloads) if wanted in each), b"")
     lead = before[-_LEAD_BYTES:].decode(errors="ignore")
-    start = text.str.find(lead, literal=True).cast(pl.Int64) + len(lead.encode())
+    start = _before(text, lead).str.len_bytes().cast(pl.Int64) + len(lead.encode())
     is_there = pl.lit(payloads).bin.slice(pl.lit(start), len(wanted)) == wanted
     others = (~pl.select(is_there.fill_null(False)).to_series()).arg_true()
-    return start.scatter(others, text[others].str.find(spelling, literal=True).cast(pl.Int64))
+    return start.scatter(others, _before(text[others], spelling).str.len_bytes().cast(pl.Int64))
 
 
 def _sample(payloads: pl.Series) -> list[bytes]:

@@ -70,6 +70,34 @@ def test_wrappers_and_repeated_schemas_are_read_as_they_are_the_long_way(house, 
     assert (quick.control, quick.unknown_fields) == (thorough.control, thorough.unknown_fields)
 
 
+def as_connect_writes(value):
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode()
+
+
+ENVELOPE = {"schema": connect_schema("debezium", "Timestamp"), "payload": change("c", 1, {"id": 1, "v": "a"})}
+
+
+@pytest.mark.parametrize("key", ["José", "東京", "Москва", "🙂"])
+def test_a_key_that_is_not_ascii_does_not_move_the_place_where_a_schema_is_cut(house, key):
+    line = as_connect_writes({"topic": "t", "key": key, "value": ENVELOPE})
+    assert fates(split(house, COLUMNS, [line]), 1, "id") == [1]
+    payloads = pl.Series([line])
+    (schema,) = schemas_in(payloads)
+    assert values_of(payloads, schema).height == 1
+    assert json.loads(shortened(payloads, [schema]).payloads[0])["value"]["payload"] == ENVELOPE["payload"]
+
+
+def test_a_bare_envelope_is_not_taken_for_a_wrapped_one(house):
+    payloads = pl.Series([as_connect_writes(ENVELOPE)])
+    assert values_of(payloads, *schemas_in(payloads))["_wrapper"].to_list() == [None]
+    assert fates(split(house, COLUMNS, payloads, framing="wrapper"), 1, "id") == [Refused("not_an_object")]
+
+
+def test_a_byte_that_is_not_utf8_costs_only_its_own_record_among_those_with_schemas(house):
+    line = as_connect_writes(ENVELOPE)
+    assert fates(split(house, COLUMNS, [line, line.replace(b'"a"', b'"\xff"')]), 2, "id") == [1, Refused("not_utf8")]
+
+
 def test_a_delete_takes_its_wrappers_key_however_it_is_spelled(house):
     delete = json.dumps(change("d", 1, before={"id": 0}))
     values = [
