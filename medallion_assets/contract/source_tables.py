@@ -114,6 +114,8 @@ class Source:
             region=contract.region,
             zones=contract.zones,
             sort_by=contract.sort_by,
+            # Format 1 kept events that were far apart under one key.
+            key_may_repeat=not contract.kind.has_history,
         )
 
     @cached_property

@@ -90,6 +90,7 @@ class TableSpec:
     zones: Mapping[str, str] = field(default_factory=dict)  # by region
     hour: str | None = None  # a column that divides a day's files further
     sort_by: Sequence[str] = ()
+    key_may_repeat: bool = False  # in old rows, which no check has seen
 
     @property
     def namespace(self) -> str:

@@ -77,3 +77,13 @@ def test_a_routed_truncate_waits_for_a_replay_and_events_under_one_key_stay_unti
     house.run()
     assert house.rows("test_clean.routed", "id") == [(2,)]
     assert house.rows("test_clean.events", "id", "amount") == [(1, 1), (2, 1)]
+
+
+def test_a_model_sees_both_events_under_one_key_though_one_is_in_a_small_file(house):
+    house.land(*({"id": n, "amount": 1, "day": "2026-04-01"} for n in range(2, 100)), table="events")
+    sql = "select id, e.amount, r.amount as routed from test_clean.events e join test_clean.routed r using (id)"
+    house.product({"joined": {"sql": sql}})
+    house.run()
+    house.land(put("u", 30, 1, 9, table="old"), table="routed")
+    house.run()
+    assert house.rows("test_mart.joined", "id", "amount", "routed") == [(1, 1, 9), (1, 2, 9), (2, 1, 2)]

@@ -86,7 +86,7 @@ def selected(view: View, column: str, steps: Sequence[Step], wanted: pl.Series) 
 def having(view: View, wanted: pl.Series) -> Selection:
     """The rows that have one of these values in the column of that name."""
     files = view if wanted.has_nulls() else view.holding(wanted.to_frame())
-    if is_unique(view.spec, wanted.name) and not wanted.has_nulls():
+    if is_unique(view.spec, wanted.name) and not (view.spec.key_may_repeat or wanted.has_nulls()):
         files = _small_files_first(files, wanted)
     return Selection(files, is_one_of(pl.col(wanted.name), wanted))
 
