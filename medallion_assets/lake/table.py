@@ -210,12 +210,13 @@ class Table(Collector):
         return Table.as_stored(self.spec, self.stored, self.snapshot)
 
     def at_version(self, version: int) -> "Table | None":
-        """The table when it had this version, if such a snapshot is still kept and has the same columns."""
+        """The table when it had this version, if such a snapshot is still kept and has the same shape."""
         snapshot = self.snapshot
         while snapshot and (text := stored_progress.load(snapshot, self.stored)):
             if Progress.model_validate_json(text).version == version:
                 same_columns = has_same_columns(self.spec, Shape.of(self.stored.metadata, snapshot).schema, self.schema)
-                return self.at(snapshot.snapshot_id) if same_columns else None
+                then = self.at(snapshot.snapshot_id)
+                return then if then and same_columns and not then.rebuild_needed else None
             snapshot = self.stored.snapshot_by_id(snapshot.parent_snapshot_id or -1)
         return None
 

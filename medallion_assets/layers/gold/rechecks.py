@@ -54,7 +54,8 @@ class Rechecks:
             return False
         before = {}
         for name in views:
-            if (table := self._states[name].table.at(noted.snapshots.get(name, 0))) is None:
+            table = self._states[name].table.at(noted.snapshots.get(name, 0))
+            if table is None or table.rebuild_needed:
                 return False
             before[name] = table.view
         if noted.is_row_by_row:

@@ -77,6 +77,18 @@ def test_a_null_key_is_looked_up_in_files_that_have_none(house):
     assert house.rows("test_mart.fact", "buyer", "orders") == [(1, 39), (None, 1)]
 
 
+def test_a_table_takes_another_partition_under_its_checks_and_readers(house):
+    fact = {"sql": "select * from test_clean.t", "columns": ROWS, "key": ["id"]}
+    fact["checks"] = {"positive": {"sql": "select * from test_mart.fact where code < 0"}}
+    buyers = {"sql": "select buyer, count(*) as orders from test_mart.fact group by buyer", "key": ["buyer"]}
+    house.product({"buyers": buyers}, name="below")
+    open_rows(house, fact, partition="day")
+    house.product({"fact": fact | {"partition": "day"}}, version="2.0.0")
+    house.land(row(100, 7, buyer=2))
+    house.run()
+    assert house.gold("select buyer, orders from test_mart.buyers order by buyer") == [(1, 39), (2, 1)]
+
+
 @pytest.mark.slow
 def test_checks_run_whole_only_where_the_change_may_offend(house, monkeypatch):
     house.source({"id": "long"}, table="buyers")
