@@ -1,7 +1,7 @@
 """A table's Iceberg schema, partition spec and properties."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache, lru_cache
 from typing import Any
 
@@ -64,6 +64,10 @@ def partition_spec(spec: TableSpec, schema: Schema, spec_id: int = 0, first_fiel
         transform: Transform[Any, Any] = IdentityTransform() if place else DayTransform()
         fields.append(PartitionField(schema.find_field(column).field_id, first_field_id + place, transform, name))
     return PartitionSpec(*fields, spec_id=spec_id)
+
+
+def has_bounds(properties: Mapping[str, str], column: str) -> bool:
+    return properties.get(f"{_METRICS}.column.{column}") != "none"
 
 
 def table_properties(spec: TableSpec) -> dict[str, str]:

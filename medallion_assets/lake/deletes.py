@@ -55,11 +55,17 @@ def marked(file: DataFile, deletes: DataFile) -> MarkedFile:
 
 def moved(file: DataFile, new_path: Callable[[str], str]) -> DataFile:
     """A copy that names other paths. The original may be shared with other readers of its manifest."""
-    copy = DataFile(*(file[position] for position in range(len(file))))
+    copy = unmarked(file)
     copy[_PATH_PLACE] = new_path(file.file_path)
-    copy.spec_id = file.spec_id
     deletes = deletes_of(file)
     return copy if deletes is None else marked(copy, moved(deletes, new_path))
+
+
+def unmarked(file: DataFile) -> DataFile:
+    """A copy with every row that its bytes hold."""
+    plain = DataFile(*(file[position] for position in range(len(file))))
+    plain.spec_id = file.spec_id
+    return plain
 
 
 # These see every file, and `isinstance` is slow on a DataFile, whose base is a Protocol.

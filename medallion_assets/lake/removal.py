@@ -53,9 +53,9 @@ def mark(table: Table, file: DataFile, rows: pl.Series) -> DataFile:
 
 def fold_deletes(lake: Lake, spec: TableSpec, released_by: Product | None = None) -> None:
     """Commit the same rows, in files that no longer hold the deleted ones."""
-    if not lake.table(spec).has_deletes:
+    if not (stored := lake.table(spec)).has_deletes:
         return
-    with Change.open(lake, [spec]) as change:
+    with Change.open(lake, [stored.stored_spec()]) as change:
         table = change.tables[spec.name]
         view, old = table.view, table.view.with_deletes()
         written = [new for file in old.files for new in table.write(view.of([file]).read())]

@@ -17,7 +17,7 @@ from pyiceberg.table.refs import MAIN_BRANCH
 from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.table.update import AddSnapshotUpdate
 
-from medallion_assets.contract.iceberg_schema import from_iceberg, iceberg_schema
+from medallion_assets.contract.iceberg_schema import from_iceberg, has_bounds, iceberg_schema
 from medallion_assets.contract.spec import StoredColumn, TableSpec
 from medallion_assets.lake import deletes, history, migration, refs
 from medallion_assets.lake import progress as stored_progress
@@ -208,6 +208,19 @@ class Table(Collector):
         if self.snapshot is None:
             return Table(self.spec, None, self.io)
         return Table.as_stored(self.spec, self.stored, self.snapshot)
+
+    def stored_spec(self) -> TableSpec:
+        """For a write that no audit sees, which must not take on the columns of an edited contract."""
+        if self.snapshot is None or self.follows_contract:
+            return self.spec
+        spec, columns = self.as_committed().spec, []
+        for column in spec.columns:
+            now = self.spec.by_name.get(column.name)
+            # The edit may be what allows for an unlinked row.
+            required = column.required and now is not None and now.required
+            bounds = has_bounds(self.stored.properties, column.name) and (now is None or now.bounds)
+            columns.append(replace(column, required=required, bounds=bounds))
+        return replace(spec, columns=tuple(columns), sort_by=[name for name in spec.sort_by if name in spec.by_name])
 
     def at_version(self, version: int) -> "Table | None":
         """The table when it had this version, if such a snapshot is still kept and has the same shape."""

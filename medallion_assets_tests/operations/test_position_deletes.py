@@ -105,6 +105,32 @@ def test_an_erasure_finds_a_deleted_row_whose_source_no_longer_has_the_person(ho
     assert_rows(house)
 
 
+@pytest.mark.parametrize("columns", ["order_id, address as street", "address"])
+def test_an_erasure_expires_the_snapshots_of_a_table_that_lost_the_person_earlier(house, columns):
+    house.source(ORDERS | {"address": "string"})
+    others = f"select order_id, address from {SILVER} where customer_id = 7"
+    house.product({"fact": {"sql": f"select {columns} from {SILVER}"}, "others": {"sql": others}})
+    house.land(*(change("c", n + 1, order(n, 7 if n else 42)) for n in range(12)))
+    house.run()
+    first = house.iceberg("test_mart.others").current_snapshot()
+    house.land(change("d", 20, before={"order_id": 0}), change("d", 21, before={"order_id": 1}))
+    house.run()
+    forget(house, 42)
+    assert files_with(house, "Wren Lane") == []
+    assert first in house.iceberg("test_mart.others").snapshots()
+
+
+@pytest.mark.parametrize("customer", [42, 7])
+def test_an_erasure_does_not_publish_the_columns_of_a_blocked_edit(house, customer):
+    changed(house)
+    edited = {"sql": f"select order_id, address as street from {SILVER}", "checks": {"never": {"sql": "select 1"}}}
+    house.product({"fact": edited}, version="2.0.0")
+    forget(house, customer)
+    left = LEFT if customer == 42 else []
+    assert house.rows(FACT, "order_id", "address") == left
+    assert house.gold(f"select order_id, address from {FACT} order by 1") == left
+
+
 def test_a_copy_has_its_own_deletes_before_and_after_it_is_adopted(house):
     changed(house)
     copy = Lakehouse(shutil.copytree(house.root, house.root.with_name("the copy")))

@@ -1,5 +1,6 @@
 """The person in models' tables: the marks that their columns inherit, and the rows that cannot be made again."""
 
+import contextlib
 from collections.abc import Mapping
 
 import polars as pl
@@ -7,14 +8,18 @@ import polars as pl
 from medallion_assets.contract.column_lineage import model_lineage
 from medallion_assets.contract.columns import Column
 from medallion_assets.contract.model_tables import ModelTable
+from medallion_assets.contract.product import ModelContract
 from medallion_assets.contract.project import Project
+from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake.horizon import below, latest_horizon
 from medallion_assets.lake.table import FILE_ROWS
 from medallion_assets.layers.derived.progress import ModelProgress
+from medallion_assets.layers.derived.recorded import recorded_model
 from medallion_assets.layers.suppression import subjects
 from medallion_assets.layers.suppression.rows import files_naming, without_people
 from medallion_assets.layers.suppression.subjects import Subjects
 from medallion_assets.runtime.workspace import Workspace
+from medallion_resources.errors import MedallionError
 
 
 def with_inherited_marks(project: Project, model: ModelTable) -> dict[str, Column]:
@@ -43,12 +48,23 @@ def _columns_of(project: Project, table: str) -> Mapping[str, Column]:
     return project.source_of[table].contract.columns
 
 
+def _stored_contract(workspace: Workspace, model: ModelTable, spec: TableSpec) -> ModelContract:
+    """With the marks of the columns that the table has. A stuck one may have others than its contract by now."""
+    columns = with_inherited_marks(workspace.project, model)
+    known = {column.renamed_from: column for column in columns.values() if column.renamed_from} | columns
+    if spec is not model.spec:
+        built_by = workspace.table(model.name).progress_as(ModelProgress).model
+        with contextlib.suppress(MedallionError):
+            known = with_inherited_marks(workspace.project, recorded_model(workspace, model, built_by)) | known
+    return model.contract.model_copy(update={"columns": {name: known[name] for name in spec.by_name if name in known}})
+
+
 def clean_model(
     workspace: Workspace, model: ModelTable, people: Subjects, deleted: Mapping[str, pl.DataFrame], *, stuck: bool
 ) -> None:
     """After its rebuild, which leaves held days and those below the horizon alone, and all if the table is `stuck`."""
-    project = workspace.project
-    contract = model.contract.model_copy(update={"columns": with_inherited_marks(project, model)})
+    project, spec = workspace.project, workspace.table(model.name).stored_spec()
+    contract = _stored_contract(workspace, model, spec)
     tables_above = project.tables_above([model.name])
     above = [source for source in project.sources if tables_above & {spec.name for spec in source.silver_tables}]
     marks = [mark for mark in subjects.subject_marks(contract.columns) if mark[1] in people.values]
@@ -59,13 +75,13 @@ def clean_model(
         keys
         for source in above
         if not is_marked and (keys := deleted[source.name]).height and (keys.columns != ["id"] or len(above) == 1)
-        if all(model.spec.schema.get(name) == kind for name, kind in keys.schema.items())
+        if all(spec.schema.get(name) == kind for name, kind in keys.schema.items())
     ]
     if workspace.table(model.name).snapshot is None:
         return
-    with workspace.lake.writing(model.spec) as table:
+    with workspace.lake.writing(spec) as table:
         view, read = table.view, map(project.tables.__getitem__, tables_above)
-        horizon = latest_horizon(workspace.lake.table(spec) for spec in read if spec.layer != "bronze")
+        horizon = latest_horizon(workspace.lake.table(each) for each in read if each.layer != "bronze")
         not_rebuilt = table.progress_as(ModelProgress).held_days | below(horizon, view.by_day())
         frozen = view if stuck else view.on_days(not_rebuilt)
         hit = files_naming(view, people, marks)

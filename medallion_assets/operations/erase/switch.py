@@ -19,6 +19,7 @@ from medallion_assets.layers.steps import Step
 from medallion_assets.layers.suppression.subjects import extended_list
 from medallion_assets.operations.erase import replays
 from medallion_assets.operations.erase.bronze import rewrite_bronze
+from medallion_assets.operations.erase.earlier_rows import held_earlier
 from medallion_assets.operations.erase.models import clean_model
 from medallion_assets.operations.erase.plan import Plan
 from medallion_assets.operations.erase.requests import Receipt
@@ -40,7 +41,7 @@ class Switch:
         self.kept_files = 0
 
     def build(self) -> set[str]:
-        """Returns the tables whose rows change."""
+        """Returns the tables whose rows change, or whose snapshots hold the person all the same."""
         plan = self.plan
         # An earlier attempt may have had other tables.
         Branch(self.lake, BRANCH, self.production.project.tables.keys() - self.names).discard()
@@ -49,6 +50,8 @@ class Switch:
         try:
             self._build_tables()
             changed = {name for name in self.names if self._differs(name)}
+            unchanged = (model for model in self.scope.models if model.name not in changed)
+            changed |= {model.name for model in unchanged if held_earlier(plan, model)}
             # A row that is only marked deleted is still in its file, and may be theirs though no live row is.
             for name in sorted(self.names):
                 fold_deletes(self.erased.lake, self.production.project.tables[name])
