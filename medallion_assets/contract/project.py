@@ -2,9 +2,10 @@
 
 import difflib
 import re
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -39,6 +40,7 @@ class Project:
     sources: tuple[Source, ...]  # parents before the tables that refer to them
     products: tuple[Product, ...]  # each after those that it reads
     enriched: tuple[ModelTable, ...] = ()
+    read_from_ns: int = field(default=0, compare=False, repr=False)  # an edit since then may be missing from it
 
     @cached_property
     def tables(self) -> dict[str, TableSpec]:
@@ -127,7 +129,7 @@ class Project:
 
 
 def load_project(folder: str | Path | None = None) -> Project:
-    paths = ProjectPaths.find(folder)
+    paths, started_ns = ProjectPaths.find(folder), time.time_ns()
     settings = read_settings(paths)
     sources: list[Source] = []
     products: list[Product] = []
@@ -157,7 +159,7 @@ def load_project(folder: str | Path | None = None) -> Project:
         problems.append(f"{paths.contracts} holds no contract. Add contracts/sources/<source>/<table>.yaml.")
     if problems:
         raise ContractError("\n".join(problems))
-    project = Project(paths, settings, tuple(sources), tuple(products), tuple(enriched))
+    project = Project(paths, settings, tuple(sources), tuple(products), tuple(enriched), started_ns)
     project = _with_reads_settled(_with_columns(_with_dbt_compiled(project, zones)))
     links.check_links(project.sources, project.enriched, project.products, project.tables, project.label)
     ordered = replace(

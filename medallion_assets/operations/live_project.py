@@ -20,6 +20,10 @@ class LiveProject:
         self.project = project  # its last good state
         self.problem: str | None = None
         self._stamp, self._tried_at = _stamp(project), time.monotonic()
+        # A load takes seconds. A file that was deleted meanwhile shows only in its folder's time.
+        folders = {path.parent for path in self._stamp} - {project.paths.root}
+        if any(_may_be_missed(path, project) for path in (*self._stamp, *folders)):
+            self._stamp = {}
         self._lock = threading.Lock()
 
     def refresh(self) -> bool:
@@ -37,12 +41,20 @@ class LiveProject:
                 return False
             # The earlier stamps count, so that an edit made during the load is seen next time.
             self._stamp = {path: stamp.get(path, found) for path, found in _stamp(project).items()}
+            if any(_may_be_missed(path, project) for path in self._stamp.keys() - stamp.keys()):
+                self._stamp = {}
             self.project, self.problem = project, None
             return True
 
 
 def _stamp(project: Project) -> dict[Path, tuple[int, int] | None]:
     return {path: _stat(path) for path in _files(project)}
+
+
+def _may_be_missed(path: Path, project: Project) -> bool:
+    """Whether it has changed since the project's load began."""
+    found = _stat(path)
+    return found is not None and found[1] >= project.read_from_ns
 
 
 def _stat(path: Path) -> tuple[int, int] | None:
