@@ -48,12 +48,13 @@ _GRACE_SECONDS = 2.5  # for a cancelled run to release its locks and delete its 
 _CANCELLED = (dg.DagsterRunStatus.CANCELING, dg.DagsterRunStatus.CANCELED)
 
 
-def work(paths: ProjectPaths) -> None:
+def work(paths: ProjectPaths, started_at: float) -> None:
+    """`started_at` is from before this process imported what it runs."""
     # Within a run, Dagster takes this signal for a cancellation.
     signal.signal(signal.SIGINT, lambda *_: None)
     with exclusive(paths.dagster_home, "worker"):
         if not _is_parent_gone():
-            Worker(paths, open_instance(paths)).serve()
+            Worker(paths, open_instance(paths)).serve(started_at)
 
 
 class _Watcher:
@@ -80,19 +81,20 @@ class Worker:
         self._run_id: str | None = None  # of the one at work
         self._is_ending = False
 
-    def serve(self) -> None:
+    def serve(self, started_at: float) -> None:
         """Returns when a new process should take over."""
         self._clear_up_after_predecessor()
         threading.Thread(target=self._follow_orders, name="orders", daemon=True).start()
-        started_at, most_bytes, folder = time.time(), peak_bytes() + _MOST_GROWTH_BYTES, FolderWatch()
+        most_bytes, folder = peak_bytes() + _MOST_GROWTH_BYTES, FolderWatch()
         while peak_bytes() < most_bytes and not _has_edited_module(started_at):
             try:
                 has_run = self._look_and_run()
             except (MedallionError, OSError) as error:
                 has_run = False
                 self._note(doing=f"Nothing runs until this is fixed: {error}")
-            if not has_run:
-                folder.wait(self._landing, _LOOK_SECONDS)
+            # Also after a run, during which a writer may have begun a file.
+            folder.wait(self._landing, 0 if has_run else _LOOK_SECONDS)
+        folder.close()
 
     def _look_and_run(self) -> bool:
         if dagster_internals.is_sensor_stopped(self._instance, LOCATION, SENSOR):
@@ -188,7 +190,12 @@ class Worker:
 
     def _is_cancelled(self) -> bool:
         """The UI may also mark a run as cancelled without waiting for it."""
-        run = self._instance.get_run_by_id(self._run_id) if self._run_id else None
+        run_id = self._run_id
+        try:
+            run = self._instance.get_run_by_id(run_id) if run_id else None
+        except Exception:
+            # Dagster's storage is busy or away. That is no order to stop, and each kind has its own errors.
+            return False
         return run is not None and run.status in _CANCELLED
 
     def _note(self, **changes: object) -> None:
