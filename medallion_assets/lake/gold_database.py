@@ -47,6 +47,13 @@ def bring_up_to_date(
             lake.store.delete([GOLD_OUTDATED])
 
 
+def holds(lake: Lake, release: Release) -> bool:
+    """By the file's own label."""
+    file = lake.store.mirrored(GOLD_DATABASE)
+    label = _label_of(file) if file else None
+    return label is not None and release.id in json.loads(label)
+
+
 @contextmanager
 def outdating(lake: Lake) -> Iterator[None]:
     """Around a commit that switches all layers: `medallion sql` reads the lake itself until the file has followed."""

@@ -1,11 +1,14 @@
 import json
+import os
 import random
 import stat
 
 import duckdb
 import pytest
 
-from medallion_assets.lake import gold_tables, gold_update
+from medallion_assets.lake import gold_tables, gold_update, releases
+from medallion_assets.layers.gold import sync
+from medallion_assets.layers.gold.database import lacks_release
 from medallion_assets.operations.maintain import maintain
 from medallion_assets_tests.operations.erase.support import forget, shop
 from medallion_assets_tests.shop import money, open_shop, order, revenue
@@ -31,6 +34,20 @@ def test_an_edit_is_not_served_and_the_next_run_undoes_it(house, is_checkpointed
     assert json.loads(invoke(house, "sql", "--format", "json", "select count(*) n from test_mart.daily")) == [{"n": 1}]
     house.run()
     assert revenue(house) == money({1: 10})
+
+
+@pytest.mark.parametrize("is_copied", [True, False])
+def test_a_release_within_a_second_of_the_file_is_looked_for_in_it(house, monkeypatch, is_copied):
+    open_shop(house).land(order(1, 1, 1, 10))
+    house.run()
+    if not is_copied:  # as after a crash
+        monkeypatch.setattr(sync, "refresh_gold_database", lambda workspace: None)
+    house.land(order(2, 2, 1, 5))
+    house.run()
+    lake = house.workspace().lake
+    just_before = releases.latest(lake)["marts"].released_at.timestamp() - 0.5
+    os.utime(house.root / "lake/gold.duckdb", (just_before, just_before))
+    assert lacks_release(lake, "test_mart.daily") != is_copied
 
 
 COLUMNS = {"id": "long", "note": "string", "rate": "double", "at": "time", "token": "uuid", "tags": "list<string>"}

@@ -16,5 +16,11 @@ def lacks_release(lake: Lake, table: str) -> bool:
     """As after a crash between a release and its copy, or when the file was deleted."""
     file = lake.store.stat(GOLD_DATABASE)
     written = file.modified.timestamp() if file else 0
-    latest = releases.latest(lake).values()
-    return any(table in release.tables and release.released_at.timestamp() > written + 1 for release in latest)
+    for release in releases.latest(lake).values():
+        later_seconds = release.released_at.timestamp() - written
+        if table not in release.tables or later_seconds <= 0:
+            continue
+        # A bucket gives whole seconds, and two releases may come within one.
+        if later_seconds > 1 or not gold_database.holds(lake, release):
+            return True
+    return False
