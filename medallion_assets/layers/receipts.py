@@ -88,7 +88,7 @@ class Receipts:
         with contextlib.suppress(MedallionError, OSError):
             self._commits |= self._commit_stamps(step.written)
             if isinstance(result, Outcome) and not (result.blocked or result.refused or result.notes):
-                self._renew(step)
+                self._renew(step, result)
 
     def save(self) -> None:
         with contextlib.suppress(MedallionError, OSError):
@@ -121,10 +121,11 @@ class Receipts:
                 self._now.tables[name] = receipt.model_copy()
         self.settled = set(self._now.tables)
 
-    def _renew(self, step: Step) -> None:
+    def _renew(self, step: Step, outcome: Outcome) -> None:
         lake = self._workspace.lake
         for name in step.written:
-            if self._outside.get(name) is None:
+            # A folder that was away for the step may come back just as it was at the look.
+            if self._outside.get(name) is None or outcome.outside_stamp not in (None, self._outside[name]):
                 continue
             # Stamped before it is read, in case another writer has failed since.
             file = self._store.stat(audit_log.file_name(lake, name))
@@ -192,7 +193,8 @@ def _engine_stamp() -> str:
     """Another version may have work that this one had not, such as a migration."""
     stamps = []
     for package in (Path(__file__).parents[1], *map(Path, medallion_resources.__path__)):
-        stamps += [file.stat().st_mtime_ns for file in package.rglob("*.py")]
+        # An image that is built reproducibly gives all its files one time.
+        stamps += [(found.st_mtime_ns, found.st_size) for found in map(Path.stat, package.rglob("*.py"))]
     return _digest(sorted(stamps))
 
 

@@ -18,7 +18,7 @@ from medallion_assets.contract.table import Schedule
 from medallion_assets.lake import audit_log, catalog_checks, ledger
 from medallion_assets.lake.releases import MayRestate, restates_nothing
 from medallion_assets.lake.table import Table
-from medallion_assets.layers.bronze.feeds import feeds_of
+from medallion_assets.layers.bronze.feeds import feeds_of, stamp_of
 from medallion_assets.layers.bronze.pending import BronzeBacklog, FeedWatch
 from medallion_assets.layers.bronze.sync import sync_bronze
 from medallion_assets.layers.derived.build import is_outdated, pending_inputs, tables_read
@@ -207,8 +207,7 @@ class BronzeStep(_SourceStep):
         return {self.source.bronze.name: set()}
 
     def outside_stamp(self, workspace: Workspace, table: str) -> str | None:
-        stamps = [feed.stamp() for feed in feeds_of(workspace, self.source)]
-        return None if None in stamps else repr(stamps)
+        return stamp_of(feeds_of(workspace, self.source))
 
     def pending(self, backlog: Backlog, table: str) -> Pending:
         return backlog.feeds.pending(self.source, backlog.table(table))

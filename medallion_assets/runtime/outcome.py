@@ -25,6 +25,7 @@ class Outcome:
     refused: list[str] = field(default_factory=list)  # input that could not be read, a sentence each
     notes: list[str] = field(default_factory=list)
     release: str | None = None
+    outside_stamp: str | None = None  # of the feeds, as the step found them
 
     @property
     def blocking(self) -> list[tuple[str, Finding]]:

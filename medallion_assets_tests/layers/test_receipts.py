@@ -113,6 +113,17 @@ def test_input_that_comes_during_a_run_is_work_for_the_next(settled):
     assert due(settled) == CHAIN
 
 
+def test_files_whose_folder_was_away_for_the_step_are_still_work(settled):
+    folder = settled.land(order(2, 2, 1, 5)).parent
+    workspace, steps, receipts = look(settled)
+    away = folder.rename(settled.root / "away")
+    outcome = steps[0].run(workspace)
+    away.rename(folder)
+    receipts.finished(steps[0], outcome)
+    receipts.save()
+    assert due(settled) == CHAIN
+
+
 def test_a_blocked_table_stays_due_and_a_warning_is_still_told(house):
     house.land(order(1, 1, 1, 10))
     for severity, expected in [("block", SILVER), ("warn", set())]:
@@ -145,3 +156,10 @@ def test_a_new_reference_file_is_work(house):
     assert due(house) == set()
     valued.publish_rates(house, 2, 3, 4)
     assert due(house) == {valued.ENRICHED}
+
+
+def test_a_full_extract_settles_too(house):
+    house.source({"id": "long"}, format="extract", mode="full")
+    house.write("landing/app/t/all.csv", "id\n1\n")
+    run(house)
+    assert due(house) == set()

@@ -10,7 +10,7 @@ from medallion_assets.contract.source_tables import Source
 from medallion_assets.decode.envelopes.plain_rows import read_columns
 from medallion_assets.lake.view import View
 from medallion_assets.layers.bronze.batches import BatchWriter
-from medallion_assets.layers.bronze.feeds import feeds_of
+from medallion_assets.layers.bronze.feeds import feeds_of, stamp_of
 from medallion_assets.layers.bronze.progress import BronzeProgress
 from medallion_assets.runtime import tasks
 from medallion_assets.runtime.audit import Audit
@@ -43,6 +43,7 @@ def sync_bronze(workspace: Workspace, source: Source) -> Outcome:
                 committed = advance.committed
             if advance.doubt:
                 wait(audit, advance.doubt)
+        outcome.outside_stamp = stamp_of(feeds)
 
         written = table.view.of(writer.finish())
         _audit(audit, written, writer.records, outcome.refused)

@@ -19,3 +19,9 @@ FEEDS: list[type[Feed]] = [
 
 def feeds_of(workspace: Workspace, source: Source) -> list[Feed]:
     return [kind(workspace, source) for kind in FEEDS if kind.serves(source.contract)]
+
+
+def stamp_of(feeds: list[Feed]) -> str | None:
+    """None if only a read can tell whether one of them has more."""
+    stamps = [feed.stamp() for feed in feeds]
+    return None if None in stamps else repr(stamps)

@@ -63,7 +63,10 @@ class Feed(ABC):
         """As cheaply as it can be told. Times that cost more may be left out, unless `with_time`."""
 
     def stamp(self) -> str | None:
-        """Differs whenever a read may find more to do than the last one left. None if only a read can tell."""
+        """Differs whenever a read may find more to do than the last one left. None if only a read can tell.
+
+        After `read`, it is of what that found.
+        """
         return None
 
     def prepare(self) -> None:

@@ -18,7 +18,7 @@ from medallion_resources.landing import LandingFile
 
 
 class LandingFeed(Feed):
-    _read: LandingFiles
+    _read: LandingFiles | None = None
 
     @staticmethod
     def serves(contract: SourceContract) -> bool:
@@ -40,12 +40,12 @@ class LandingFeed(Feed):
 
     def stamp(self) -> str | None:
         landing, source = self.workspace.landing, self.source
-        found, today = landing.files(source.source, source.table), None
+        found, today = self._read.found if self._read else landing.files(source.source, source.table), None
         if source.contract.mode == "full":
             if doubts_of(self.workspace.lake, source.name):
                 return None
             # What a day's extract lacks counts too.
-            found += landing.uploads(source.source, source.table)
+            found = [*found, *landing.uploads(source.source, source.table)]
             today = dt.datetime.now(dt.UTC).date()
         stamps = [(file.name, file.stamp, file.problem) for file in found]
         return hashlib.sha256(repr([today, stamps]).encode()).hexdigest()
@@ -58,7 +58,7 @@ class LandingFeed(Feed):
         return folder.advance()
 
     def acknowledge(self, bronze: Table, outcome: Outcome) -> None:
-        if "records" not in outcome.counts:  # there was no commit
+        if self._read and "records" not in outcome.counts:  # there was no commit
             self._read.note_stamps()
 
     def start_anew(self, bronze: Table, actor: str | None) -> list[str]:

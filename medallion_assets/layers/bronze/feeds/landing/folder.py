@@ -45,7 +45,8 @@ class LandingFiles:
         self._to_ingest = to_ingest
         marker = source.contract.marker
         self._listed, self.real_names = [], {}
-        found = [file for file in workspace.landing.files(source.source, source.table) if file.path.name != marker]
+        self.found = workspace.landing.files(source.source, source.table)
+        found = [file for file in self.found if file.path.name != marker]
         found = [file for file in found if file.size or not _TRIGGER.search(file.path.name)]
         names = self._stored_names(found)
         for file in found:
