@@ -51,13 +51,14 @@ def mark(table: Table, file: DataFile, rows: pl.Series) -> DataFile:
     return marked(file, table.write_deletes(file, rows.unique().sort()))
 
 
-def fold_deletes(lake: Lake, spec: TableSpec, released_by: Product | None = None) -> None:
-    """Commit the same rows, in files that no longer hold the deleted ones."""
-    if not (stored := lake.table(spec)).has_deletes:
+def purge_hidden_values(lake: Lake, spec: TableSpec, released_by: Product | None = None) -> None:
+    """Commit the same rows, in files that no longer hold deleted rows or dropped columns."""
+    spec = lake.table(spec).stored_spec()
+    if not lake.table(spec).view.with_hidden_values().files:
         return
-    with Change.open(lake, [stored.stored_spec()]) as change:
+    with Change.open(lake, [spec]) as change:
         table = change.tables[spec.name]
-        view, old = table.view, table.view.with_deletes()
+        view, old = table.view, table.view.with_hidden_values()
         written = [new for file in old.files for new in table.write(view.of([file]).read())]
         write = Write(spec.name, view.without(old).plus(written), table.progress(), same_rows=True)
         change.commit_in_place(write, released_by)

@@ -121,10 +121,6 @@ class Table(Collector):
         return self._total("records") - self._total("position-deletes")
 
     @property
-    def has_deletes(self) -> bool:
-        return self._total("position-deletes") > 0
-
-    @property
     def mark(self) -> Mark:
         return Mark(uuid=self.uuid, version=self.progress().version)
 

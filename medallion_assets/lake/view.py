@@ -96,6 +96,17 @@ class View:
     def with_deletes(self) -> "View":
         return self.where(lambda file: isinstance(file, MarkedFile))
 
+    def with_dropped_columns(self) -> "View":
+        if not self.evolved:
+            return self.of(())
+        ids = {field.field_id for field in self.schema.fields}
+        return self.where(lambda file: any(n not in ids for n, _, _ in _shape_of(file.file_path, self.io)))
+
+    def with_hidden_values(self) -> "View":
+        """The files whose bytes hold more than a reader sees."""
+        marked = self.with_deletes()
+        return marked.plus(self.without(marked).with_dropped_columns().files)
+
     def without(self, other: "View") -> "View":
         """The files that the other lacks. One that has other deletes there counts as another file."""
         gone = set(map(state_of, other.files))

@@ -131,6 +131,18 @@ def test_an_erasure_does_not_publish_the_columns_of_a_blocked_edit(house, custom
     assert house.gold(f"select order_id, address from {FACT} order by 1") == left
 
 
+def test_an_erasure_removes_a_column_that_a_model_has_dropped(house):
+    house.source(ORDERS | {"email": {"type": "string", "pii": "token", "subject": "customer"}}, on_erase="unlink")
+    house.product({"fact": {"sql": f"select order_id, email from {SILVER}"}})
+    house.land(change("c", 1, order(1, 42, email="ann@example.com")))
+    house.run()
+    [(token,)] = house.rows(FACT, "email")
+    house.product({"fact": {"sql": f"select order_id from {SILVER}"}}, version="2.0.0")
+    forget(house, 42)
+    assert files_with(house, token) == []
+    assert house.gold(f"select order_id from {FACT}") == [(1,)]
+
+
 def test_a_copy_has_its_own_deletes_before_and_after_it_is_adopted(house):
     changed(house)
     copy = Lakehouse(shutil.copytree(house.root, house.root.with_name("the copy")))

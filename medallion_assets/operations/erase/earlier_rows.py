@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from medallion_assets.contract.model_tables import ModelTable
+from medallion_assets.contract.spec import StoredColumn, TableSpec
 from medallion_assets.lake.deletes import unmarked
 from medallion_assets.lake.table import FILE_ROWS, Table
 from medallion_assets.lake.view import View
@@ -20,27 +21,31 @@ def held_earlier(plan: Plan, model: ModelTable) -> bool:
     table = plan.workspace.lake.as_stored(model.spec)
     if table.snapshot is None or plan.since is None:
         return False
-    gone = []
-    for theirs in _copied_values(plan, table):
-        present = table.view.matching(theirs).select(theirs.columns).unique().collect()
-        if (missing := theirs.join(present, on=theirs.columns, how="anti")).height:
-            gone.append(missing)
+    gone: dict[tuple[StoredColumn, ...], list[pl.DataFrame]] = {}  # by the columns that a snapshot had
     try:
-        return bool(gone) and any(_has_any(view, gone) for view in _stored_since(table, plan.since))
+        for view in _stored_since(table, plan.since):
+            columns = view.spec.columns
+            if columns not in gone:
+                gone[columns] = [_absent_from(table.view, each) for each in _copied_values(plan, view.spec)]
+            if any(view.matching(values).select(pl.len()).collect().item() for values in gone[columns]):
+                return True
+            if view.with_dropped_columns().files:
+                return True  # the first snapshot with that file no longer shows those columns
     except (OSError, pl.exceptions.PolarsError):
         return True  # a snapshot that has lost a file is of no use, and its other files may hold them
+    return False
 
 
-def _copied_values(plan: Plan, table: Table) -> Iterator[pl.DataFrame]:
+def _copied_values(plan: Plan, spec: TableSpec) -> Iterator[pl.DataFrame]:
     """For each key and text column that the table shares with a source above it."""
-    workspace, ours = plan.workspace, table.spec.schema
-    above = workspace.project.tables_above([table.spec.name])
+    workspace = plan.workspace
+    above = workspace.project.tables_above([spec.name])
     for source in plan.sources:
-        if above.isdisjoint(spec.name for spec in source.silver_tables):
+        if above.isdisjoint(each.name for each in source.silver_tables):
             continue
         applied = workspace.lake.table(source.history or source.current).view
-        shared = [name for name in source.contract.columns if ours.get(name) == applied.spec.schema[name]]
-        groups = [[name] for name in shared if ours[name] == pl.String]
+        shared = [name for name in source.contract.columns if spec.schema.get(name) == applied.spec.schema[name]]
+        groups = [[name] for name in shared if spec.schema[name] == pl.String]
         if source.contract.key and set(source.contract.key) <= set(shared):
             groups.append(list(source.contract.key))
         if groups:
@@ -48,17 +53,20 @@ def _copied_values(plan: Plan, table: Table) -> Iterator[pl.DataFrame]:
             yield from (rows.select(names).drop_nulls().unique() for names in groups)
 
 
+def _absent_from(view: View, values: pl.DataFrame) -> pl.DataFrame:
+    if any(view.spec.schema.get(name) != kind for name, kind in values.schema.items()):
+        return values
+    return values.join(view.matching(values).select(values.columns).unique().collect(), on=values.columns, how="anti")
+
+
 def _stored_since(table: Table, since: dt.datetime) -> Iterator[View]:
-    """Each data file of those snapshots once, with its deleted rows."""
-    seen: set[str] = set()
-    for snapshot in table.stored.snapshots():
-        if snapshot.timestamp_ms >= int(since.timestamp() * 1000):
-            view = Table.as_stored(table.spec, table.stored, snapshot).view
-            view = view.of(unmarked(file) for file in view.files if file.file_path not in seen)
-            seen |= view.paths
-            yield from view.in_parts(FILE_ROWS)
-
-
-def _has_any(view: View, wanted: list[pl.DataFrame]) -> bool:
-    stored = (values for values in wanted if set(values.columns) <= view.spec.by_name.keys())
-    return any(view.matching(values).select(pl.len()).collect().item() for values in stored)
+    """Each data file that came since then, with its deleted rows, as the first snapshot that has it reads it."""
+    start_ms = int(since.timestamp() * 1000)
+    snapshots = sorted(table.stored.snapshots(), key=lambda snapshot: snapshot.timestamp_ms)
+    earlier = [snapshot for snapshot in snapshots if snapshot.timestamp_ms < start_ms]
+    seen = Table.as_stored(table.spec, table.stored, earlier[-1]).view.paths if earlier else set()
+    for snapshot in snapshots[len(earlier) :]:
+        view = Table.as_stored(table.spec, table.stored, snapshot).view
+        view = view.of(unmarked(file) for file in view.files if file.file_path not in seen)
+        seen |= view.paths
+        yield from view.in_parts(FILE_ROWS)

@@ -12,7 +12,7 @@ from medallion_assets.lake.change import Branch
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.ledger_table import LEDGER
 from medallion_assets.lake.manifest_reader import live_entries, manifests_in
-from medallion_assets.lake.removal import fold_deletes
+from medallion_assets.lake.removal import purge_hidden_values
 from medallion_assets.lake.standing_warnings import forget_keys, kept_as
 from medallion_assets.layers.enriched.erasure import replaced_files
 from medallion_assets.layers.gold.database import refresh_gold_database
@@ -67,7 +67,7 @@ def let_go(workspace: Workspace, files: Collection[str], receipt: Receipt) -> No
         if (stored := lake.load(name)) and (folder := lake.store.name_of(stored.location())):
             if not (own := {file for file in files if file.startswith(f"{folder}/")}):
                 continue
-            stored = _without_deleted_rows(workspace, name, own) or stored
+            stored = _without_hidden_values(workspace, name, own) or stored
             heads = {ref.snapshot_id for ref in stored.metadata.refs.values() if ref.snapshot_ref_type == "branch"}
             holding = {
                 snapshot.snapshot_id
@@ -90,12 +90,13 @@ def let_go(workspace: Workspace, files: Collection[str], receipt: Receipt) -> No
     receipt.files_deleted += len(unneeded)
 
 
-def _without_deleted_rows(workspace: Workspace, name: str, files: set[str]) -> IcebergTable | None:
-    """A table that the erasure had no reason to build may have the person in rows that are only marked deleted."""
+def _without_hidden_values(workspace: Workspace, name: str, files: set[str]) -> IcebergTable | None:
+    """A table that the erasure had no reason to build may have the person in deleted rows or a dropped column."""
     lake, table = workspace.lake, workspace.table(name)
-    if not table.has_deletes or files.isdisjoint(map(lake.store.name_of, table.view.with_deletes().paths)):
+    hiding = lake.as_stored(table.spec).view.with_hidden_values()
+    if files.isdisjoint(map(lake.store.name_of, hiding.paths)):
         return None
-    fold_deletes(lake, table.spec, workspace.project.product_of.get(name))
+    purge_hidden_values(lake, table.spec, workspace.project.product_of.get(name))
     refresh_gold_database(workspace, purge=True)
     return lake.load(name)
 

@@ -8,7 +8,7 @@ from medallion_assets.lake import refs
 from medallion_assets.lake.change import Branch
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.ledger_table import Entry
-from medallion_assets.lake.removal import fold_deletes
+from medallion_assets.lake.removal import purge_hidden_values
 from medallion_assets.layers.silver.erasure import follow_bronze
 from medallion_assets.operations.erase.faults import is_passing
 from medallion_assets.operations.erase.plan import Plan
@@ -60,7 +60,7 @@ def _without_person(plan: Plan, erased: Workspace, source: Source, old: States) 
     # The old rows may not fit today's contract, and then that state is given up.
     try:
         if not follow_bronze(then, source, plan.touched[source.name], plan.people).blocked:
-            fold_deletes(branch.lake, source.current)
+            purge_hidden_values(branch.lake, source.current)
             return {name: then.table(name).snapshot_id for name in old}
     except MedallionError as error:
         if is_passing(error):

@@ -9,7 +9,7 @@ from medallion_assets.contract.model_tables import Product
 from medallion_assets.lake import audit_log, releases
 from medallion_assets.lake.change import Branch
 from medallion_assets.lake.releases import MayRestate, Release
-from medallion_assets.lake.removal import fold_deletes
+from medallion_assets.lake.removal import purge_hidden_values
 from medallion_assets.lake.standing_warnings import copy_warnings
 from medallion_assets.layers.bronze.feeds import feeds_of
 from medallion_assets.layers.derived.progress import ModelProgress
@@ -52,9 +52,9 @@ class Switch:
             changed = {name for name in self.names if self._differs(name)}
             unchanged = (model for model in self.scope.models if model.name not in changed)
             changed |= {model.name for model in unchanged if held_earlier(plan, model)}
-            # A row that is only marked deleted is still in its file, and may be theirs though no live row is.
+            # Deleted rows and dropped columns are still in their files, and may be theirs though no live value is.
             for name in sorted(self.names):
-                fold_deletes(self.erased.lake, self.production.project.tables[name])
+                purge_hidden_values(self.erased.lake, self.production.project.tables[name])
         except MedallionError:
             with contextlib.suppress(MedallionError):
                 self.branch.discard()
