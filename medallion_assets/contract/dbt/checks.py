@@ -8,6 +8,7 @@ from medallion_assets.contract.fields import Severity
 from medallion_assets.contract.table import Check
 from medallion_resources import duck
 from medallion_resources.dbt_compiler.messages import Constraint, Node, Test
+from medallion_resources.dbt_compiler.text_columns import is_kept_as_text, with_own_types
 
 _BUILT_IN = {"schema", "unique_key", "row_count", "not_waiting", "references", "required_references"}
 _BUILT_IN |= {"freshness", "published_on_time"}
@@ -142,7 +143,7 @@ def tested_key(node: Node, tests: Collection[Test]) -> list[str]:
     # `unique` lets any number of nulls pass, and a key does not.
     keys += [test.columns for test in certain if test.generic == "unique" and test.columns in not_null]
     keys += [test.columns for test in certain if test.generic == "unique_combination_of_columns"]
-    plain = {name.lower(): name for name, kind in node.columns.items() if not re.search(r"\]$|^STRUCT", kind)}
+    plain = {name.lower(): name for name, kind in node.columns.items() if _may_be_in_a_key(kind)}
     for key in keys:
         names = [plain.get(name.strip('"').lower(), "") for name in key]
         if names and all(names):
@@ -150,11 +151,16 @@ def tested_key(node: Node, tests: Collection[Test]) -> list[str]:
     return []
 
 
+def _may_be_in_a_key(kind: str) -> bool:
+    """Equal intervals may differ as text, as 1 day and 24 hours do."""
+    return not (re.search(r"\]$|^STRUCT", kind) or is_kept_as_text(kind))
+
+
 def constraint_checks(node: Node) -> Iterator[tuple[str, Check]]:
     for constraint in node.constraints:
         name = "_".join([constraint.type, *constraint.columns])
-        sql = _breaches(duck.qualified(node.table), constraint)
-        yield name, DbtTest(sql=sql, description=f"a constraint in {node.name}'s dbt contract is broken")
+        sql = with_own_types(_breaches(duck.qualified(node.table), constraint), {node.table: node.columns})
+        yield name, DbtTest(sql=sql, description=f"Each row keeps this constraint of {node.name}'s dbt contract.")
 
 
 def _breaches(table: str, constraint: Constraint) -> str:

@@ -28,6 +28,7 @@ from medallion_assets.contract.spec import TableSpec
 from medallion_assets.contract.yaml_file import parse_yaml
 from medallion_resources.dbt_compiler.cache import compiled_project, project_files
 from medallion_resources.dbt_compiler.messages import Compiled, Exposure, Node, Request, Test
+from medallion_resources.dbt_compiler.text_columns import as_stored
 from medallion_resources.errors import ContractError
 from medallion_resources.paths import ProjectPaths
 
@@ -222,7 +223,8 @@ class _Translation:
             inputs=self._inputs(test.reads),
             publish=False,
         )
-        self._add(f"{namespace}.{checks.free_name(test.name, self.tables)}", contract, checks.failing_rows(test))
+        sql = as_stored(checks.failing_rows(test), test.stored_columns)
+        self._add(f"{namespace}.{checks.free_name(test.name, self.tables)}", contract, sql)
 
     def _consumer(self, exposure: Exposure) -> Consumer | None:
         tables = [table.partition(".")[2] for table in exposure.reads if table in self.nodes]

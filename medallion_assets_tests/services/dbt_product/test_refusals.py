@@ -11,6 +11,10 @@ pytestmark = pytest.mark.services
 ORDERS = "{{ source('shop', 'orders') }}"
 SNAPSHOT = "{%% snapshot %s %%}{{ config(unique_key='id', strategy='check', check_cols='all') }}%s{%% endsnapshot %%}"
 PRODUCT = {"domain": "test", "owner": "tests", "version": "1.0.0"}
+BY_DAY = """{{ config(
+    materialized='incremental', incremental_strategy='microbatch',
+    event_time='day', begin='2026-01-02', batch_size='day'
+) }} """
 FAULTS = {
     "models/hooked.sql": ("{{ config(post_hook='vacuum') }} select 1 as n", "runs the hook `vacuum`"),
     "models/granted.sql": ("{{ config(grants={'select': ['bi']}) }} select 1 as n", "has `grants`"),
@@ -26,15 +30,13 @@ FAULTS = {
     "models/copied.sql": ("{% do run_query(\"copy (select 1) to 'out.csv'\") %} select 1 as n", "Permission"),
     "models/personal.sql": (f"select email from {ORDERS}", "needs test_clean.orders.email, which is restricted"),
     "models/foreign_sql.sql": ("select iff(true, 1, 2) as n", "cannot be compiled for DuckDB"),
+    "models/stamped.sql": (BY_DAY + "select '{{ model.batch.event_time_start }}'::date as day", "reads `model.batch`"),
     "snapshots/totals.sql": (SNAPSHOT % ("totals", f"select max(id) as id from {ORDERS}"), "looks at other rows"),
     "snapshots/constant.sql": (SNAPSHOT % ("constant", "from {{ ref('one') }}"), "no source"),
 }
 EXCLUDED = [path.partition("/")[2].partition(".")[0] for path in FAULTS if path != "models/hooked.sql"]
 EVENTS = "{{ config(event_time='day') }} select unnest([date '2026-01-01', date '2026-01-02']) as day"
-MICROBATCH = """{{ config(
-    materialized='incremental', incremental_strategy='microbatch',
-    event_time='day', begin='2026-01-02', batch_size='day'
-) }} select * from {{ ref('events') }}"""
+MICROBATCH = BY_DAY + "select * from {{ ref('events') }}"
 SCHEMA = """
 sources:
   - {name: shop, schema: test, meta: {external_location: "{name}.csv"}, tables: [{name: orders}, {name: unused}]}

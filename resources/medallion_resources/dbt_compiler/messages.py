@@ -72,6 +72,7 @@ class Test(_Message):
     generic: str | None = None  # such as not_null
     columns: list[str] = []  # that a generic test is about
     config: dict[str, Any] = {}
+    stored_columns: Columns = {}  # of the rows that fail, under `store_failures`
 
 
 class Exposure(_Message):

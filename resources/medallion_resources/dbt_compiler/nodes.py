@@ -1,8 +1,10 @@
 """Compiling each node of a project after those that it reads, so that macros find their columns."""
 
+import datetime as dt
 import os
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -12,10 +14,12 @@ import duckdb
 from medallion_resources import duck
 from medallion_resources.dbt_compiler import session as dbt
 from medallion_resources.dbt_compiler.messages import Compiled, Constraint, Exposure, Node, Request, Test
+from medallion_resources.dbt_compiler.microbatch import Batches, microbatch_select
 from medallion_resources.dbt_compiler.names import candidates, name_tables
 from medallion_resources.dbt_compiler.refusals import RefusedError, refuse_hooks, refuse_what_is_no_select
 from medallion_resources.dbt_compiler.scratch import ROWS_WERE_READ, Scratch
 from medallion_resources.dbt_compiler.snapshots import snapshot_select
+from medallion_resources.dbt_compiler.text_columns import as_stored, with_own_types
 
 _TABLE_KINDS = ("seed", "model", "snapshot")
 _LOAD_SEED = "{% set rows = load_agate_table() %}{% do create_csv_table(model, rows) %}"
@@ -155,8 +159,27 @@ class _Project:
                     )
         return f"cannot be compiled for DuckDB: {cause.rstrip('.')}. Fix it, or add it to `exclude`."
 
-    def _compiled(self, node: Any, manifest: Any = None) -> str:
-        sql, unsteady = self.session.compile(node, manifest)
+    def _select(self, node: Any) -> str:
+        """Of a model, a snapshot or a data test."""
+        batches = dbt.all_batches(node)
+        sql = self._of_all_batches(node, batches) if batches else self._compiled(node)
+        reads = self._reads(node)
+        return with_own_types(sql, {each.table: each.columns for each in self.result.nodes if each.table in reads})
+
+    def _of_all_batches(self, node: Any, batches: Batches) -> str:
+        other = replace(batches, start=batches.start + dt.timedelta(days=400), end=batches.end - dt.timedelta(days=400))
+        of_other, sql = self._compiled(node, batches=other), self._compiled(node, batches=batches)
+        if other.replace_events(of_other, lambda table, _: table) != batches.replace_events(
+            sql, lambda table, _: table
+        ):
+            raise RefusedError(
+                "reads `model.batch`, so its rows depend on which batches the clock has reached. Give its inputs an "
+                "`event_time` and let dbt filter them, or add it to `exclude`."
+            )
+        return microbatch_select(sql, batches)
+
+    def _compiled(self, node: Any, manifest: Any = None, batches: Batches | None = None) -> str:
+        sql, unsteady = self.session.compile(node, manifest, batches)
         if unsteady:
             raise RefusedError(
                 f"reads the clock or the run while it compiles ({', '.join(unsteady)}), so it would give other rows "
@@ -173,7 +196,7 @@ class _Project:
             sql, columns = self.scratch.as_select(table), self.scratch.columns_of(f"from {duck.qualified(table)}")
             self.has_rows.add(table)
         else:
-            sql = self._compiled(node)
+            sql = self._select(node)
             if node.resource_type == "snapshot":
                 models = {each.table: each for each in self.result.nodes}
                 sql, versions = snapshot_select(node, sql, reads, models, self.request, self.scratch)
@@ -192,7 +215,7 @@ class _Project:
                 name=node.name,
                 path=self._path(node),
                 table=table,
-                sql=sql,
+                sql=as_stored(sql, columns),
                 columns=columns,
                 reads=reads,
                 config=node.config.to_dict() | {"materialized": self.materialized[node.unique_id]},
@@ -210,11 +233,13 @@ class _Project:
         generic = getattr(node, "test_metadata", None)
         column = getattr(node, "column_name", None)
         columns = generic.kwargs.get("combination_of_columns", [column]) if generic else []
+        sql = self._select(node)
         self.result.tests.append(
             Test(
                 name=node.name,
                 path=self._path(node),
-                sql=self._compiled(node),
+                sql=sql,
+                stored_columns=self.scratch.columns_of(sql) if node.config.store_failures else {},
                 table=self.tables.get(getattr(node, "attached_node", None) or ""),
                 reads=self._reads(node),
                 description=node.description,

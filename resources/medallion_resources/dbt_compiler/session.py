@@ -22,6 +22,7 @@ from dbt_common.context import InvocationContext
 from dbt_common.exceptions import DbtBaseException
 
 from medallion_resources.dbt_compiler.messages import Request
+from medallion_resources.dbt_compiler.microbatch import Batches
 
 DbtError = DbtBaseException
 CATALOG = "memory"
@@ -118,12 +119,14 @@ class Session:
 
         self.adapter.connections.add_query = watched
 
-    def compile(self, node: Any, manifest: Any = None) -> tuple[str, list[str]]:
+    def compile(self, node: Any, manifest: Any = None, batches: Batches | None = None) -> tuple[str, list[str]]:
         """Its SQL, and what it read that changes from run to run."""
         _unsteady.clear()
         self.adapter.cache.clear()
-        if node.config.get("incremental_strategy") == "microbatch" and node.config.materialized == "incremental":
-            node.batch = _all_batches(node.config)
+        if batches:
+            node.batch = BatchContext(
+                id=f"{batches.start:%Y%m%d}", event_time_start=batches.start, event_time_end=batches.end
+            )
         run = {
             "run_started_at": _Unsteady("run_started_at", dt.datetime.now(dt.UTC)),
             "invocation_id": _Unsteady("invocation_id", ""),
@@ -150,10 +153,13 @@ class Session:
         return Path(self.config.load_dependencies()[node.package_name].project_root)
 
 
-def _all_batches(config: Any) -> Any:
-    """As one, so that a microbatch model reads no event from before its `begin`, as in a full refresh."""
+def all_batches(node: Any) -> Batches | None:
+    """Those of a microbatch model as one, with no event from before its `begin`, as in a full refresh."""
+    config = node.config
+    if config.get("incremental_strategy") != "microbatch" or config.materialized != "incremental":
+        return None
     start = MicrobatchBuilder.truncate_timestamp(config.begin, config.batch_size)
-    return BatchContext(id="all", event_time_start=start, event_time_end=dt.datetime(9999, 1, 1, tzinfo=dt.UTC))
+    return Batches(start, dt.datetime(9999, 1, 1, tzinfo=dt.UTC), str(config.batch_size), config.event_time)
 
 
 def _parse(folder: Path, request: Request, work: Path) -> Any:
