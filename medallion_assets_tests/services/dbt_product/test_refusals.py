@@ -43,6 +43,8 @@ sources:
   - {name: legacy, schema: old, tables: [{name: orders}]}
 models:
   - {name: fine, columns: [{name: n, data_tests: [unique, not_null]}]}
+  - {name: removed, columns: [{name: n, data_tests: [unique]}]}
+  - {name: one, columns: [{name: id, data_tests: [relationships: {arguments: {to: ref('off'), field: id}}]}]}
 unit_tests:
   - name: doubles
     model: doubled
@@ -62,6 +64,7 @@ def house(tmp_path_factory):
     house.write("dbt/models/doubled.sql", "select 2 * id as n from {{ ref('fine') }}")
     house.write("dbt/models/below.sql", "select * from {{ ref('started') }}")
     house.write("dbt/models/old.sql", "select * from {{ source('legacy', 'orders') }}")
+    house.write("dbt/models/off.sql", "{{ config(enabled=false) }} select 1 as id")
     house.write("dbt/models/events.sql", EVENTS)
     house.write("dbt/models/batched.sql", MICROBATCH)
     for path, (text, _) in FAULTS.items():

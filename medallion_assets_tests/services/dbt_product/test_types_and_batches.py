@@ -18,6 +18,7 @@ MODELS = {
     "waits": """select id, began, ended - began as wait, json_object('id', id) as doc,
         if(id = 1, 'small', 'large')::enum('small', 'large') as size from {{ source('shop', 'trips') }}""",
     "longest": "select max(wait) as wait, max(size) as size, to_json([min(doc)]) as docs from {{ ref('waits') }}",
+    "paired": "select a.id, b.id from {{ ref('waits') }} a join {{ ref('waits') }} b on a.id + 2 = b.id",
     "copied": BY_DAY + "select id, began, wait * 2 as twice from {{ ref('waits') }}",
     "ranked": BY_DAY + "select id, began, row_number() over (order by id) as nth from {{ ref('waits') }}",
 }
@@ -59,6 +60,7 @@ def test_models_and_tests_see_dbt_s_types_and_batches(house):
     assert house.rows("test_mart.long_waits", "id", "wait") == [(3, "1 day 02:00:00")]
     assert house.gold("select id, nth from test_mart.ranked order by id") == [(1, 1), (2, 1), (3, 2)]
     assert house.gold("select twice from test_mart.copied where id = 3") == [("2 days 04:00:00",)]
+    assert house.gold("select id, id_1 from test_mart.paired") == [(1, 3)]
     project = load_project(house.root)
     for name in ("waits", "copied"):
         assert not plan_of(project.models[f"test_mart.{name}"], project.tables).is_whole, name

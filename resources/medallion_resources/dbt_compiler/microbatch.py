@@ -129,7 +129,7 @@ class _Proof:
         for window in (each for clause in clauses for each in clause.find_all(exp.Window)):
             if not any(map(is_time, window.args.get("partition_by") or ())):
                 raise _UnprovenError
-        times, others = set(), set()
+        times, others = set[str](), set[str]()
         for item in select.selects:
             star = item.this if isinstance(item, exp.Column) else item
             if not isinstance(star, exp.Star):

@@ -70,7 +70,8 @@ class _Project:
         for node in order:
             self._attempt(node, self._table)
         for node in self.manifest.nodes.values():
-            if node.resource_type == "test":
+            # dbt disables a test of a model that is not there, and leaves it among the others.
+            if node.resource_type == "test" and node.config.enabled:
                 self._attempt(node, self._data_test)
             elif node.resource_type == "operation" and "hooks" not in self.request.ignore:
                 self._attempt(node, lambda hook: refuse_hooks(self.session, hook, [hook.raw_code]))
@@ -201,6 +202,8 @@ class _Project:
                 models = {each.table: each for each in self.result.nodes}
                 sql, versions = snapshot_select(node, sql, reads, models, self.request, self.scratch)
             columns = self.scratch.columns_of(sql)
+            if self.scratch.repeats_a_name(sql):
+                sql = f"select * from ({sql}\n)"  # which numbers the second, as dbt's `create table` does
             if self.has_rows.issuperset(reads):
                 self.scratch.add_view(table, sql)
                 self.has_rows.add(table)

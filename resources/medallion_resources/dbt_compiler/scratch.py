@@ -36,6 +36,10 @@ class Scratch:
     def columns_of(self, select: str) -> Columns:
         return {row[0]: row[1] for row in self._run(f"describe select * from (\n{select}\n)")}
 
+    def repeats_a_name(self, select: str) -> bool:
+        names = [row[0].lower() for row in self._run(f"describe (\n{select}\n)")]
+        return len(set(names)) < len(names)
+
     def as_select(self, table: str) -> str:
         """The table's rows as a select. One literal for each column is far quicker to parse than a list of rows."""
         selected = []
