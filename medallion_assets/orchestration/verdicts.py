@@ -9,11 +9,13 @@ from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake.audit_log import Finding
 from medallion_assets.operations.backfill import days_in_words
 from medallion_assets.runtime.audit import SHOWN_KEYS
+from medallion_assets.runtime.declared_checks import QUERY_FAILED
 from medallion_assets.runtime.words import counted, first_few
 
 _SHOWN_MESSAGES = 5
 _FIX_RECORDS = "Have the records corrected at their source. To apply a fixed contract, use `medallion replay start {}`."
 _FIX_MODEL = "Fix the model or its input, then run again. `medallion show {}` tries the model, and writes nothing."
+_FIX_QUERY = "Fix the check's query, then run again."
 _FIX_BY_CHECK = {
     "not_waiting": "Once that is settled, its next run goes on.",
     "input_readable": "Fix what the message names. Refused input stays where it is, and is tried again.",
@@ -51,7 +53,7 @@ def verdict_of(spec: TableSpec, findings: Collection[Finding]) -> Verdict:
         sentences.append(f"Found in {counted(rows, 'row')}: {_as_text(keys)}{'; …' if rows > SHOWN_KEYS else ''}.")
     if first.blocking:
         sentences.append("The table keeps its last good rows.")
-    fix = _fix(spec, first.check)
+    fix = _FIX_QUERY if first.message.startswith(QUERY_FAILED) else _fix(spec, first.check)
     details: dict[str, str | int] = {"offending_rows": rows, "offending_keys": keys, "days": days}
     shown = tuple((name, value) for name, value in details.items() if value)
     return Verdict(False, " ".join([*sentences, fix]), shown)

@@ -23,9 +23,11 @@ from medallion_assets.lake.table import Table
 from medallion_assets.lake.view import View
 from medallion_assets.runtime import sql, tasks
 from medallion_assets.runtime.audit import Audit
+from medallion_assets.runtime.check_privacy import without_private_values
 from medallion_resources import duck
 from medallion_resources.errors import ContractError
 
+QUERY_FAILED = "the query failed"
 _local = threading.local()
 _DAYS_TRIED_ALONE = 100
 
@@ -184,9 +186,9 @@ def _run_query(
     audit: Audit, name: str, check: Check, views: Mapping[str, View], short_names: Mapping[str, str]
 ) -> None:
     try:
-        offenders = query_check(name, check, views, short_names)
+        offenders = _offenders(audit.spec, name, check, views, short_names)
     except duckdb.Error as error:
-        audit.fail(name, f"the query failed: {duck.explain(error)}")
+        audit.fail(name, f"{QUERY_FAILED}: {duck.explain(error)}")
     else:
         # A description may state the rule or its breach, so it is only quoted.
         about = f' "{check.description.rstrip(".")}"' if check.description else ""
@@ -196,6 +198,13 @@ def _run_query(
                 located = _located(audit.spec, name, check, views, short_names, offenders)
                 offenders = located if located.height else offenders
         audit.offend(name, f"rows fail the check{about}", offenders)
+
+
+def _offenders(
+    spec: TableSpec, name: str, check: Check, views: Mapping[str, View], short_names: Mapping[str, str]
+) -> pl.DataFrame:
+    rows = query_check(name, check, views, short_names)
+    return without_private_values(rows, spec, check.sql, {each: view.spec for each, view in views.items()}, short_names)
 
 
 def _located(
@@ -208,7 +217,7 @@ def _located(
 ) -> pl.DataFrame:
     """What a failed check has found, with keys or days if its query gives none and they can be had."""
     if locating := check.locating():
-        return query_check(name, locating, views, short_names)
+        return _offenders(spec, name, locating, views, short_names)
     if not (check.by and spec.partition) or spec.partition in found.columns:
         return found
     days = {day for view in views.values() if view.spec.partition for day in spec.own_days(view.by_day())}
@@ -217,7 +226,7 @@ def _located(
     parts = []
     for day in in_order(days):
         of_day = {table: view.on_days([day]) if view.spec.partition else view for table, view in views.items()}
-        rows = query_check(name, check, of_day, short_names).with_columns(_day=pl.lit(date_of(day), pl.Date))
+        rows = _offenders(spec, name, check, of_day, short_names).with_columns(_day=pl.lit(date_of(day), pl.Date))
         parts.append(rows.with_columns(_in_region=pl.lit(region_of(day), pl.String)) if spec.region else rows)
     return pl.concat(parts) if parts else found
 

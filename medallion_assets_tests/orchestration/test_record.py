@@ -14,6 +14,7 @@ from medallion_assets.orchestration.verdicts import verdict_of
 from medallion_assets.runtime.audit import key_texts
 from medallion_assets_tests.orchestration import shop
 from medallion_assets_tests.orchestration.story import Story
+from medallion_assets_tests.support import change
 
 
 @pytest.mark.slow
@@ -66,3 +67,30 @@ def test_a_check_that_gives_no_key_shows_its_groups_but_only_the_days_of_persona
     groups = pl.DataFrame({"day": [dt.date(2026, 3, 1)], "note": ["x"], "other": ["of another table"]})
 
     assert key_texts(house.workspace().project.tables[shop.ORDERS], groups) == [shown]
+
+
+def test_a_check_shows_no_private_value_under_the_name_of_another_column(house):
+    house.source({"id": "long", "name": {"type": "string", "pii": "restricted"}}, table="people")
+    joined = "from t join test_clean.people as people using (id)"
+    queries = {
+        "same_name": f"select people.name, count(*) {joined} group by all",
+        "as_key": f"select upper(people.name) as id {joined}",
+        "untraced": "select columns('name') from test_clean.people",
+        "own_name": f"select t.name {joined} where people.name is not null",
+        "own_key": f"select * {joined}",
+        "broken": f"select people.name::int {joined}",
+    }
+    checks = {name: {"sql": sql, "severity": "warn"} for name, sql in queries.items()}
+    house.source({"id": "long", "name": "string"}, checks=checks)
+    house.land(change("c", 1, {"id": 1, "name": "Ada Lovelace"}), table="people")
+    house.land(change("c", 1, {"id": 1, "name": "Teapot"}))
+
+    found = {finding.check: finding for finding in house.run().findings(shop.ORDERS)}
+
+    assert found.keys() == queries.keys()
+    assert {name: each.keys for name, each in found.items() if each.keys} == {
+        "own_name": ["name=Teapot"],
+        "own_key": ["id=1"],
+    }
+    spec = house.workspace().project.tables[shop.ORDERS]
+    assert verdict_of(spec, [found["broken"]]).description.endswith("Fix the check's query, then run again.")
