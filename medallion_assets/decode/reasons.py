@@ -43,9 +43,9 @@ REASONS = {
     "wrong_currency": "The amount has another sign than the column's `currency`. Convert it, or load it apart.",
     "not_standardisable": "The value is no known country, currency or phone number. Check `nulls` and `phone_region`.",
     "unknown_region": "The region is not in contracts/regions.yaml. Declare it there, or fix the producer.",
-    "value_not_allowed": "The value is not among the column's `values`.",
-    "below_min": "The value is below the column's `min`.",
-    "above_max": "The value is above the column's `max`.",
+    "value_not_allowed": "The value is not among the column's `values`. Add it there, or fix the producer.",
+    "below_min": "The value is below the column's `min`. Lower that, or fix the producer.",
+    "above_max": "The value is above the column's `max`. Raise that, or fix the producer.",
     "value_unavailable": (
         "The connector left out a value that the key or the split function needs. Set REPLICA IDENTITY FULL."
     ),
