@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from medallion_assets.cli.console import complain, open_workspace
-from medallion_resources.errors import MedallionError
+from medallion_resources.errors import MedallionError, UnreachableError, UsageError
 
 if TYPE_CHECKING:
     from medallion_assets.runtime.workspace import Workspace
@@ -38,7 +38,9 @@ def updating_dagster(command: Callable[..., None]) -> Callable[..., None]:
     def run(**options: Any) -> None:
         try:
             command(**options)
-        except typer.Exit:
+        except (UsageError, UnreachableError):
+            raise  # nothing was written, or nothing can be read
+        except (typer.Exit, MedallionError):
             _update_after(options)
             raise
         _update_after(options)

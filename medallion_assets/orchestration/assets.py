@@ -74,10 +74,10 @@ def step_assets(
         tags, workspace = _tags_of(context, job_tags), None
         selected = [table for table in tables if specs.asset_key(table.name) in context.selected_asset_keys]
         has_days = any(table.partition for table in selected)
-        asked = _asked_days(context, calendar, is_catch_up=CATCH_UP_TAG in tags) if has_days else []
-        rebuild = {table.name: asked if table.partition else [None] for table in selected}
         try:
             workspace = replace(workspace_of(project, context.resources, say), run_id=context.run.run_id)
+            asked = _asked_days(context, calendar, is_catch_up=CATCH_UP_TAG in tags) if has_days else []
+            rebuild = {table.name: asked if table.partition else [None] for table in selected}
             if not (watcher and watcher.has_checked_fit):
                 _check_fit(workspace, step)
             outcome = step.run(workspace, {} if tags.get(CATCH_UP_TAG) else rebuild)
@@ -124,7 +124,7 @@ def _asked_days(context: dg.AssetExecutionContext, calendar: Calendar, *, is_cat
     if context.has_partition_key_range:
         return [parse_day(key) for key in context.partition_keys]
     if not is_catch_up:
-        raise dg.Failure("The run names no partition. Launch it for the days to build again.")
+        raise MedallionError("The run names no partition. Launch it for the days to build again.")
     give_partition(context, calendar.partitions, calendar.key())
     return [parse_day(calendar.key())]
 

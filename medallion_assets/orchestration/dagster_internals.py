@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, Self, cast
 import dagster as dg
 import sqlalchemy
 from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
-from dagster._core.definitions.data_version import DATA_VERSION_TAG
+from dagster._core.definitions.data_version import DATA_VERSION_TAG, CachingStaleStatusResolver
 from dagster._core.definitions.job_base import InMemoryJob
 from dagster._core.events import (
     ASSET_CHECK_EVENTS,
@@ -99,6 +99,27 @@ def without_loading_migrations() -> Iterator[None]:
     finally:
         for module in modules:
             module["check_alembic_revision"] = check_alembic_revision
+
+
+@contextlib.contextmanager
+def trust_partitions() -> Iterator[None]:
+    """Dagster calls a day unsynced once its code or a table above it has changed, such as any row of a dimension.
+
+    The engine builds every day that a change reaches, so the other days of the lake's tables are not behind.
+    """
+    resolver: Any = CachingStaleStatusResolver
+    usual = resolver._get_stale_causes
+
+    def causes(self: CachingStaleStatusResolver, key: Any) -> Any:
+        asset = self.asset_graph.get(key.asset_key)
+        is_table = "layer" in asset.tags and "contract" in asset.metadata
+        return [] if is_table and key.partition_key else usual(self, key=key)
+
+    resolver._get_stale_causes = causes
+    try:
+        yield
+    finally:
+        resolver._get_stale_causes = usual
 
 
 def connect_storage(instance: dg.DagsterInstance, *, keep_connections: bool) -> None:

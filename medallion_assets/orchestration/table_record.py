@@ -9,6 +9,8 @@ import dagster as dg
 from medallion_assets.contract.spec import CheckSpec, TableSpec
 from medallion_assets.decode.reasons import explain
 from medallion_assets.lake import releases
+from medallion_assets.layers.gold.held_days import days_to_restate
+from medallion_assets.operations.backfill import days_in_words
 from medallion_assets.operations.quarantine import counts_by_reason
 from medallion_assets.orchestration.dagster_internals import AssetLog, CheckRow, Origin, has_sql_storage
 from medallion_assets.orchestration.specs import asset_key
@@ -37,6 +39,11 @@ class TableRecord:
         if state.spec.layer == "quarantine" and state.table.rows:
             counts = counts_by_reason(state.table.view.scan()).rows()
             metadata |= quarantine_metadata(self.workspace.project.source_of[state.spec.name].current, counts)
+        if days := days_to_restate(self.workspace, state.table):
+            metadata["pending_restatement"] = (
+                f"These certified days stay as they are, though they would differ now: {days_in_words(days)}. "
+                f"To review them: medallion replay start {state.spec.name} --pending"
+            )
         return metadata
 
     def report_rows(self, results: Collection[Partition] = (), *, renew: bool = False) -> bool:
@@ -83,7 +90,7 @@ class TableRecord:
             metadata["iceberg_snapshot_id"] = str(table.snapshot_id)
         if "release" in self.of_run:
             metadata["release"] = self.of_run["release"]
-        elif product and not self.of_run and (release := releases.latest(self.workspace.lake).get(product.name)):
+        elif product and (release := releases.latest(self.workspace.lake).get(product.name)):
             metadata["release"] = release.id
             if release.replay:
                 metadata["replay"] = release.replay

@@ -36,7 +36,7 @@ class TableState:
         self.project, self.calendar, self.spec, self.log = project, calendar, table.spec, logs[table.spec.name]
         self.table = table.as_committed() if table.rebuild_needed else table
         self._last_day = today() + dt.timedelta(days=1 if calendar.regions else 0)
-        self._has_error = table.spec.name in _tables_with_errors(logs)
+        self._has_error = table.spec.name in _tables_with_errors(project, logs)
         is_stopped = any(log.is_stopped for log in logs.values())
         self.is_built = table.snapshot is not None or (table.exists and not is_stopped)
         # It also stands for the whole table, and for the rows that have no partition.
@@ -139,9 +139,13 @@ class TableState:
         return [*self._keys_of(day)] or [self.present]
 
 
-def _tables_with_errors(logs: Mapping[str, AuditLog]) -> set[str]:
-    """An error is noted for the whole step. It is that of the tables that it names, if it names any."""
+def _tables_with_errors(project: Project, logs: Mapping[str, AuditLog]) -> set[str]:
+    """An error is noted for the whole step. It is that of the tables or models that it names, if it names any."""
     errors = " ".join(log.error for log in logs.values() if log.error)
     if not errors:
         return set()
-    return logs.keys() & set(re.findall(r"\w+\.\w+", errors)) or set(logs)
+    named = logs.keys() & set(re.findall(r"\w+\.\w+", errors))
+    for name in logs.keys() & project.models.keys():
+        if re.search(rf"(?<!\S){re.escape(project.models[name].code.reference)}(?!\w)", errors):
+            named.add(name)
+    return named or set(logs)

@@ -105,13 +105,14 @@ class Story:
         self.command("run")
 
     def block_and_correct(self):
-        self.land(self.order(amount=5000))
+        # Not on the oldest day, whose rows `retain_rows` may keep out.
+        self.land(self.order(self.random.choice(USED[1:]), 5000))
         self.command("run", status=1)
         self.land(self.order(number=self.orders))
         self.command("run")
 
     def block_in_the_ui(self):
-        self.land(self.order(amount=5000))
+        self.land(self.order(self.random.choice(USED[1:]), 5000))
         self.job("medallion_run", DAYS[-1], success=False)
         self.land(self.order(number=self.orders))
         self.job("medallion_run")

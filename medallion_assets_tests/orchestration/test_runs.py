@@ -4,11 +4,18 @@ import http.server
 import json
 import threading
 
+import dagster as dg
 import pytest
 from dagster import AssetPartitionStatus
+from dagster._core.definitions.data_version import CachingStaleStatusResolver
+from dagster._core.loader import LoadingContextForTest
 from typer.testing import CliRunner
 
 from medallion_assets.cli import app
+from medallion_assets.cli.dagster_record import updating_dagster
+from medallion_assets.orchestration.calendars import calendars
+from medallion_assets.orchestration.dagster_internals import trust_partitions
+from medallion_assets.orchestration.jobs import console
 from medallion_assets_tests.orchestration import shop
 from medallion_assets_tests.orchestration.shop import DAILY, NOTES, ORDERS, check_history, key, note, order, totals
 from medallion_assets_tests.support import built_once, change
@@ -151,6 +158,68 @@ def test_the_daily_publish_certifies_and_a_backfill_then_holds_its_change(loaded
     assert "pending restatement of 1 certified day: 2026-03-02" in output
     assert totals(loaded) == {1: 10, 2: 20, 3: 30}
     assert "pending restatement" in medallion(loaded, "status")
+    told = shown(loaded)["pending_restatement"]
+    assert told.endswith(f"2026-03-01 to 2026-03-03. To review them: medallion replay start {DAILY} --pending")
+
+
+def shown(house, table=DAILY):
+    with shop.instance_of(house) as instance:
+        metadata = instance.get_latest_materialization_event(key(table)).asset_materialization.metadata
+    return {name: value.value for name, value in metadata.items()}
+
+
+def test_a_day_is_in_sync_and_names_its_release_when_a_later_run_found_nothing_to_change(loaded):
+    medallion(loaded, "run")
+    assert shown(loaded)["release"] == "marts-1"
+    with shop.instance_of(loaded) as instance:
+        instance.report_runless_asset_event(dg.AssetMaterialization(key(ORDERS), partition="2026-03-02"))
+        graph = shop.definitions_of(loaded).resolve_asset_graph()
+
+        def status():
+            resolver = CachingStaleStatusResolver(instance, graph, LoadingContextForTest(instance))
+            return resolver.get_status(key(DAILY), "2026-03-02").name
+
+        assert status() == "STALE"
+        with trust_partitions():
+            assert status() == "FRESH"
+
+
+def test_a_command_that_fails_after_a_change_still_tells_dagster(loaded):
+    @updating_dagster
+    def command(project):
+        loaded.run()
+        raise MedallionError("too late")
+
+    (loaded.root / ".dagster").mkdir()
+    with pytest.raises(MedallionError, match="too late"):
+        command(project=loaded.root)
+
+    assert shown(loaded)["dagster/row_count"] == 3
+
+
+def test_a_model_s_error_fails_its_own_table_and_no_other_of_its_product(house):
+    shop.orders(house)
+    sums = {"sound": "amount", "broken": "if(amount = 7, error('no'), amount)"}
+    select = "select day, sum({})::bigint as total from test_clean.t group by day"
+    house.product({name: {"sql": select.format(of), "key": ["day"], "partition": "day"} for name, of in sums.items()})
+    house.land(order(1, 1, 7))
+
+    medallion(house, "run", status=1)
+
+    [calendar] = calendars(house.workspace().project)
+    today = calendar.key()
+    with shop.instance_of(house) as instance:
+        for name in sums:
+            statuses = instance.get_status_by_partition(key(f"test_mart.{name}"), [today], calendar.partitions) or {}
+            assert (statuses.get(today) is FAILED) == (name == "broken")
+
+
+def test_a_backfill_of_no_day_fails_no_check(loaded):
+    job = shop.definitions_of(loaded).resolve_job_def("medallion_backfill")
+    with shop.instance_of(loaded) as instance:
+        assert not job.execute_in_process(console("CRITICAL"), instance, raise_on_error=False).success
+        check = dg.AssetCheckKey(key(ORDERS), "small_amounts")
+        assert instance.get_latest_asset_check_evaluation_record(check).status.name == "SUCCEEDED"
 
 
 @pytest.mark.parametrize(

@@ -95,6 +95,14 @@ def troubles(page):
     return found
 
 
+def unsynced_days(page):
+    days = json.dumps([str(TODAY - dt.timedelta(ago)) for ago in range(8)])
+    nodes = ask(page, f"{{assetNodes {{assetKey {{path}} isPartitioned staleStatusByPartition(partitions: {days})}}}}")
+    return {
+        ".".join(node["assetKey"]["path"]) for node in nodes["assetNodes"] if "STALE" in node["staleStatusByPartition"]
+    }
+
+
 WARNING = {(ENRICHED, "reference_values FAILED")}  # one generated order is in a currency that has no rate
 
 
@@ -164,6 +172,7 @@ def test_a_replayed_day_has_its_new_count_and_a_warning_on_another_day_outlasts_
     assert rows_stored() == before + 1
     count_shown(before + 1)
     page.keep("replayed-day")
+    assert unsynced_days(page) == set()
     warning_stands()
 
     contract.write_text(text)

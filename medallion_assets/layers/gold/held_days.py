@@ -35,6 +35,15 @@ def pending_restatements(workspace: Workspace) -> dict[str, list[Day]]:
     return {name: days for name, days in pending.items() if days}
 
 
+def days_to_restate(workspace: Workspace, table: Table) -> list[Day]:
+    """Those of one table. The ledger is read only if it holds any day."""
+    product = workspace.project.product_of.get(table.spec.name)
+    if product is None or not (held := table.progress_as(ModelProgress).held_days):
+        return []
+    certification = releases.certifications(workspace.lake).get(product.name)
+    return in_order(filter(certification.covers, held)) if certification else []
+
+
 def keep_certified_days(production: Lake, branch: Lake, product: Product, replayed: MayRestate) -> None:
     """Give the branch production's rows for every certified day that is not `replayed`.
 
