@@ -94,3 +94,12 @@ def test_a_check_shows_no_private_value_under_the_name_of_another_column(house):
     }
     spec = house.workspace().project.tables[shop.ORDERS]
     assert verdict_of(spec, [found["broken"]]).description.endswith("Fix the check's query, then run again.")
+
+
+def test_an_unknown_field_that_is_named_by_an_email_address_does_not_show_it(house):
+    house.source({"id": "long"})
+    house.land(change("c", 1, {"id": 1, "ada@example.com": 1, "@type": "a"}))
+
+    [finding] = house.run().findings(shop.ORDERS)
+
+    assert finding.message == "the contract lacks '@type', '(private)', which only Bronze keeps"

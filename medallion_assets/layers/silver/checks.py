@@ -1,5 +1,6 @@
 """Silver's built-in checks."""
 
+import re
 from collections import Counter
 from collections.abc import Collection
 from functools import partial
@@ -13,11 +14,12 @@ from medallion_assets.lake.table import FILE_ROWS
 from medallion_assets.lake.view import View
 from medallion_assets.layers.silver.progress import SilverProgress
 from medallion_assets.runtime import tasks
-from medallion_assets.runtime.audit import Audit
+from medallion_assets.runtime.audit import PRIVATE, Audit
 from medallion_assets.runtime.parallel import map_ordered
 from medallion_assets.runtime.words import first_few
 
 WARNING_QUARANTINE_RATE = 0.01
+_EMAIL = re.compile(r"[^\s@]{1,64}@[^\s@]+")
 _SHOWN_FIELDS = 20
 _SHOWN_REASONS = 5
 _HASHES_AT_ONCE = 16_000_000
@@ -126,7 +128,8 @@ def check_rows_up_to_date(audit: Audit, current: View) -> None:
 def check_known_fields(audit: Audit, unknown: Collection[str]) -> None:
     audit.ran("known_fields")
     if unknown:
-        names = [name[:60] for name in sorted(unknown)]
+        # An object may be keyed by its data.
+        names = [_EMAIL.sub(PRIVATE, name)[:60] for name in sorted(unknown)]
         listed = first_few(list(map(repr, names)), _SHOWN_FIELDS)
         message = f"the contract lacks {listed}, which only Bronze keeps"
         audit.fail("known_fields", message, columns=names[:_SHOWN_FIELDS])
