@@ -24,6 +24,7 @@ from medallion_resources.errors import MedallionError
 from medallion_resources.paths import PROJECT_VARIABLE, ProjectPaths
 
 HOST = "127.0.0.1"
+_WEBSERVER = "medallion_assets.orchestration.webserver"
 _DEFINITIONS = "medallion_assets.definitions"
 _STOP_SECONDS = 20
 _RESTART_SECONDS = 15
@@ -156,7 +157,7 @@ def running_services(paths: ProjectPaths, port: int, worker_module: str) -> Iter
             services.keep_worker(worker_module)
         common = ("--instance-ref", dg.serialize_value(instance.get_ref()), "--workspace", str(workspace))
         address = ("--host", HOST, "--port", str(port))
-        services.start("webserver", "dagster_webserver", *address, "--dagster-log-level", "warning", *common)
+        services.start("webserver", _WEBSERVER, *address, "--dagster-log-level", "warning", *common)
         services.start("daemon", dagster_internals.DAEMON_MODULE, "run", "--log-level", "warning", *common)
         yield services
 

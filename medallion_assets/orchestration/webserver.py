@@ -6,4 +6,4 @@ from medallion_assets.orchestration.dagster_internals import trust_partitions
 
 if __name__ == "__main__":
     with trust_partitions():
-        main()
+        main()  # type: ignore[no-untyped-call]

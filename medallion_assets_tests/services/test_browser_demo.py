@@ -95,12 +95,10 @@ def troubles(page):
     return found
 
 
-def unsynced_days(page):
-    days = json.dumps([str(TODAY - dt.timedelta(ago)) for ago in range(8)])
-    nodes = ask(page, f"{{assetNodes {{assetKey {{path}} isPartitioned staleStatusByPartition(partitions: {days})}}}}")
-    return {
-        ".".join(node["assetKey"]["path"]) for node in nodes["assetNodes"] if "STALE" in node["staleStatusByPartition"]
-    }
+def sync_statuses(page, table):
+    """Of its partitions."""
+    query = f"{{assetNodes(assetKeys: [{{path: {json.dumps(table.split('.'))}}}]) {{staleStatusByPartition}}}}"
+    return set(ask(page, query)["assetNodes"][0]["staleStatusByPartition"])
 
 
 WARNING = {(ENRICHED, "reference_values FAILED")}  # one generated order is in a currency that has no rate
@@ -171,8 +169,10 @@ def test_a_replayed_day_has_its_new_count_and_a_warning_on_another_day_outlasts_
 
     assert rows_stored() == before + 1
     count_shown(before + 1)
+    visit(page, FACT, f"view=partitions&partition={REPLAYED_DAY}")
+    shows(page, replay)
     page.keep("replayed-day")
-    assert unsynced_days(page) == set()
+    assert sync_statuses(page, FACT) == {"FRESH"}
     warning_stands()
 
     contract.write_text(text)
@@ -233,7 +233,7 @@ def test_a_model_that_is_wrong_for_one_day_fails_that_day_and_says_why(page, dem
         page.keep("blocked-check")
         page.get_by_role("tab", name="Partitions").last.click()
         shows(page, "Failed (1)", "Passed (7)", "Missing (0)", "Execution Failed (0)")
-        page.get_by_text(GUILTY_DAY, exact=True).last.click()
+        page.get_by_text(GUILTY_DAY, exact=True).filter(visible=True).last.click()
         shows(page, f"order_id={order}")
         page.keep("blocked-check-partitions")
         visit(page, FACT, "view=partitions")
@@ -266,7 +266,7 @@ def test_materialize_all_in_the_publish_job_certifies_the_complete_days(page, de
     )
     assert run.is_success
     assert ("certification",) in demo.rows("medallion.ledger", "kind")
-    page.goto(f"/runs/{run.run_id}?logs=query%3Acertified")
+    page.goto(f"/runs/{run.run_id}?logs=certified")
     shows(page, "orders-analytics is certified through")
     page.keep("publish-run")
     settles_on(page, WARNING, beside=["quarantine_rate"])
