@@ -19,7 +19,14 @@ from medallion_assets.contract.model_tables import Product
 from medallion_assets.contract.project import Project, load_project
 from medallion_assets.layers.steps import Step
 from medallion_assets.operations.pending_plan import with_followers
-from medallion_assets.orchestration.assets import CATCH_UP_TAG, CERTIFY_TAG, UNSCHEDULED, Watcher, step_assets
+from medallion_assets.orchestration.assets import (
+    CATCH_UP_TAG,
+    CERTIFY_TAG,
+    SCHEDULED,
+    UNSCHEDULED,
+    Watcher,
+    step_assets,
+)
 from medallion_assets.orchestration.calendars import Calendar, calendars
 from medallion_assets.orchestration.consumers import consumer_specs
 from medallion_assets.orchestration.dagster_internals import Origin
@@ -71,7 +78,7 @@ def _table_jobs(project: Project, groups: Sequence[Calendar]) -> Iterator[_Table
         yield _TableJob(calendar.name(RUN_JOB), calendar.steps, "Bring every table up to date.", catch_up)
         yield _TableJob(calendar.name(BACKFILL_JOB), calendar.steps, "Build the chosen days again.", {})
         unscheduled = [step for step in calendar.steps if step.schedule is None]
-        about = "Catch up, then certify each product's complete days."
+        about = "Catch up, then certify the complete days of each product that has no schedule of its own."
         yield _TableJob(calendar.name(PUBLISH_JOB), unscheduled, about, catch_up | {CERTIFY_TAG: UNSCHEDULED})
     for job in named_jobs(project, groups).values():
         if products := [product.name for product in job.publishes]:
@@ -80,7 +87,8 @@ def _table_jobs(project: Project, groups: Sequence[Calendar]) -> Iterator[_Table
             yield _TableJob(job.name, job.steps, about, tags)
         else:
             about = "Bring the tables that name this job up to date, and those below them."
-            yield _TableJob(job.name, job.steps, about, catch_up)
+            # By hand it does what its schedule does, which is also to certify a product that has one.
+            yield _TableJob(job.name, job.steps, about, catch_up | {CERTIFY_TAG: SCHEDULED})
 
 
 def _defined(jobs: Iterable[_TableJob], only: Collection[str] | None) -> Iterator[Any]:
