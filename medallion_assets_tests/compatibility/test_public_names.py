@@ -6,6 +6,7 @@ To take new names into public_names.txt, run this with UPDATE_SNAPSHOT=1. That n
 import inspect
 import json
 import os
+import pkgutil
 import re
 from enum import Enum
 from pathlib import Path
@@ -92,6 +93,15 @@ def of_the_shipped_project(root):
     yield "jobs", {job.name for job in defs.jobs}
 
 
+def of_the_examples_code():
+    """`medallion demo` copies the contracts, which go on naming this code."""
+    texts = (file.read_text() for file in (CHECKOUT / "contracts").rglob("*.yaml"))
+    for reference in {found for text in texts for found in re.findall(r"medallion_assets\.domains[\w.]+:\w+", text)}:
+        parameters = inspect.signature(pkgutil.resolve_name(reference)).parameters.values()
+        names = {name for each in parameters for name in spellings(each.name, required=each.default is each.empty)}
+        yield reference.replace(":", "."), names
+
+
 def fields(content, path):
     """Of an object, and of the objects that it lists. An object within it may be keyed by data, such as by table."""
     for each in content if isinstance(content, list) else [content]:
@@ -130,6 +140,7 @@ def public_names(root, stored):
         *functions(medallion_assets),
         *functions(models),
         *of_the_shipped_project(root),
+        *of_the_examples_code(),
         *of_the_output(stored),
         (definitions.__name__, dir(definitions)),
         ("column types", SIMPLE_TYPES),

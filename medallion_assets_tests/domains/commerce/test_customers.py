@@ -1,17 +1,6 @@
-from pathlib import Path
-
-import duckdb
 import polars as pl
 
-MODEL = Path(__file__).parents[3] / "contracts/models/customers.sql"
-
-
-def customers(accounts, contacts):
-    with duckdb.connect() as database:
-        database.execute("create schema commerce_clean")
-        database.from_arrow(accounts.to_arrow()).create("commerce_clean.customers")
-        database.from_arrow(contacts.to_arrow()).create("commerce_clean.contacts")
-        return database.sql(MODEL.read_text()).pl()
+from medallion_assets.domains.commerce.customers import customers
 
 
 def test_an_account_takes_a_contact_by_email_or_by_a_phone_number_that_is_beyond_doubt():
@@ -24,14 +13,14 @@ def test_an_account_takes_a_contact_by_email_or_by_a_phone_number_that_is_beyond
         ("desk 1", None, "office", 1), ("desk 2", None, "office", 1), ("blank", None, None, 1),
     ]  # fmt: skip
     found = customers(
-        pl.DataFrame(accounts, ["customer_id", "email", "phone"], orient="row").with_columns(
+        pl.LazyFrame(accounts, ["customer_id", "email", "phone"], orient="row").with_columns(
             country=pl.when(pl.col("customer_id") != 2).then(pl.lit("DE"))
         ),
-        pl.DataFrame(contacts, ["contact_id", "email", "phone", "modified_at"], orient="row").with_columns(
+        pl.LazyFrame(contacts, ["contact_id", "email", "phone", "modified_at"], orient="row").with_columns(
             country=pl.lit("FR"), segment=pl.lit("consumer"), marketing_opt_in=True
         ),
     )
-    assert found.sort("customer_id").select("contact_id", "matched_on", "country").rows() == [
+    assert found.sort("customer_id").select("contact_id", "matched_on", "country").collect().rows() == [
         ("new", "email", "DE"),
         ("work", "phone", "FR"),
         *[(None, None, "DE")] * 5,

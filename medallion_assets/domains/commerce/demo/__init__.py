@@ -16,7 +16,6 @@ CONTRACTS = (
     "enriched/commerce",
     "data-products/orders-analytics.yaml",
     "models/agg_monthly_active_customers.sql",
-    "models/customers.sql",
     "models/dim_date.sql",
     "models/fact_orders.sql",
 )

@@ -17,7 +17,6 @@ CONTRACTS = (
     "sources/fleet",
     "sources/processors",
     "enriched/mobility",
-    "models/settlements.sql",
     "data-products/mobility-dimensions.yaml",
     "data-products/mobility-operations.yaml",
     "data-products/mobility-finance.yaml",
