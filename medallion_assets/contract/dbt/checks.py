@@ -69,7 +69,7 @@ def failing_rows(test: Test) -> str:
 
 def checks_of(test: Test, key: list[str]) -> Iterator[tuple[str, Check]]:
     """Two, for a test that warns at one threshold and fails at another."""
-    description = test.description or f"dbt's test in {test.path} passes."
+    description = test.description or _what_is_tested(test)
     if test.is_unit:
         yield test.name, UnitTest(sql=test.sql, file=test.path, description=description)
         return
@@ -83,6 +83,11 @@ def checks_of(test: Test, key: list[str]) -> Iterator[tuple[str, Check]]:
     yield test.name, _check(test, error_if, "block", description)
     if _plain(warn_if) != _plain(error_if) and not _fails_on_any_row(test, error_if):
         yield f"{test.name}_warning", _check(test, warn_if, "warn", description)
+
+
+def _what_is_tested(test: Test) -> str:
+    columns = f" on {', '.join(test.columns)}" if test.columns else ""
+    return f"dbt's test {test.generic or test.name}{columns}, in {test.path}."
 
 
 def _check(test: Test, condition: str, severity: Severity, description: str) -> Check:
