@@ -15,7 +15,7 @@ def test_a_run_with_nothing_new_commits_nothing_and_reads_no_data_or_landing_fil
     house.land(order(1, 1, 1, 10), order(2, 2, 2, 20), "broken")
     house.land("id,order", "1,1", table="files", name="all.csv")
     house.land({"id": 1}, table="clicks")
-    house.run()
+    invoke(house, "run")
     before = house.snapshots()
 
     # Polars and DuckDB open files out of Python's sight, so any read of these must fail instead.
@@ -32,6 +32,7 @@ def test_a_run_with_nothing_new_commits_nothing_and_reads_no_data_or_landing_fil
         return {Path(file).name for file in opened if str(file).startswith(str(house.root / "landing"))}
 
     invoke(house, "run")
+    house.run()  # every step, whatever its receipt says
     assert house.snapshots() == before
     assert landing_files_opened() == set()
 
