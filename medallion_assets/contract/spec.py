@@ -39,6 +39,10 @@ class StoredColumn:
     subject: str | None = None
     is_token: bool = False
 
+    @property
+    def names_a_person(self) -> bool:
+        return self.subject is not None or self.is_token
+
 
 def engine_column(
     name: str, kind: str, description: str, *, required: bool = False, bounds: bool = True, for_models: bool = False

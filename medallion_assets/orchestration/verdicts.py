@@ -49,7 +49,13 @@ def verdict_of(spec: TableSpec, findings: Collection[Finding]) -> Verdict:
     days = days_in_words({parse_day(finding.day) for finding in findings if finding.day})
     state = "Waiting" if first.reason else "Blocked" if first.blocking else "Warning"
     sentences = [f"{state}: {_as_text(problem)}."]
-    if keys:
+    if keys and any(spec.by_name[name].names_a_person for name in spec.row_names):
+        # No erasure reaches Dagster's history.
+        keys = ""
+        sentences.append(
+            f"Found in {counted(rows, 'row')}. Their keys name people, so only `medallion status` has them."
+        )
+    elif keys:
         sentences.append(f"Found in {counted(rows, 'row')}: {_as_text(keys)}{'; …' if rows > SHOWN_KEYS else ''}.")
     if first.blocking:
         sentences.append("The table keeps its last good rows.")

@@ -126,7 +126,7 @@ def key_texts(spec: TableSpec, rows: pl.DataFrame, limit: int = SHOWN_KEYS) -> l
     names = [name for name in spec.row_names if name in rows.columns]
     if not names:
         # A query that compares totals gives its groups. Of a table about people, only their days are shown.
-        is_personal = any(column.private or column.subject for column in spec.columns)
+        is_personal = any(column.private or column.names_a_person for column in spec.columns)
         known = (
             spec.partition_columns if is_personal else [each.name for each in spec.columns if not each.type.is_nested]
         )

@@ -61,6 +61,17 @@ def test_a_failed_check_says_what_is_wrong_where_and_what_to_do_and_a_key_stays_
     )
 
 
+@pytest.mark.parametrize("key", [{"type": "long", "subject": "customer"}, {"type": "string", "pii": "token"}])
+def test_a_key_that_names_a_person_stays_out_of_dagster(house, key):
+    house.source({"id": key})
+    found = Finding(check="small", blocking=False, message="too much", rows=1, keys=["id=4711"])
+
+    verdict = verdict_of(house.workspace().project.tables[shop.ORDERS], [found])
+
+    assert "4711" not in repr(verdict)
+    assert "Found in 1 row. Their keys name people, so only `medallion status` has them." in verdict.description
+
+
 @pytest.mark.parametrize(("note", "shown"), [({}, "day=2026-03-01, note=x"), ({"pii": "restricted"}, "day=2026-03-01")])
 def test_a_check_that_gives_no_key_shows_its_groups_but_only_the_days_of_personal_data(house, note, shown):
     house.source({"id": "long", "day": "date", "note": {"type": "string", **note}}, partition="day")

@@ -87,9 +87,7 @@ class Plan:
         if lake.store.may_keep_deleted():
             places.append("earlier versions of objects, which the bucket may keep")
         places.append("backups, exports and other copies of gold.duckdb")
-        places.append(
-            "Dagster's run history, where a failed check may show a numeric id, a token or an unmarked column"
-        )
+        places.append("Dagster's run history, where a failed check may show the key of a row")
         return list(dict.fromkeys(places))
 
 
