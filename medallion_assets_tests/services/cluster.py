@@ -28,13 +28,14 @@ file_reader.CHUNK_BYTES = lines.CHUNK_BYTES = {SMALL_CHUNK_BYTES}
 write = ParquetWriter.write
 
 def write_and_die(self, *arguments):
-    file = write(self, *arguments)
-    try:
-        os.rename(f"kill.{{self.spec.name}}", f"killed.{{self.spec.name}}")
-    except FileNotFoundError:
-        return file
-    pathlib.Path(f"killed.{{self.spec.name}}").write_text(file.file_path)
-    os.kill(os.getpid(), signal.SIGKILL)
+    for file in write(self, *arguments):
+        try:
+            os.rename(f"kill.{{self.spec.name}}", f"killed.{{self.spec.name}}")
+        except FileNotFoundError:
+            yield file
+        else:
+            pathlib.Path(f"killed.{{self.spec.name}}").write_text(file.file_path)
+            os.kill(os.getpid(), signal.SIGKILL)
 
 def dask_setup(worker):
     ParquetWriter.write = write_and_die

@@ -74,7 +74,7 @@ def test_dagster_keeps_its_runs_in_postgresql_and_no_secret_anywhere(demos):
     _, cloud, ran = demos
     ask = cloud.database.ask
     assert ask("select status from runs limit 1", cloud.database_name) == [("SUCCESS",)]
-    assert not (cloud.root / ".dagster/history").exists()
+    assert not any((cloud.root / ".dagster").rglob("*.db"))
     tables = ask("select tablename from pg_tables where schemaname = 'public'", cloud.database_name)
     rows = [row for (table,) in tables for row in ask(f"select * from {table}", cloud.database_name)]
     kept = [path.read_bytes() for path in cloud.root.rglob("*") if path.is_file()]

@@ -66,7 +66,7 @@ def test_only_new_objects_are_downloaded_and_of_a_grown_log_only_the_tail_is_tak
         cloud.run()
         assert cloud.snapshots() == before
         assert [each.url for each in requests if "/landing/" in each.url or each.url.endswith(".parquet")] == []
-        metadata = [each.url for each in requests if "/metadata/" in each.url]
+        metadata = [each.url for each in requests if "/metadata/" in each.url and each.method == "GET"]
         assert len(metadata) == len(set(metadata))
 
         cloud.land(row(1), row(3), name="log.jsonl")

@@ -126,9 +126,11 @@ def test_the_daemon_takes_in_a_new_object_and_its_history_is_bounded(cloud, monk
         assert PASSWORD.partition("#")[2] not in shown
         assert "Traceback" not in shown
 
-        cloud.land(order(2, 2, 1, 10))
-        invoke(cloud, "run")
-        first, later = successes()[-1], dt.datetime.now(dt.UTC) + 2 * run_history.KEEP_FOR
+        for number in (2, 3):
+            cloud.land(order(number, number, 1, 10))
+            invoke(cloud, "run")
+        # The first run stays, as it holds the latest word on the tables that have not changed since.
+        superseded, later = successes()[1], dt.datetime.now(dt.UTC) + 2 * run_history.KEEP_FOR
         monkeypatch.setattr(run_history, "_FEWEST_RUNS", 1)
         assert run_history.prune_runs(instance, project, now=later)
-        assert first.run_id not in [run.run_id for run in successes()]
+        assert superseded.run_id not in [run.run_id for run in successes()]
