@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import polars as pl
+import pyarrow as pa
 
 # Polars counts only the cores that a container may use. One thread more fills in while another waits for the disk.
 WORKERS = min(pl.thread_pool_size() + 1, 4)
@@ -33,6 +34,8 @@ def map_ordered(work: Callable[[_In], _Out], items: Iterable[_In], workers: int 
                 yield _first_result(running)
         while running:
             yield _first_result(running)
+    # What comes next may allocate through Polars or DuckDB, which cannot use the memory that Arrow keeps.
+    pa.default_memory_pool().release_unused()
 
 
 def _first_result(running: deque[Future[_Out]]) -> _Out:
