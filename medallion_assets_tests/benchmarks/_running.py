@@ -15,6 +15,7 @@ from pathlib import Path
 
 STEPS = ("first", "increment")
 FULL_SIZE = 5_000_000
+RUNS = int(os.environ.get("BENCH_RUNS", "3"))  # of the benchmarks that give medians
 MEDALLION = Path(sys.executable).with_name("medallion")
 CONTRACT = """
 domain: commerce

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from medallion_assets_tests.benchmarks import _debezium_feed
-from medallion_assets_tests.benchmarks._running import STEPS, load_figures
+from medallion_assets_tests.benchmarks._running import RUNS, STEPS, load_figures, median_of
 
 _ORDER = {
     "order_id": "int64", "customer_id": "int64", "status": "string", "amount": "string", "currency": "string",
@@ -17,9 +17,13 @@ _LOGICAL = {"order_date": "io.debezium.time.Date", "updated_at": "io.debezium.ti
 
 def measure(scale: float) -> dict[str, float]:
     """Beside the same changes, bare. A record is six times as long, so there are a fifth as many as in `debezium`."""
-    figures = load_figures(with_schemas, "debezium", scale / 5)
-    bare = load_figures(_debezium_feed.write, "debezium", scale / 5)["records_per_s"]
-    return figures | {"bare_records_per_s": bare, "rate_over_bare": figures["records_per_s"] / bare}
+    figures = median_of([_each_once(scale / 5) for _ in range(RUNS)])
+    return figures | {"rate_over_bare": figures["records_per_s"] / figures["bare_records_per_s"]}
+
+
+def _each_once(scale: float) -> dict[str, float]:
+    figures = load_figures(with_schemas, "debezium", scale)
+    return figures | {"bare_records_per_s": load_figures(_debezium_feed.write, "debezium", scale)["records_per_s"]}
 
 
 def with_schemas(folder: Path, events: int) -> None:

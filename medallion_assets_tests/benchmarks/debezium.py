@@ -4,10 +4,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from medallion_assets_tests.benchmarks import _debezium_feed
-from medallion_assets_tests.benchmarks._running import STEPS, generated, median_of, records_at, trial, with_rate
+from medallion_assets_tests.benchmarks._running import RUNS, STEPS, generated, median_of, records_at, trial, with_rate
 
 PEERS = {"parquet": "polars", "delta": "deltalake", "iceberg": "pyiceberg_core"}  # each with the package that it needs
-RUNS = 3
 
 
 def measure(scale: float) -> dict[str, float]:

@@ -13,10 +13,9 @@ from pathlib import Path
 
 import psutil
 
-from medallion_assets_tests.benchmarks._running import MEDALLION, apart, median_of, timed
+from medallion_assets_tests.benchmarks._running import MEDALLION, RUNS, apart, median_of, timed
 
 ROWS, CHANGES = 2_000_000, 1_000_000
-RUNS = int(os.environ.get("BENCH_RUNS", "3"))
 COLUMNS = "order_id, customer_id, status, amount, currency, order_date, updated_at"
 # Of the changes, 40% are inserts and 2% deletes. The rest update the newest fifth of the orders.
 GENERATE = """

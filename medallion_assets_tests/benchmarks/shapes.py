@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from medallion_assets_tests.benchmarks import _table_shapes as shapes
-from medallion_assets_tests.benchmarks._running import MEDALLION, timed
+from medallion_assets_tests.benchmarks._running import MEDALLION, RUNS, median_of, timed
 
 # How each shape is made, and its smaller size in rows, days, tables or files. The larger is ten times that.
 PARTS: dict[str, tuple[Callable[[Path, int], shapes.Steps], int]] = {
@@ -34,7 +34,9 @@ def measure(scale: float) -> dict[str, float]:
 def measure_part(shape: str, scale: float) -> dict[str, float]:
     """The ratios are of CPU time."""
     size = _scaled(PARTS[shape][1], scale)
-    trials = {"small": _trial(shape, size), "large": _trial(shape, 10 * size)}
+    sizes = {"small": size, "large": 10 * size}
+    runs = [{name: _trial(shape, each) for name, each in sizes.items()} for _ in range(RUNS)]
+    trials = {name: median_of([run[name] for run in runs]) for name in sizes}
     small, large = trials.values()
     ratios = {"change_large_over_small": large["change_cpu_s"] / small["change_cpu_s"]}
     if shape == "tables":
@@ -43,7 +45,7 @@ def measure_part(shape: str, scale: float) -> dict[str, float]:
             ratios[f"{name}_idle_over_status"] = figures["idle_cpu_s"] / figures["status_cpu_s"]
     if shape == "old":
         trials["oldest"] = _trial(shape, _scaled(OLDEST_DAYS, scale))
-        trials["declared"] = _trial("declared", _scaled(PARTS["declared"][1], scale))
+        trials["declared"] = median_of([_trial("declared", _scaled(PARTS["declared"][1], scale)) for _ in range(RUNS)])
         ratios["large_first_over_declared"] = large["first_cpu_s"] / trials["declared"]["first_cpu_s"]
     return {f"{trial}_{name}": value for trial, figures in trials.items() for name, value in figures.items()} | ratios
 
