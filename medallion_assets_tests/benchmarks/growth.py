@@ -4,10 +4,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from medallion_assets_tests.benchmarks import _debezium_feed
-from medallion_assets_tests.benchmarks._running import STEPS, generated, median_of, records_at, trial
+from medallion_assets_tests.benchmarks._running import RUNS, STEPS, generated, median_of, records_at, trial
 
 SIZES = {"1m": 0.2, "5m": 1.0, "10m": 2.0}
-RUNS = 3
 
 
 def measure(scale: float) -> dict[str, float]:
