@@ -596,6 +596,9 @@ class PooledEventLog(SqliteEventLogStorage):
         self._tables: set[str] = set()
         self._columns: set[str] = set()  # of the table of assets
         super().__init__(base_dir, inst_data)
+        if INDEX_SHARD_NAME not in self._engines:
+            # A killed process may have left the index half made. This finishes it, before a run copies its tables.
+            self._engines[INDEX_SHARD_NAME] = self._open(INDEX_SHARD_NAME)
 
     @classmethod
     def from_config_value(cls, inst_data: Any, config_value: Any) -> Self:
