@@ -105,19 +105,26 @@ def test_an_erasure_finds_a_deleted_row_whose_source_no_longer_has_the_person(ho
     assert_rows(house)
 
 
-@pytest.mark.parametrize("columns", ["order_id, address as street", "address"])
-def test_an_erasure_expires_the_snapshots_of_a_table_that_lost_the_person_earlier(house, columns):
+def test_an_erasure_expires_the_snapshots_of_tables_that_lost_the_person_earlier(house):
     house.source(ORDERS | {"address": "string"})
-    others = f"select order_id, address from {SILVER} where customer_id = 7"
-    house.product({"fact": {"sql": f"select {columns} from {SILVER}"}, "others": {"sql": others}})
+    selects = {
+        "copied": f"select order_id, address from {SILVER}",
+        "renamed": f"select order_id as number, address as street from {SILVER}",
+        "computed": f"select 'To ' || upper(address) as label from {SILVER}",
+        "joined": f"select a.order_id, b.address as street from {SILVER} a join {SILVER} b on a.order_id > b.order_id",
+        "below": "select street as line from test_mart.renamed",
+        "growing": f"select order_id, address from {SILVER} where customer_id = 7",
+    }
+    house.product({name: {"sql": sql} for name, sql in selects.items()})
     house.land(*(change("c", n + 1, order(n, 7 if n else 42)) for n in range(12)))
     house.run()
-    first = house.iceberg("test_mart.others").current_snapshot()
-    house.land(change("d", 20, before={"order_id": 0}), change("d", 21, before={"order_id": 1}))
+    first = house.iceberg("test_mart.growing").current_snapshot()
+    house.land(change("d", 20, before={"order_id": 0}), change("c", 21, order(12, 7)))
     house.run()
     forget(house, 42)
     assert files_with(house, "Wren Lane") == []
-    assert first in house.iceberg("test_mart.others").snapshots()
+    assert first in house.iceberg("test_mart.growing").snapshots()
+    assert_verified(house)
 
 
 @pytest.mark.parametrize("customer", [42, 7])

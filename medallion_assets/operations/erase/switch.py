@@ -41,7 +41,7 @@ class Switch:
         self.kept_files = 0
 
     def build(self) -> set[str]:
-        """Returns the tables whose rows change, or whose snapshots hold the person all the same."""
+        """Returns the tables whose rows change, or whose snapshots may hold the person all the same."""
         plan = self.plan
         # An earlier attempt may have had other tables.
         Branch(self.lake, BRANCH, self.production.project.tables.keys() - self.names).discard()
