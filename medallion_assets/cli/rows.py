@@ -16,7 +16,7 @@ _BATCH_ROWS = 10_000
 # JSON allows these as they are, and a terminal obeys them.
 _UNESCAPED_CONTROL = re.compile(r"[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _NUMBERS = ("int", "decimal", "float", "double")
-_MAY_BE_ANY_TEXT = ("varchar", "enum", "blob", "union", "variant")
+_MAY_HOLD_ANY_TEXT = ("varchar", "enum", "blob", "union", "variant", "list", "array", "struct", "map")
 
 
 def print_as_table(relation: duckdb.DuckDBPyRelation) -> None:
@@ -41,23 +41,31 @@ def print_as_csv(relation: duckdb.DuckDBPyRelation) -> None:
 
 def csv_lines(relation: duckdb.DuckDBPyRelation) -> Iterator[list[str]]:
     """In batches, the header first."""
+    texts = []
+    for cell, kind in zip(cells_of(relation), relation.types, strict=True):
+        text = f"{cell}::varchar"
+        texts.append(_without_formulas(text) if kind.id in _MAY_HOLD_ANY_TEXT else text)
+    names = [_without_formulas(duck.literal(name)) for name in relation.columns]
+    header = duck.connect().sql(f"select {', '.join(names)}")
+    for part in (header, relation.select(", ".join(texts))):
+        yield from _batches(part.select(_joined([_csv_field(cell) for cell in cells_of(part)])))
 
-    def field(text: str, *, guard: bool) -> str:
-        # A spreadsheet would run text that starts like a formula. A signed number, as a phone number is, is harmless.
-        if guard:
-            formula = rf"regexp_matches({text}, '^[=+\-@\t\r]') and not regexp_full_match({text}, '[+-][0-9.]*')"
-            text = f"if({formula}, '''' || {text}, {text})"
-        quoted = f"""'"' || replace({text}, '"', '""') || '"'"""
-        return rf"""coalesce(if(regexp_matches({text}, '^$|[",\r\n]'), {quoted}, {text}), '')"""
 
-    cells = [
-        field(f"{cell}::varchar", guard=kind.id in _MAY_BE_ANY_TEXT)
-        for cell, kind in zip(cells_of(relation), relation.types, strict=True)
-    ]
-    names = [field(duck.literal(name), guard=True) for name in relation.columns]
-    header = duck.connect().sql(f"select {_joined(names)}")
-    yield from _batches(header)
-    yield from _batches(relation.select(_joined(cells)))
+def _without_formulas(text: str) -> str:
+    """With ' wherever a spreadsheet could start a formula. A signed number, as a phone number is, is harmless."""
+    guarded = text
+    # One that splits lines by these heeds no quote in mid-line, so a line break starts a cell too.
+    for separator in (";", r"\t"):
+        ends = rf"{separator}\r\n"
+        inner = rf'([{ends}])("*(?:[=@]|[+-][0-9.]*[^0-9.{ends}]))'
+        guarded = rf"regexp_replace({guarded}, '{inner}', '\1''\2', 'g')"
+    formula = rf"regexp_matches({text}, '^[=+\-@\t\r]') and not regexp_full_match({text}, '[+-][0-9.]*')"
+    return rf"if({formula}, '''', '') || if(regexp_matches({text}, '[;\t\r\n]'), {guarded}, {text})"
+
+
+def _csv_field(text: str) -> str:
+    quoted = f"""'"' || replace({text}, '"', '""') || '"'"""
+    return rf"""coalesce(if(regexp_matches({text}, '^$|[",\r\n]'), {quoted}, {text}), '')"""
 
 
 def print_as_json(relation: duckdb.DuckDBPyRelation) -> None:

@@ -11,6 +11,7 @@ import pytest
 
 from medallion_assets_tests.shop import DAILY, ORDERS, order
 from medallion_assets_tests.support import Lakehouse, invoke
+from medallion_resources import duck
 
 EXTENSIONS = ["parquet", "csv", "xlsx"]
 FORMULAS = ["=1+1", "+cmd|' /C calc'!A0", "-2+3", "@SUM(A1)", "{=1+1}", "https://example.org", "<r>a & b</r>", "007"]
@@ -236,3 +237,20 @@ def test_other_queries_get_no_description(shop, query):
 @pytest.mark.parametrize("options", [[], ["--release", "marts-1"]])
 def test_show_tables_lists_those_of_every_schema(shop, options):
     assert printed(shop, "SHOW tables;", *options) == [{"name": "test_mart.daily", "description": "Sales by day."}]
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_csv_has_no_formula_whichever_separator_a_spreadsheet_splits_it_by(shop, separator):
+    texts = ["x;=1+1", "x\t@A1", "x\n=1", "x\r+A1", 'x;"=1"', "x;-1;-A1;;=1", "x;-1\t*A1", "x\t-1;A1", "=1;=2"]
+    cells = ", ".join(duck.literal(text) for text in texts)
+    query = f"""select 'a' as "b;=1", text, [text], {{'a': text}}, map {{'a': text}} from unnest([{cells}]) t(text)"""
+    lines = invoke(shop, "sql", query, "--format", "csv").splitlines(keepends=True)
+    found = [cell for row in csv.reader(lines, delimiter=separator) for cell in row]
+    assert [cell for cell in found if cell.startswith(("=", "+", "-", "@")) and cell != "-1"] == []
+
+
+def test_csv_keeps_ordinary_text_that_has_a_semicolon_or_a_tab(shop):
+    texts = ["a;b", "a; b = c", "1;-2.5;+3", "a\t-2\tb", "a;-", "a@b.pt;c@d.pt", "a\nb", ""]
+    query = f"select unnest([{', '.join(map(duck.literal, texts))}]) as text"
+    lines = invoke(shop, "sql", query, "--format", "csv").splitlines(keepends=True)
+    assert [text for (text,) in csv.reader(lines)] == ["text", *texts]
