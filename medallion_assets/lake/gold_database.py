@@ -33,6 +33,7 @@ def bring_up_to_date(
     """Make the file hold these products' latest releases, unless it does, and nobody has written to it.
 
     It starts from a copy of the last file, in whose bytes deleted values stay. With `purge`, none does.
+    If none of the products has a release, the file goes.
     """
     with lake.lock(GOLD_DATABASE):
         current = releases.current(lake, products)
@@ -43,6 +44,9 @@ def bring_up_to_date(
         if current and not is_current:
             last = None if purge or is_outdated else file
             _replace(lake, releases.by_table(current), label, last, connect)
+        # A ledger with no release at all may be a lost one, and the file all that is left.
+        if not current and releases.latest(lake):
+            _remove(lake)
         if is_outdated:
             lake.store.delete([GOLD_OUTDATED])
 
@@ -106,6 +110,13 @@ def _replace(lake: Lake, published: Mapping[str, Release], label: str, last: Pat
     sealed_duckdb.log_of(draft.with_name(GOLD_DATABASE)).unlink(missing_ok=True)
     sealed_duckdb.make_read_only(draft)
     lake.store.swap_in(GOLD_DATABASE, draft)
+
+
+def _remove(lake: Lake) -> None:
+    lake.store.delete([GOLD_DATABASE, _CONTENTS])
+    copy = lake.folder / GOLD_DATABASE  # of a lake in a bucket
+    copy.unlink(missing_ok=True)
+    sealed_duckdb.log_of(copy).unlink(missing_ok=True)
 
 
 def _start_from(lake: Lake, published: Mapping[str, Release], last: Path, draft: Path) -> Update | None:

@@ -156,3 +156,18 @@ def test_erasure_removes_a_value_that_had_already_left_gold(house, written_whole
     assert file_has(house, "Ann Quill")
     forget(house)
     assert not file_has(house, "Ann Quill")
+
+
+@pytest.mark.parametrize("command", ["run", "maintain"])
+def test_the_file_goes_with_the_last_product(house, command):
+    open_shop(house).land(order(1, 1, 1, 5))
+    house.run()
+    contract = house.root / "contracts/data-products/marts.yaml"
+    text = contract.read_text()
+    contract.unlink()
+    invoke(house, command)
+    assert not (house.root / "lake/gold.duckdb").exists()
+
+    contract.write_text(text)
+    house.run()
+    assert revenue(house) == {1: 5}

@@ -62,7 +62,7 @@ def maintain(
     for spec in specs:
         with _noting_problems(work.report, spec.name):
             work.of_table(spec)
-    if not dry_run and any(spec.layer == "gold" for spec in specs):
+    if not dry_run:
         with _noting_problems(work.report, "Gold"):
             refresh_gold_database(workspace, purge=True)
     for sweep in (_sweep_references, _sweep_replays, _sweep_drafts, _sweep_scratch):
