@@ -52,7 +52,7 @@ def write(lake: Lake, table: str, log: AuditLog) -> None:
         lake.store.write(file_name(lake, table), log.model_dump_json(exclude_defaults=True))
 
 
-def note_error(lake: Lake, table: str, message: str) -> None:
+def note_error(lake: Lake, table: str, message: str | None) -> None:
     with contextlib.suppress(OSError):  # the disk may be what failed
         write(lake, table, read(lake, table).model_copy(update={"error": message}))
 

@@ -32,6 +32,7 @@ from medallion_assets.layers.silver import resets
 from medallion_assets.layers.silver.pending import is_behind_its_contract, pending_batches
 from medallion_assets.layers.silver.split_store import SplitStore
 from medallion_assets.layers.silver.sync import sync_silver
+from medallion_assets.runtime.blame import blamed_table
 from medallion_assets.runtime.declared_checks import checks_are_due
 from medallion_assets.runtime.outcome import Outcome
 from medallion_assets.runtime.pending import Pending
@@ -166,13 +167,24 @@ class Step(ABC):
             self.check_before_run()
             return self.sync(workspace, rebuild or {})
         except MedallionError as error:
-            audit_log.note_error(workspace.lake, self.tables[0].name, str(error))
+            self.note_error(workspace, error)
             raise
         except (OSError, duckdb.IOException) as error:
-            name, cause = self.tables[0].name, str(error).partition("\n")[0]
+            name, cause = self._table_at_fault(error), str(error).partition("\n")[0]
             message = f"{name} could not be read or written: {cause}. Nothing is lost; fix that and run again."
-            audit_log.note_error(workspace.lake, name, message)
+            self.note_error(workspace, error, message)
             raise MedallionError(message) from error
+
+    def note_error(self, workspace: Workspace, error: Exception, message: str | None = None) -> None:
+        """Under the table at fault, in place of the step's last error, which may have been another table's."""
+        at_fault = self._table_at_fault(error)
+        audit_log.note_error(workspace.lake, at_fault, message or str(error))
+        for name in self.written - {at_fault}:
+            audit_log.note_error(workspace.lake, name, None)
+
+    def _table_at_fault(self, error: Exception) -> str:
+        name = blamed_table(error)
+        return name if name and name in self.written else self.tables[0].name
 
     @abstractmethod
     def sync(self, workspace: Workspace, rebuild: Rebuild, may_restate: MayRestate = restates_nothing) -> Outcome: ...

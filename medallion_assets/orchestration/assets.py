@@ -8,7 +8,6 @@ import dagster as dg
 
 from medallion_assets.contract.days import Day, day_text, parse_day, region_of
 from medallion_assets.contract.project import Project
-from medallion_assets.lake import audit_log
 from medallion_assets.layers.steps import Step
 from medallion_assets.operations.certify import certify_complete_days, stalled_streams
 from medallion_assets.operations.preflight import check_fit
@@ -114,7 +113,7 @@ def _check_fit(workspace: Workspace, step: Step) -> None:
     try:
         check_fit(workspace, [table.name for table in step.tables])
     except MedallionError as error:
-        audit_log.note_error(workspace.lake, step.tables[0].name, str(error))
+        step.note_error(workspace, error)
         raise
 
 

@@ -13,6 +13,7 @@ from medallion_assets.layers.derived.output import extra_columns, shape_problems
 from medallion_assets.layers.derived.polars_query import is_lazy_throughout
 from medallion_assets.layers.derived.runner import Runner
 from medallion_assets.runtime import user_code
+from medallion_assets.runtime.blame import blaming
 from medallion_assets.runtime.trials import Trial, try_all
 from medallion_resources.errors import ContractError, MedallionError
 
@@ -23,7 +24,7 @@ def check_split_columns(project: Project, product: Product) -> None:
     for model in product.tables:
         sources = (project.source_of.get(read.table) for read in model.contract.inputs.values())
         if any(source and source.split and source.current.private_columns for source in sources):
-            trials.append((model.path, partial(try_model, project, model)))
+            trials.append((model.path, blaming(model.name)(partial(try_model, project, model))))
     try_all(project, trials)
 
 

@@ -8,6 +8,7 @@ from medallion_assets.lake import catalog_checks, releases
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.releases import Release
 from medallion_assets.lake.table import Table
+from medallion_assets.runtime.blame import blaming
 from medallion_resources.errors import ContractError
 
 
@@ -23,7 +24,8 @@ def check_fit(lake: Lake, product: Product) -> None:
     refuse_moved_tables(lake, product)
     for model in product.tables:
         if stored := lake.load(model.name):
-            catalog_checks.require_latest(lake.warehouse, stored)
+            with blaming(model.name):
+                catalog_checks.require_latest(lake.warehouse, stored)
             starts_anew(lake, product, model)
 
 
@@ -49,10 +51,11 @@ def refuse_moved_tables(lake: Lake, product: Product) -> None:
     """Days are certified by product, so in another one a table's would change with no review."""
     if moved := moved_tables(lake, product):
         name, origin = next(iter(moved.items()))
-        raise ContractError(
-            f"{name} has days that were certified in the product {origin}. Put it back there; or move "
-            f"it with `medallion replay start {name}`, which opens those days until they are certified again."
-        )
+        with blaming(name):
+            raise ContractError(
+                f"{name} has days that were certified in the product {origin}. Put it back there; or move "
+                f"it with `medallion replay start {name}`, which opens those days until they are certified again."
+            )
 
 
 def moved_tables(lake: Lake, product: Product) -> dict[str, str]:
@@ -126,9 +129,10 @@ def starts_anew(lake: Lake, product: Product, model: ModelTable) -> bool:
         return False
     previous = releases.latest(lake).get(product.name)
     is_certified = product.name in releases.certifications(lake)
-    if previous and model.name not in previous.published:
-        if is_certified and (model.spec.partition or _had_days(lake, model.name)):
+    with blaming(model.name):
+        if previous and model.name not in previous.published:
+            if is_certified and (model.spec.partition or _had_days(lake, model.name)):
+                raise error
+        elif is_certified or (previous and not is_major_bump(previous.version, product.contract.version)):
             raise error
-    elif is_certified or (previous and not is_major_bump(previous.version, product.contract.version)):
-        raise error
     return True

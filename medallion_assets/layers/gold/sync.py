@@ -28,6 +28,7 @@ from medallion_assets.layers.gold.release_guard import (
 )
 from medallion_assets.layers.gold.transactions import split_transactions
 from medallion_assets.runtime.audit import Audit
+from medallion_assets.runtime.blame import blaming
 from medallion_assets.runtime.declared_checks import State, checks_are_due, run_declared_checks
 from medallion_assets.runtime.outcome import Outcome
 from medallion_assets.runtime.waiting import wait
@@ -60,11 +61,12 @@ def sync_product(
             refuse_breaking_changes(lake, product)
             refuse_moved_tables(lake, product)
             for model in product.tables:
-                if is_lost_while_certified(lake, product, lake.table(model.spec)):
-                    raise MedallionError(
-                        f"{model.name} is lost, and it had certified days, which only a replay may build again. "
-                        f"Restore it, or use `medallion replay start {model.name}`."
-                    )
+                with blaming(model.name):
+                    if is_lost_while_certified(lake, product, lake.table(model.spec)):
+                        raise MedallionError(
+                            f"{model.name} is lost, and it had certified days, which only a replay may build again. "
+                            f"Restore it, or use `medallion replay start {model.name}`."
+                        )
         anew = [model.name for model in product.tables if starts_anew(lake, product, model)]
         with Change.open(lake, [model.spec for model in product.tables], anew) as change:
             outcome = _ProductRun(workspace, product, change, rebuild or {}, may_restate).complete()
@@ -178,9 +180,10 @@ class _ProductRun:
         for model in self.product.tables:
             name, audit = model.name, self.audits[model.name]
             if failed.isdisjoint(model.short_names.values()):
-                build = self.builds[name] = Build(self.lake, model, self.tables[name], self.states, audit)
-                build.refuse_below_horizon(self.rebuild.get(name, ()))
-                build.run({*self.rebuild.get(name, ()), *build.before.held_days})
+                with blaming(name):
+                    build = self.builds[name] = Build(self.lake, model, self.tables[name], self.states, audit)
+                    build.refuse_below_horizon(self.rebuild.get(name, ()))
+                    build.run({*self.rebuild.get(name, ()), *build.before.held_days})
                 self.outcome.notes += build.notes
                 if not build.is_untouched:
                     self.states[name] = State(self.tables[name], (build.view, build.progress), bool(build.before.held))
@@ -196,8 +199,9 @@ class _ProductRun:
                     released = self.previous.tables.get(name) if self.previous else None
                     output.check_row_count(audit, model, self.states[name].view.rows, released.rows if released else 0)
                 states = {each: self.states[each] for each in seen}
-                asked = self.rebuild.get(name, ())
-                run_declared_checks(audit, model.contract, states, model.short_names, asked, self.rechecks.still_passes)
+                asked, still_passes = self.rebuild.get(name, ()), self.rechecks.still_passes
+                with blaming(name):
+                    run_declared_checks(audit, model.contract, states, model.short_names, asked, still_passes)
 
     def _to_publish(self) -> list[Write]:
         certifications = dict.fromkeys(self.builds)
