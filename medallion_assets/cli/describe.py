@@ -77,3 +77,12 @@ def with_descriptions(result: duckdb.DuckDBPyRelation, name: str, known: Descrip
     names = [found for (found,) in result.select(f"lower({name})").fetchall() if found in known]
     entries = ", ".join(f"{duck.literal(each)}: {duck.literal(known[each].replace(chr(0), ''))}" for each in names)
     return result.select(f"*, (map {{{entries}}}::map(varchar, varchar))[lower({name})] as description")
+
+
+def with_required(result: duckdb.DuckDBPyRelation, name: str, specs: Iterable["TableSpec"]) -> duckdb.DuckDBPyRelation:
+    """Neither a view nor a table of gold.duckdb has constraints, so DuckDB says that any column may be null."""
+    required = []
+    for spec in specs:
+        required += [duck.literal(f"{spec.name}.{column.name}".lower()) for column in spec.columns if column.required]
+    is_required = f"list_contains([{', '.join(required)}]::varchar[], lower({name}))"
+    return result.select(f"""* replace (if({is_required}, 'NO', "null") as "null")""")

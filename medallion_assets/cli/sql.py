@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from medallion_assets.cli.console import ProjectOption, complain, open_workspace, say
-from medallion_resources.errors import DeniedError, UsageError
+from medallion_resources.errors import DeniedError, MedallionError, UsageError
 from medallion_resources.paths import ProjectPaths
 
 if TYPE_CHECKING:
     import duckdb
 
+    from medallion_assets.contract.spec import TableSpec
     from medallion_assets.runtime.workspace import Workspace
     from medallion_resources.store import Store
 
@@ -59,7 +60,7 @@ def sql(
     if sum(choice is not None for choice in (as_of, release, replay)) > 1:
         raise UsageError("--as-of, --release and --replay each name one state of the lake. Give only one.")
     file = None if file_name is None else _file_to_write(file_name, output, project)
-    workspace = None
+    workspace, shown = None, None
     needs_lake = all_layers or release is not None or replay is not None
     with duck.connect() as connection:
         try:
@@ -69,20 +70,23 @@ def sql(
                 from medallion_assets.operations.as_of import add_views_as_of
 
                 workspace = open_workspace(project)
-                add_views_as_of(connection, workspace, as_of.date(), query)
+                shown = add_views_as_of(connection, workspace, as_of.date(), query)
             elif needs_lake or not _use_gold_database(connection, _store_of(ProjectPaths.find(project))):
                 from medallion_assets.operations.query import add_lake_views, add_release_views, add_replay_views
 
                 workspace = open_workspace(project)
                 if release is not None:
-                    add_release_views(connection, workspace, release)
+                    views = add_release_views(connection, workspace, release)
                 elif replay is not None:
-                    add_replay_views(connection, workspace, replay)
+                    views = add_replay_views(connection, workspace, replay)
                 else:
-                    add_lake_views(connection, workspace, all_layers=all_layers)
+                    views = add_lake_views(connection, workspace, all_layers=all_layers)
+                shown = [view.spec for view in views.values()]
             query, name = describe.with_described_name(connection, query)
             descriptions = _descriptions(connection, workspace) if name else {}
             result = connection.sql(query)
+            if name and "null" in result.columns:
+                result = describe.with_required(result, name, _released(project) if shown is None else shown)
             if name:
                 result = describe.with_descriptions(result, name, descriptions)
             if file_name and file:
@@ -134,6 +138,16 @@ def _descriptions(connection: "duckdb.DuckDBPyConnection", workspace: "Workspace
     from medallion_assets.lake.ledger_table import LEDGER
 
     return describe.from_specs([*workspace.project.tables.values(), LEDGER])
+
+
+def _released(project: Path | None) -> list["TableSpec"]:
+    """Empty for a reader who can open only gold.duckdb."""
+    from medallion_assets.operations.query import lake_views
+
+    try:
+        return [view.spec for view in lake_views(open_workspace(project), all_layers=False).values()]
+    except (MedallionError, OSError):
+        return []
 
 
 def _is_one_query(connection: "duckdb.DuckDBPyConnection", query: str) -> bool:

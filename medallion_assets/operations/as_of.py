@@ -8,6 +8,7 @@ import duckdb
 import polars as pl
 
 from medallion_assets.contract.source_tables import Source
+from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake import releases
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.silver.stored import key_for_reading, stored_semantics
@@ -17,17 +18,21 @@ from medallion_resources import duck
 from medallion_resources.errors import UsageError
 
 
-def add_views_as_of(connection: duckdb.DuckDBPyConnection, workspace: Workspace, day: dt.date, query: str) -> None:
-    """Only the tables whose names are in the query are worked out."""
+def add_views_as_of(
+    connection: duckdb.DuckDBPyConnection, workspace: Workspace, day: dt.date, query: str
+) -> list[TableSpec]:
+    """Only the tables whose names are in the query are worked out. Returns those, as they are shown."""
     words = set(re.findall(r"\w+", query.lower()))
     specs = workspace.project.tables.values()
     named = [spec for spec in specs if {spec.namespace.lower(), spec.short_name.lower()} <= words]
+    shown = []
     for spec in named:
         if source := workspace.project.source_of.get(spec.name):
             handle = f"as_of_{spec.name.replace('.', '__')}"
             connection.register(handle, _known(workspace, source, workspace.lake.table(spec), day).to_arrow())
             columns = [f"{duck.identifier(c.name)}::{c.type.duckdb} as {duck.identifier(c.name)}" for c in spec.columns]
             sql.add_view(connection, spec.name, f"select {', '.join(columns)} from {handle}")
+            shown.append(spec)
         elif spec.layer != "gold":
             raise UsageError(f"{spec.name} keeps no past states by day. Ask --as-of of its Silver inputs, or of Gold.")
 
@@ -42,6 +47,8 @@ def add_views_as_of(connection: duckdb.DuckDBPyConnection, workspace: Workspace,
                 f"The release {last[name].id} of {name} is past its `keep_snapshots`. Ask for a later day."
             )
         sql.add_views(connection, {name: table.view}, {})
+        shown.append(table.spec)
+    return shown
 
 
 def _known(workspace: Workspace, source: Source, table: Table, day: dt.date) -> pl.DataFrame:

@@ -11,6 +11,7 @@ from medallion_assets.runtime import sql
 from medallion_assets.runtime.workspace import Workspace
 from medallion_resources.errors import UsageError
 
+Views = dict[str, View]  # by table
 # Snapshot ids are taken as text first, since they need all 64 bits.
 _REPLAY_AUDIT = """
 create view medallion.replay_audit as
@@ -23,13 +24,15 @@ where l.kind = 'replay' and (l.detail ->> 'status') <> 'building'
 """
 
 
-def add_lake_views(connection: duckdb.DuckDBPyConnection, workspace: Workspace, *, all_layers: bool) -> None:
-    sql.add_views(connection, _lake_views(workspace, all_layers=all_layers), {})
+def add_lake_views(connection: duckdb.DuckDBPyConnection, workspace: Workspace, *, all_layers: bool) -> Views:
+    views = lake_views(workspace, all_layers=all_layers)
+    sql.add_views(connection, views, {})
     if all_layers:
         connection.execute(_REPLAY_AUDIT).fetchall()
+    return views
 
 
-def add_release_views(connection: duckdb.DuckDBPyConnection, workspace: Workspace, release_id: str) -> None:
+def add_release_views(connection: duckdb.DuckDBPyConnection, workspace: Workspace, release_id: str) -> Views:
     """The tables of one release, and no others."""
     lake = workspace.lake
     release = next((each for each in releases.history(lake) if each.id == release_id), None)
@@ -42,12 +45,13 @@ def add_release_views(connection: duckdb.DuckDBPyConnection, workspace: Workspac
             f"Release {release_id} has expired. Certified releases and each day's last are kept; ask for one of those."
         )
     sql.add_views(connection, views, {})
+    return views
 
 
-def add_replay_views(connection: duckdb.DuckDBPyConnection, workspace: Workspace, replay_id: str) -> None:
+def add_replay_views(connection: duckdb.DuckDBPyConnection, workspace: Workspace, replay_id: str) -> Views:
     """Every layer, with the replay's tables as its candidate has them."""
     lake = workspace.lake
-    replay, views = store.find(lake, replay_id).replay, _lake_views(workspace, all_layers=True)
+    replay, views = store.find(lake, replay_id).replay, lake_views(workspace, all_layers=True)
     if replay.status not in ("ready", "blocked"):
         raise UsageError(f"Replay {replay.id} is {replay.status}, so it has no candidate to query.")
     for name in replay.tables.keys() & workspace.project.tables.keys():
@@ -55,9 +59,10 @@ def add_replay_views(connection: duckdb.DuckDBPyConnection, workspace: Workspace
         if stored and (head := stored.snapshot_by_name(replay.branch)):
             views[name] = Table.as_stored(workspace.project.tables[name], stored, head).view
     sql.add_views(connection, views, {})
+    return views
 
 
-def _lake_views(workspace: Workspace, *, all_layers: bool) -> dict[str, View]:
+def lake_views(workspace: Workspace, *, all_layers: bool) -> Views:
     """Gold is as its latest releases have it, and every table as it is stored, whatever its contract says by now."""
     lake, views = workspace.lake, dict[str, View]()
     for spec in (*workspace.project.tables.values(), LEDGER) if all_layers else ():

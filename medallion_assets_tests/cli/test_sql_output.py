@@ -254,3 +254,18 @@ def test_csv_keeps_ordinary_text_that_has_a_semicolon_or_a_tab(shop):
     query = f"select unnest([{', '.join(map(duck.literal, texts))}]) as text"
     lines = invoke(shop, "sql", query, "--format", "csv").splitlines(keepends=True)
     assert [text for (text,) in csv.reader(lines)] == ["text", *texts]
+
+
+def test_describe_says_which_columns_are_required_as_the_release_and_the_catalogue_do(house):
+    house.source(ORDERS)
+    house.land(order(1, 1, 1, 5))
+    table = {"sql": "select id, amount from test_clean.t"}
+    house.product({"one": table | {"columns": {"id": {"required": True}}}})
+    house.run()
+    house.product({"one": table | {"columns": {"amount": {"required": True}}}}, version="2.0.0")
+    for options in ([], ["--all-layers"], ["--release", "marts-1"], ["--as-of", "2999-01-01"]):
+        rows = printed(house, "describe test_mart.one", *options)
+        assert [row["column_name"] for row in rows if row["null"] == "NO"] == ["id"]
+
+    house.write("contracts/data-products/marts.yaml", "broken")
+    assert printed(house, "describe test_mart.one")[0]["column_name"] == "id"
