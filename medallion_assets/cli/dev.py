@@ -67,9 +67,8 @@ def _serve(services: "Services", live: "LiveProject") -> None:
     told = None
     while True:
         time.sleep(2)
-        while services.worker_deaths:
-            status = services.worker_deaths.pop(0)
-            complain(f"The worker ended with status {status}, and is replaced. Nothing is lost; see {services.log}.")
+        while services.worker_troubles:
+            complain(services.worker_troubles.pop(0))
         services.require_alive()
         for run in services.newly_finished():
             ending = f"{run.job_name} {'succeeded' if run.is_success else 'was cancelled'}."

@@ -53,7 +53,7 @@ class Services:
         self._reported: set[str] = set()
         self.url = f"http://{HOST}:{port}"
         self.children: dict[str, subprocess.Popen[bytes]] = {}
-        self.worker_deaths: list[int] = []  # the status of each that has not been told of yet
+        self.worker_troubles: list[str] = []  # those that have not been told of yet
         self._worker: subprocess.Popen[bytes] | None = None
         self._stopping, self._starting_worker = threading.Event(), threading.Lock()
 
@@ -101,15 +101,27 @@ class Services:
                 child.wait()
 
     def _replace_workers(self, module: str) -> None:
+        told = None
         while True:
-            with self._starting_worker:
-                if self._stopping.is_set():
-                    return
-                # Out of the reach of Ctrl-C, which would fail its run. Stopping it cancels the run.
-                worker = self._worker = self._spawn("-m", module, process_group=0)
             started_at = time.monotonic()
+            try:
+                with self._starting_worker:
+                    if self._stopping.is_set():
+                        return
+                    # Out of the reach of Ctrl-C, which would fail its run. Stopping it cancels the run.
+                    worker = self._worker = self._spawn("-m", module, process_group=0)
+            except OSError as error:
+                trouble = f"No worker can be started, so new input waits: {error}. Fix that; it is tried again."
+                if trouble != told:
+                    self.worker_troubles.append(trouble)
+                told = trouble
+                self._stopping.wait(_RESTART_SECONDS)
+                continue
+            told = None
             if status := worker.wait():
-                self.worker_deaths.append(status)
+                self.worker_troubles.append(
+                    f"The worker ended with status {status}, and is replaced. Nothing is lost; see {self.log}."
+                )
             if status > 0:  # an error, which may well recur
                 self._stopping.wait(started_at + _RESTART_SECONDS - time.monotonic())
 

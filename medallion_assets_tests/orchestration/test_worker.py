@@ -7,7 +7,7 @@ from unittest import mock
 
 import pytest
 
-from medallion_assets.orchestration import worker
+from medallion_assets.orchestration import services, worker
 from medallion_resources.paths import ProjectPaths
 
 
@@ -38,3 +38,17 @@ def test_a_storage_that_does_not_answer_cancels_no_run(house):
     warm = worker.Worker(ProjectPaths(house.root), mock.Mock(**{"get_run_by_id.side_effect": ConnectionError}))
     warm._run_id = "at work"
     assert not warm._is_cancelled()
+
+
+def test_a_worker_that_cannot_be_started_is_told_of_and_tried_again(tmp_path, monkeypatch):
+    running = services.Services(3000, mock.Mock(), tmp_path / "dev.log")
+    full = OSError("No space left on device")
+    last = mock.Mock(wait=lambda: running._stopping.set() or 0)
+    spawn = mock.Mock(side_effect=[mock.Mock(wait=lambda: -9), full, full, last])
+    monkeypatch.setattr(running, "_spawn", spawn)
+    monkeypatch.setattr(services, "_RESTART_SECONDS", 0)
+    running._replace_workers("worker")
+    assert spawn.call_count == 4
+    death, refusal = running.worker_troubles
+    assert "status -9" in death
+    assert "No space left on device" in refusal
