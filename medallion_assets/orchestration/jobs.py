@@ -43,9 +43,7 @@ OWN_PREFIXES = ("medallion_", "kappa_replay")
 
 def own_jobs(project: Project) -> set[str]:
     """The names of those that build or check tables."""
-    groups = calendars(project)
-    built_in = {calendar.name(job) for calendar in groups for job in (RUN_JOB, BACKFILL_JOB, PUBLISH_JOB)}
-    return {REBUILD_CHECK_JOB, *built_in, *named_jobs(project, groups)}
+    return {REBUILD_CHECK_JOB, *(job.name for job in _table_jobs(project, calendars(project)))}
 
 
 def console(level: str) -> dict[str, Any]:
@@ -80,6 +78,14 @@ def _table_jobs(project: Project, groups: Sequence[Calendar]) -> Iterator[_Table
         unscheduled = [step for step in calendar.steps if step.schedule is None]
         about = "Catch up, then certify the complete days of each product that has no schedule of its own."
         yield _TableJob(calendar.name(PUBLISH_JOB), unscheduled, about, catch_up | {CERTIFY_TAG: UNSCHEDULED})
+        scheduled = {step.name for step in calendar.steps if step.schedule}
+        for step in calendar.steps:
+            product = project.product_of.get(step.tables[0].name)
+            # Only for use by hand: its schedule shares one run with the other steps that have the same times.
+            if product and step.schedule and not _job_of(project, step):
+                steps = with_followers(calendar.steps, [step.name], scheduled)
+                about = f"Build {product.name} and certify its complete days, as its schedule does."
+                yield _TableJob(_publish_job(step), steps, about, catch_up | {CERTIFY_TAG: SCHEDULED})
     for job in named_jobs(project, groups).values():
         if products := [product.name for product in job.publishes]:
             tags = catch_up | {CERTIFY_TAG: " ".join(f"product={name}" for name in products)}
@@ -221,7 +227,11 @@ def _job_of(project: Project, step: Step) -> str | None:
     if owned.job and owned.job.startswith(OWN_PREFIXES):
         raise ContractError(f"{project.label(path)}: the job {owned.job} is named like a built-in one. Rename it.")
     is_published = product and product.contract.watermarks
-    return owned.job or (step.name.replace("release__", "medallion_publish_", 1) if is_published else None)
+    return owned.job or (_publish_job(step) if is_published else None)
+
+
+def _publish_job(step: Step) -> str:
+    return step.name.replace("release__", "medallion_publish_", 1)
 
 
 def _job(project: Project, calendar: Calendar, name: str, own: Sequence[Step]) -> NamedJob:

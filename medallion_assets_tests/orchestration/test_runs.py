@@ -214,9 +214,10 @@ def test_a_model_s_error_fails_its_own_table_and_no_other_of_its_product(house):
             assert (statuses.get(today) is FAILED) == (name == "broken")
 
 
-def test_a_scheduled_product_s_job_certifies_when_it_is_launched_by_hand(loaded):
-    shop.daily(loaded, schedule={"cron": "0 7 * * *"}, job="morning")
-    job = shop.definitions_of(loaded).resolve_job_def("morning")._copy(run_tags={})
+@pytest.mark.parametrize(("options", "name"), [({"job": "morning"}, "morning"), ({}, "medallion_publish_marts")])
+def test_a_scheduled_product_s_job_certifies_when_it_is_launched_by_hand(loaded, options, name):
+    shop.daily(loaded, schedule={"cron": "0 7 * * *"}, **options)
+    job = shop.definitions_of(loaded).resolve_job_def(name)._copy(run_tags={})
 
     with shop.instance_of(loaded) as instance:
         assert job.execute_in_process(console("CRITICAL"), instance).success
