@@ -51,17 +51,25 @@ class Debezium(Envelope):
         connector = positions.likely_connector(text)
         holders = {name: _holders(after, name) for name in columns}
         others = [*positions.pointers(connector, root), *(pointer for each in holders.values() for pointer in each)]
-        found = fields.extract(text, [after, before], others, inspected=[after])
+        is_own = contract.kind.is_database and _have_no_origin(messages)
+        # A column that a path leads into is stored as the database spells it.
+        is_compact = is_own and not any(holders.values())
+        found = fields.extract(
+            text, [after, before], others, inspected=[] if is_own else [after], is_compact=is_compact
+        )
         places = positions.read_places(text, found, connector, root)
 
         rows = messages.with_columns(refuse(~found[json_text.VALID], "invalid_json"))
         rows = _with_operation(rows, found[f"{root}/op"], places["_in_snapshot"], root, contract)
         rows = pl.concat([rows, places.drop("_in_snapshot")], how="horizontal")
         rows = rows.with_columns(refuse(pl.col("_position").is_null() & ~pl.col("_control"), "bad_position"))
-        rows, unknown = fields.inspect_names(rows, found, after)
         has_row = rows["_op"].is_in(["c", "r", "u"]).fill_null(False)
         is_delete = (rows["_op"] == "d").fill_null(False)
-        rows = rows.with_columns(refuse(has_row & ~pl.col("_has_fields"), "not_a_change"))
+        unknown = set[str]()
+        # The rows that Medallion reads from a database have just the columns that it asked for.
+        if not is_own:
+            rows, unknown = fields.inspect_names(rows, found, after)
+            rows = rows.with_columns(refuse(has_row & ~pl.col("_has_fields"), "not_a_change")).drop("_has_fields")
 
         old_key = {name: before.typed(before.raw(found, name), name) for name in contract.key}
         typed, missing = {}, {}
@@ -122,6 +130,11 @@ class Debezium(Envelope):
 def _holders(fields: Fields, name: str) -> list[str]:
     """The payload's columns that a path leads into. The connector leaves out a whole map or array at once."""
     return [fields.members[path[0]] for path in fields.places[name] if len(path) > 1]
+
+
+def _have_no_origin(messages: pl.DataFrame) -> bool:
+    """A table that is now read from its database may once have had a connector."""
+    return not (messages["_landing_file"].count() or messages["_topic"].count())
 
 
 def _only(typed: Typed, where: pl.Series) -> Typed:

@@ -9,6 +9,7 @@ import polars as pl
 
 from medallion_assets.contract.columns import SourceColumn
 from medallion_assets.decode import json_text
+from medallion_assets.decode.json_layout import sample_of, usual_layout
 from medallion_assets.decode.values.coercion import coerce
 from medallion_assets.decode.values.currency import with_amounts
 from medallion_assets.decode.values.hints import Hint
@@ -16,6 +17,7 @@ from medallion_assets.decode.values.standardise import standardise
 from medallion_assets.decode.values.typed import Typed
 
 _SIZE = "bytes at "
+_WORTH_A_SAMPLE_ROWS = 20_000
 # A spreadsheet's years 1970 to 2099. As days since 1970, they would be 2040 to 2169.
 SERIAL_DATES = (25_569, 73_051)
 
@@ -123,20 +125,41 @@ def extract(
     *,
     verbatim: Sequence[str] = (),
     inspected: Sequence[Fields] = (),
+    is_compact: bool = False,
 ) -> pl.DataFrame:
-    """In one parse: the fields' JSON, that at other pointers, and what `inspect_names` needs of some objects."""
+    """In one parse: the fields' JSON, that at other pointers, and what `inspect_names` needs of some objects.
+
+    Those share a root. A text that `is_compact` is known to be valid, with no white space.
+    """
 
     def pointers(kinds: Collection[str] | None = None) -> list[str]:
         return [pointer for each in fields for pointer in each.pointers(kinds)]
 
     sized = dict.fromkeys(at for each in inspected for at in (each.root, *each.members.values()))
-    found = json_text.extract(text, [*pointers(), *others, *verbatim, *sized])
+    wanted = [*pointers(), *others, *verbatim, *sized]
+    if is_compact and (layout := usual_layout(sample_of(text))):
+        found = layout.extract(text, wanted)
+    elif inspected and len(text) >= _WORTH_A_SAMPLE_ROWS:
+        found = _with_object_cut(text, wanted, inspected[0].root)
+    else:
+        found = json_text.extract(text, wanted)
     return json_text.with_exact_fractions(
         found.with_columns(pl.col(at).str.len_bytes().alias(_SIZE + at) for at in sized),
         text,
         exact=pointers(("decimal", "int", "long", "timestamp", "timestamptz", "time", "date")),
         verbatim=[*pointers(("string", "list", "struct")), *verbatim],
     )
+
+
+def _with_object_cut(text: pl.Series, pointers: Sequence[str], root: str) -> pl.DataFrame:
+    """The parser gives the object at the root as compact text, and takes longer over a member than cutting it does."""
+    layout = usual_layout(json_text.extract(sample_of(text), [root])[root])
+    if layout is None:
+        return json_text.extract(text, pointers)
+    inner = {at.removeprefix(root): at for at in pointers if at.startswith(f"{root}/")}
+    found = json_text.extract(text, [at for at in pointers if at not in inner.values()])
+    objects = found[root].set(found[root].eq_missing("null"), None)
+    return found.hstack(layout.extract(objects, list(inner)).drop(json_text.VALID).rename(inner))
 
 
 def with_columns(rows: pl.DataFrame, columns: Mapping[str, SourceColumn], typed: Mapping[str, Typed]) -> pl.DataFrame:
@@ -160,7 +183,8 @@ def with_columns(rows: pl.DataFrame, columns: Mapping[str, SourceColumn], typed:
 def inspect_names(rows: pl.DataFrame, found: pl.DataFrame, fields: Fields) -> tuple[pl.DataFrame, set[str]]:
     """Refuse the rows that repeat a field, and name the fields that the contract lacks."""
     objects = found[fields.root]
-    has_fields = (objects.str.starts_with("{") & (found[_SIZE + fields.root] > len("{}"))).fill_null(False)
+    # Objects sort after all other values, and to compare reads less than `starts_with` does.
+    has_fields = ((objects >= "{") & (found[_SIZE + fields.root] > len("{}"))).fill_null(False)
     rows = rows.with_columns(_has_fields=has_fields)
     for parent, names in fields.nested_members.items():
         inner = found[fields.root + json_text.pointer(parent[0])]

@@ -10,6 +10,7 @@ from medallion_assets.contract.project import load_project
 from medallion_assets.decode import json_text
 from medallion_assets.decode.envelopes import framing, messages
 from medallion_assets.decode.envelopes.repeated_schemas import schemas_in, shortened, values_of
+from medallion_assets.decode.json_layout import Layout
 from medallion_assets_tests.layers.silver.splitting import Refused, fates, split
 from medallion_assets_tests.support import change
 
@@ -68,6 +69,31 @@ def test_wrappers_and_repeated_schemas_are_read_as_they_are_the_long_way(house, 
     assert quick.rows.sort("_ordinal").equals(thorough.rows.sort("_ordinal"))
     assert quick.quarantine.sort("_ordinal").equals(thorough.quarantine.sort("_ordinal"))
     assert (quick.control, quick.unknown_fields) == (thorough.control, thorough.unknown_fields)
+
+
+@pytest.mark.parametrize("kind", ["debezium", "events"])
+def test_rows_with_the_usual_layout_are_read_as_they_are_the_long_way(house, monkeypatch, kind):
+    draw, lines = random.Random(0), []
+    for number in range(1600):
+        row = {"id": number, "v": draw.choice(["a", "a,", '",', "{", None, 1.50, True]), "more": 1}
+        row["cost"] = draw.choice(["2.25", 1.239, 3, "EXACT"])
+        is_odd = number % 100 and draw.random() < 0.3
+        if is_odd:
+            row = draw.choice([row, row | {"v": {"x": 1, "more": 2}}, {"id": number}, dict(reversed(row.items()))])
+        line = json.dumps(change(draw.choice("cuuud"), number, row, before={"id": 0}) if kind == "debezium" else row)
+        at = draw.randrange(len(line))
+        line = line[:at] + draw.choice(_DAMAGE) + line[at:] if is_odd else line
+        lines.append(line.replace('"EXACT"', "1.00000000000000000001"))
+    thorough = split(house, COLUMNS, lines, format=kind)
+    cut, extract = [], Layout.extract
+    monkeypatch.setattr(Layout, "extract", lambda *arguments: cut.append(1) or extract(*arguments))
+    monkeypatch.setattr("medallion_assets.decode.values.fields._WORTH_A_SAMPLE_ROWS", 0)
+    quick = split(house, COLUMNS, lines, format=kind)
+    assert cut
+    assert min(quick.rows.height, quick.quarantine.height) > len(lines) / 5
+    assert quick.rows.sort("_ordinal").equals(thorough.rows.sort("_ordinal"))
+    assert quick.quarantine.sort("_ordinal").equals(thorough.quarantine.sort("_ordinal"))
+    assert "more" in quick.unknown_fields == thorough.unknown_fields
 
 
 def as_connect_writes(value):
