@@ -16,10 +16,10 @@ _Out = TypeVar("_Out")
 _idle_pools: dict[int, list[ThreadPoolExecutor]] = defaultdict(list)  # by their number of threads
 
 
-def ahead(items: Iterator[_Out]) -> Iterator[_Out]:
-    """The next item is made in another thread while this one is used. None may be None."""
+def ahead(items: Iterator[_Out], count: int = 1) -> Iterator[_Out]:
+    """So many next items are made in another thread while this one is used. None may be None."""
     with _pool(1) as (pool, running):
-        running.append(pool.submit(next, items, None))
+        running.extend(pool.submit(next, items, None) for _ in range(count))
         while (item := _first_result(running)) is not None:
             running.append(pool.submit(next, items, None))
             yield item

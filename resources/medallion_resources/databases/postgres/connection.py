@@ -1,16 +1,19 @@
 """A connection to PostgreSQL that gives its answers as frames, and its errors as sentences."""
 
 import contextlib
+import functools
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any, cast
 from urllib.parse import parse_qsl
 
 import adbc_driver_manager
+import adbc_driver_postgresql
 import polars as pl
 import pyarrow as pa
-from adbc_driver_postgresql import StatementOptions, dbapi
+from adbc_driver_manager import AdbcConnection, AdbcDatabase, AdbcStatement
+from adbc_driver_postgresql import StatementOptions
 
 from medallion_resources.databases.base import FRAME_BYTES, ChangedWhileReadError, DatabaseError
 from medallion_resources.environment import expand, without_secrets
@@ -56,10 +59,12 @@ def literal(text: str) -> str:
 
 
 class Connection:
+    """Not by the driver's DB-API, whose cursors take Ctrl-C for themselves, so that the run would go on."""
+
     def __init__(self, url: str) -> None:
         self._url = url
         with self._explained("reached"):
-            self._connection = dbapi.connect(_with_defaults(url), autocommit=True)
+            self._connection = AdbcConnection(_database_at(_with_defaults(url)))
         wanted = literal(json.dumps(_SETTINGS))
         self.ask(f"select set_config(key, value, false) from json_each_text({wanted}) join pg_settings on name = key")
 
@@ -70,12 +75,12 @@ class Connection:
     def cancel(self) -> None:
         """From another thread: the query that is running fails."""
         with contextlib.suppress(adbc_driver_manager.Error):
-            self._connection.adbc_cancel()
+            self._connection.cancel()
 
     def execute(self, statement: str) -> None:
-        with self._explained("changed"), self._connection.cursor() as cursor:
-            cursor.adbc_statement.set_sql_query(statement)
-            cursor.adbc_statement.execute_update()
+        with self._explained("changed"), AdbcStatement(self._connection) as update:
+            update.set_sql_query(statement)
+            update.execute_update()
 
     @contextlib.contextmanager
     def savepoint(self) -> Iterator[None]:
@@ -102,10 +107,8 @@ class Connection:
 
     def frames(
         self, query: str, parameters: Sequence[str] | None = None, *, reads_rows: bool = False
-    ) -> Iterator[pl.DataFrame]:
-        with self._explained("read", reads_rows=reads_rows), self._connection.cursor() as cursor:
-            # Not by the cursor's own methods, which take Ctrl-C for themselves, so that the run would go on.
-            statement = cursor.adbc_statement
+    ) -> Generator[pl.DataFrame, None, None]:
+        with self._explained("read", reads_rows=reads_rows), AdbcStatement(self._connection) as statement:
             statement.set_options(**{StatementOptions.BATCH_SIZE_HINT_BYTES.value: str(FRAME_BYTES)})
             statement.set_sql_query(query)
             if parameters:
@@ -130,6 +133,13 @@ class Connection:
             raise kind(
                 f"PostgreSQL at {self._url} could not be {verb}: {cause}. Nothing is lost; fix that and run again."
             ) from None
+
+
+@functools.cache
+def _database_at(address: str) -> AdbcDatabase:
+    """It keeps no connection, but makes one of its own to list the server's types. We fetch only built-in ones."""
+    database: AdbcDatabase = adbc_driver_postgresql.connect(address)
+    return database
 
 
 def _with_defaults(url: str) -> str:

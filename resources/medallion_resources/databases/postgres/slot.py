@@ -1,7 +1,8 @@
 """The replication slot and the publication, which are all that Medallion makes on a server. They share one name."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ from medallion_resources.databases.postgres.position import Position, lsn_text
 _IN_USE_SECONDS = 60
 # With nothing in it for us, this much log is still worth a run, which lets the server drop it.
 _QUIET_BYTES = 64 << 20
+_FRAMES_AHEAD = 16
 _CREATING = "creating the replication slot, which waits for the server's open transactions to end"
 _Result = TypeVar("_Result")
 
@@ -117,12 +119,12 @@ class Slot:
             time.sleep(0.02)
         return end
 
-    def messages(self, end: int) -> Iterator[pl.DataFrame]:
+    def messages(self, end: int) -> "FetchedAhead":
         """Of the transactions that committed before this place. The slot stays where it is."""
 
-        def begun() -> Iterator[pl.DataFrame]:
+        def begun() -> FetchedAhead:
             frames = self.connection.frames(f"select data from {self._peek(literal(lsn_text(end)))}")
-            return _fetched_ahead(next(frames, None), frames)
+            return FetchedAhead(frames)
 
         return self._when_free(begun)
 
@@ -181,10 +183,21 @@ class Slot:
             time.sleep(0.2)
 
 
-def _fetched_ahead(frame: pl.DataFrame | None, rest: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """The server sends the next frame while this one is decoded."""
-    with ThreadPoolExecutor(1) as pool:
-        while frame is not None:
-            coming = pool.submit(next, rest, None)
-            yield frame
-            frame = coming.result()
+class FetchedAhead(Iterator[pl.DataFrame]):
+    """It waits for the first frame. From then on the server sends more, while this process does other work."""
+
+    def __init__(self, frames: Generator[pl.DataFrame, None, None]) -> None:
+        self._next = next(frames, None)
+        self._frames, self._pool = frames, ThreadPoolExecutor(1)
+        self._coming = deque(self._pool.submit(next, frames, None) for _ in range(_FRAMES_AHEAD))
+
+    def __next__(self) -> pl.DataFrame:
+        if self._next is None:
+            raise StopIteration
+        frame, self._next = self._next, self._coming.popleft().result()
+        self._coming.append(self._pool.submit(next, self._frames, None))
+        return frame
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+        self._frames.close()

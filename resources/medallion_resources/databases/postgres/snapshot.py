@@ -13,7 +13,7 @@ from medallion_resources.databases.postgres.changes import TableChanges
 from medallion_resources.databases.postgres.connection import Connection, literal, quoted
 from medallion_resources.databases.postgres.pgoutput import Stream
 from medallion_resources.databases.postgres.position import Position
-from medallion_resources.databases.postgres.slot import Slot
+from medallion_resources.databases.postgres.slot import FetchedAhead, Slot
 
 # TRUNCATE and a rewrite give a table a new file, which looks empty to an earlier snapshot.
 _READ_A_NEW_FILE = """
@@ -26,7 +26,7 @@ class PostgresSnapshot(Snapshot):
     def __init__(self, url: str, slot: Slot | None) -> None:
         """The slot has another connection, which is in no transaction."""
         self._slot = slot
-        self._messages: Iterator[pl.DataFrame] | None = None
+        self._messages: FetchedAhead | None = None
         self._has_read_log = False
         with ExitStack() as stack:
             self.connection = stack.enter_context(closing(Connection(url)))
@@ -40,8 +40,9 @@ class PostgresSnapshot(Snapshot):
         self._opened.callback(connection.close)
 
     def close(self) -> None:
-        self._messages = None
-        self._opened.close()
+        with self._opened:
+            if self._messages:
+                self._messages.close()
 
     def has_reached(self, position: str) -> bool:
         return self._position.includes(Position.parse(position))

@@ -23,6 +23,7 @@ from medallion_resources.databases.base import ChangedWhileReadError, Database, 
 from medallion_resources.databases.engines import open_database
 
 _TRIES = 5
+_FRAMES_AHEAD = 3  # the log is still decoded while a file is written
 _LEAST_REST = dt.timedelta(seconds=15)
 _RESTS_PER_COMPARISON = 10
 
@@ -173,7 +174,7 @@ class _Round:
             return []
         since = [(intake.plan.selection, intake.plan.mark.position) for intake in intakes if intake.plan.mark]
         done = 0
-        for number, changes in ahead(snapshot.changes(since)):
+        for number, changes in ahead(snapshot.changes(since), _FRAMES_AHEAD):
             intakes[number].add_changes(changes)
             done += changes.height
             self._lake.say(f"read {done:,} changes")
