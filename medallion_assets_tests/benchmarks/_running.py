@@ -79,6 +79,13 @@ def timed(command: list, folder: Path) -> dict[str, float]:
     }
 
 
+def bring_into_cache(feed: Path) -> None:
+    """As a file is that has just landed. Some systems soon drop it, and whoever came first would pay for the rest."""
+    with feed.open("rb") as file:
+        while file.read(1 << 20):
+            pass
+
+
 def medians(commands: dict[str, list], folder: Path, runs: int) -> dict[str, float]:
     """The commands take turns, so that a busy moment falls on all of them."""
     return median_of(
@@ -129,6 +136,7 @@ def trial(feeds: Path, source_format: str, peer: str | None = None) -> dict[str,
         for step in STEPS:
             (feed,) = feeds.glob(f"{step}.*")
             os.link(feed, landing / feed.name)
+            bring_into_cache(feed)
             by_hand = [sys.executable, Path(__file__).with_name("_peers.py"), peer, landing / feed.name, project]
             taken = timed(by_hand if peer else [MEDALLION, "run"], project)
             figures |= {f"{step}_{unit}": value for unit, value in taken.items()}

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from medallion_assets_tests.benchmarks._running import MEDALLION, RUNS, apart, median_of, timed
+from medallion_assets_tests.benchmarks._running import MEDALLION, RUNS, apart, bring_into_cache, median_of, timed
 
 ROWS, CHANGES = 2_000_000, 1_000_000
 COLUMNS = "order_id, customer_id, status, amount, currency, order_date, updated_at"
@@ -131,6 +131,7 @@ def _once(rows: int, changes: int) -> dict[str, float]:
         land("2.jsonl", "op <> 'r'")
         shop.sql(CHANGE)
         run("changes", [MEDALLION, "run"], direct)
+        bring_into_cache(landing / "2.jsonl")
         run("debezium_changes", [MEDALLION, "run"], files)
         return taken
 
