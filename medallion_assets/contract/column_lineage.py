@@ -11,17 +11,27 @@ Origin = tuple[str, str]  # a table or an input, and its column
 
 def model_lineage(model: ModelTable, tables: Mapping[str, TableSpec]) -> dict[str, set[Origin]]:
     """By the model's short names for its inputs and reference sources. A column of unknown making is left out."""
-    derived: dict[str, set[Origin]] = {}
-    if model.code.is_sql:
-        from medallion_assets.contract.column_lineage_sql import sql_lineage
-
-        names = full_names(model.code.text, model.short_names)
-        derived = sql_lineage(model.code.text, input_columns(model, tables), names)
+    derived = _of_select(model, tables, only_copies=False)
     return {
         name: derived.get(name.lower(), set()) | set(map(split_origin, column.derived_from or []))
         for name, column in model.contract.columns.items()
         if name.lower() in derived or column.derived_from is not None
     }
+
+
+def copied_columns(model: ModelTable, tables: Mapping[str, TableSpec]) -> dict[str, set[Origin]]:
+    """Those that a select takes over as they are, under any name. One of a union has several origins."""
+    copies = _of_select(model, tables, only_copies=True)
+    return {name: copies[name.lower()] for name in model.contract.columns if name.lower() in copies}
+
+
+def _of_select(model: ModelTable, tables: Mapping[str, TableSpec], *, only_copies: bool) -> dict[str, set[Origin]]:
+    if not model.code.is_sql:
+        return {}
+    from medallion_assets.contract.column_lineage_sql import sql_lineage
+
+    names = full_names(model.code.text, model.short_names)
+    return sql_lineage(model.code.text, input_columns(model, tables), names, only_copies=only_copies)
 
 
 def input_columns(model: ModelTable, tables: Mapping[str, TableSpec]) -> dict[str, list[str]]:

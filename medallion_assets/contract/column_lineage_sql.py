@@ -22,9 +22,16 @@ class _UnknownError(Exception):
 
 
 def sql_lineage(
-    text: str, inputs: Mapping[str, Sequence[str]], full_names: Mapping[str, str] | None = None
+    text: str,
+    inputs: Mapping[str, Sequence[str]],
+    full_names: Mapping[str, str] | None = None,
+    *,
+    only_copies: bool = False,
 ) -> dict[str, Origins]:
-    """The inputs' columns behind each output column, by its lower-case name. Filters and joins do not count."""
+    """The inputs' columns behind each output column, by its lower-case name. Filters and joins do not count.
+
+    With `only_copies`, a column that is worked out in any way is left out.
+    """
     # A full name stays one name, which no CTE has.
     names = {name: name for name in inputs} | dict(full_names or {})
     schema: dict[str, object] = {
@@ -38,7 +45,7 @@ def sql_lineage(
         return {}
     if root is None or _hides_columns(root.expression):
         return {}
-    tracer, found = _Tracer(root, inputs, names), {}
+    tracer, found = (_CopyTracer if only_copies else _Tracer)(root, inputs, names), {}
     for name in _names(root):
         try:
             found[name] = tracer.output(root, name)
@@ -146,6 +153,14 @@ class _Tracer:
         if origin is None or source.alias_column_names:
             raise _UnknownError
         return {origin}
+
+
+class _CopyTracer(_Tracer):
+    def _used_in(self, expression: exp.Expr, scope: Scope) -> Origins:
+        value = expression.unalias().unnest()
+        if not isinstance(value, exp.Column):
+            raise _UnknownError
+        return self._column(value, scope)
 
 
 def _reads_unnamed_columns(node: exp.Expr) -> bool:

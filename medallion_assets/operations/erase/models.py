@@ -1,15 +1,17 @@
 """The person in models' tables: the marks that their columns inherit, and the rows that cannot be made again."""
 
 import contextlib
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 
 import polars as pl
 
-from medallion_assets.contract.column_lineage import model_lineage
+from medallion_assets.contract.column_lineage import copied_columns, model_lineage
 from medallion_assets.contract.columns import Column
 from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.contract.product import ModelContract
 from medallion_assets.contract.project import Project
+from medallion_assets.contract.source_tables import Source
 from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake.horizon import below, latest_horizon
 from medallion_assets.lake.table import FILE_ROWS
@@ -23,13 +25,14 @@ from medallion_resources.errors import MedallionError
 
 
 def with_inherited_marks(project: Project, model: ModelTable) -> dict[str, Column]:
-    """A column that comes from an input's of the same name and type has that one's `subject` and `pii`."""
+    """A column has the `subject` and `pii` of an input's that it copies, or comes from under the same name and type."""
     inputs = {short: _columns_of(project, read.table) for short, read in model.contract.inputs.items()}
-    lineage = model_lineage(model, project.tables)
+    lineage, copies = model_lineage(model, project.tables), copied_columns(model, project.tables)
 
     def marked(name: str, column: Column) -> Column:
-        origins = lineage.get(name, {(short, name) for short in inputs})
-        alike = [inputs[short][name] for short, each in origins if each == name and name in inputs.get(short, ())]
+        made_of = lineage.get(name, {(short, name) for short in inputs})
+        origins = copies.get(name) or {(short, each) for short, each in made_of if each == name}
+        alike = [inputs[short][each] for short, each in origins if each in inputs.get(short, ())]
         marks = {(each.subject, each.pii) for each in alike if each.type == column.type or each.pii == "token"}
         # Any table may have an `id`.
         if name != "id":
@@ -48,15 +51,49 @@ def _columns_of(project: Project, table: str) -> Mapping[str, Column]:
     return project.source_of[table].contract.columns
 
 
-def _stored_contract(workspace: Workspace, model: ModelTable, spec: TableSpec) -> ModelContract:
-    """With the marks of the columns that the table has. A stuck one may have others than its contract by now."""
-    columns = with_inherited_marks(workspace.project, model)
-    known = {column.renamed_from: column for column in columns.values() if column.renamed_from} | columns
+def _versions(workspace: Workspace, model: ModelTable, spec: TableSpec) -> list[ModelTable]:
+    """The model, and then the one that built its table, if that is stuck with other columns."""
     if spec is not model.spec:
         built_by = workspace.table(model.name).progress_as(ModelProgress).model
         with contextlib.suppress(MedallionError):
-            known = with_inherited_marks(workspace.project, recorded_model(workspace, model, built_by)) | known
+            return [model, recorded_model(workspace, model, built_by)]
+    return [model]
+
+
+def _stored_contract(project: Project, versions: list[ModelTable], spec: TableSpec) -> ModelContract:
+    """With the marks of the columns that the table has."""
+    model, *earlier = versions
+    columns = with_inherited_marks(project, model)
+    known = {column.renamed_from: column for column in columns.values() if column.renamed_from} | columns
+    for each in earlier:
+        known = with_inherited_marks(project, each) | known
     return model.contract.model_copy(update={"columns": {name: known[name] for name in spec.by_name if name in known}})
+
+
+def _copies_of(project: Project, model: ModelTable, source: Source, column: str) -> set[str]:
+    """The model's columns that are that one of the source under any name, also by way of other models."""
+    origins = set()
+    for short, read in model.contract.inputs.items():
+        if above := project.models.get(read.table):
+            origins |= {(short, name) for name in _copies_of(project, above, source, column)}
+        elif project.source_of[read.table].name == source.name:
+            origins.add((short, column))
+    if not origins:
+        return set()
+    return {name for name, copied in copied_columns(model, project.tables).items() if copied <= origins}
+
+
+def _under_own_names(
+    project: Project, model: ModelTable, source: Source, keys: pl.DataFrame, *, is_only_source: bool
+) -> Iterator[pl.DataFrame]:
+    """The source's keys, under each set of names that the model may have for them."""
+    names = [_copies_of(project, model, source, column) for column in keys.columns]
+    # Any source may have an `id`.
+    if keys.columns != ["id"] or is_only_source:
+        names = [copies or {column} for copies, column in zip(names, keys.columns, strict=True)]
+    for own in itertools.product(*map(sorted, names)):
+        if len(set(own)) == keys.width:
+            yield keys.rename(dict(zip(keys.columns, own, strict=True)))
 
 
 def clean_model(
@@ -64,17 +101,21 @@ def clean_model(
 ) -> None:
     """After its rebuild, which leaves held days and those below the horizon alone, and all if the table is `stuck`."""
     project, spec = workspace.project, workspace.table(model.name).stored_spec()
-    contract = _stored_contract(workspace, model, spec)
+    versions = _versions(workspace, model, spec)
+    contract = _stored_contract(project, versions, spec)
     tables_above = project.tables_above([model.name])
     above = [source for source in project.sources if tables_above & {spec.name for spec in source.silver_tables}]
     marks = [mark for mark in subjects.subject_marks(contract.columns) if mark[1] in people.values]
     unlink = contract.on_erase == "unlink" or any(source.contract.on_erase == "unlink" for source in above)
     is_marked = any(kind in people.values for _, kind in subjects.subject_marks(model.contract.columns))
-    # With no subject column, a row is the person's if it has a deleted row's key. Any source may have an `id`.
+    # With no subject column, a row is the person's if it has a deleted row's key.
     parents = [
         keys
         for source in above
-        if not is_marked and (keys := deleted[source.name]).height and (keys.columns != ["id"] or len(above) == 1)
+        if not is_marked and deleted[source.name].height
+        for keys in _under_own_names(
+            project, versions[-1], source, deleted[source.name], is_only_source=len(above) == 1
+        )
         if all(spec.schema.get(name) == kind for name, kind in keys.schema.items())
     ]
     if workspace.table(model.name).snapshot is None:

@@ -106,6 +106,29 @@ def test_a_product_that_a_check_blocks_loses_the_person_all_the_same(house):
     assert_verified(house)
 
 
+def test_a_blocked_product_loses_the_person_from_tables_that_rename_their_columns(house):
+    house.source(ORDERS | {"address": "string"}, "orders")
+    selects = {
+        "by_key": "select order_id as number, address as street from test_clean.orders",
+        "by_subject": "with o as (select customer_id as who, address from test_clean.orders) select who as buyer, "
+        "address as street from o",
+        "below": "select number as reference, street from test_mart.by_key",
+        "sums": "select sum(order_id)::bigint as number, count(customer_id) + 40 as buyer from test_clean.orders "
+        "where customer_id = 7",
+    }
+    tables = {name: {"sql": sql} for name, sql in selects.items()}
+    house.product(tables)
+    house.land(change("c", 1, order(3, 42)), change("c", 2, order(1, 7)), change("c", 3, order(2, 7)), table="orders")
+    house.run()
+    house.product(tables | {"sums": tables["sums"] | {"checks": {"never": {"sql": "select 1"}}}})
+
+    assert len(forget(house).blocked) == len(tables)
+
+    assert files_with(house, "Wren Lane") == []
+    assert house.gold("select reference from test_mart.below order by 1") == [(1,), (2,)]
+    assert house.gold("select number, buyer from test_mart.sums") == [(3, 42)]
+
+
 def test_rows_go_whose_bronze_records_have_expired(house):
     house.source(CUSTOMERS, "customers", bronze={"retain_rows": "7d"})
     house.source(ORDERS, "orders", on_erase="unlink", bronze={"retain_rows": "7d"})
