@@ -30,6 +30,7 @@ from medallion_assets.layers.silver.split_store import SplitStore
 from medallion_assets.layers.silver.staging import KeyRange, Staging, spiller_in
 from medallion_assets.layers.silver.work import Quarantined, RangeResult, RangeTasks
 from medallion_assets.runtime import tasks, token_keys
+from medallion_assets.runtime.allocator import release_freed_memory
 from medallion_assets.runtime.audit import Audit
 from medallion_assets.runtime.chunks import CHUNK_ROWS, chunks_of
 from medallion_assets.runtime.declared_checks import State, run_declared_checks
@@ -220,6 +221,9 @@ class _Run:
 
     def _split(self, merger: Merger[Any], spiller: Spiller, already_split: SplitStore | None) -> None:
         lake, intake = self.workspace.lake, self.intake
+        total = intake.files.rows if intake.redo is None else intake.redo.height
+        if total > CHUNK_ROWS:
+            release_freed_memory()  # what reading them into Bronze took
         if already_split and intake.redo is not None:
             results = map_ordered(partial(work.take_split, merger, spiller), already_split.of(intake.redo))
         else:
@@ -227,7 +231,6 @@ class _Run:
             results = tasks.each(lake, partial(work.split_chunk, merger, spiller, intake), chunks)
         unknown: set[str] = set()
         refused: list[list[Slice]] = [[]]
-        total = intake.files.rows if intake.redo is None else intake.redo.height
         for taken in results:
             self.counts.update(records=taken.records, control=taken.control)
             lake.say(f"read {self.counts['records']:,} of {total:,} records")

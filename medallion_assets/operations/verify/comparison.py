@@ -12,6 +12,7 @@ from medallion_assets.contract.spec import TableSpec
 from medallion_assets.lake.diff import diff_by_key
 from medallion_assets.lake.view import View
 from medallion_assets.operations.verify.verdict import Difference, Kind, Verdict
+from medallion_assets.runtime.spill import detached
 
 PART_ROWS = 400_000
 _BUCKETS = 4096
@@ -54,7 +55,7 @@ class Comparison:
         self._add(self._sums_of(rows.lazy(), 1))
         self._kept_bytes += rows.estimated_size()
         if self._kept_bytes < _KEPT_BYTES:
-            self._expected.append(rows.lazy())
+            self._expected.append(detached(rows).lazy())
         else:
             rows.write_ipc(path := self._scratch / f"{uuid.uuid4()}.arrow", compression="lz4")
             self._expected.append(pl.scan_ipc(path, glob=False, hive_partitioning=False))
