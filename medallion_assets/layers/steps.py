@@ -18,6 +18,7 @@ from medallion_assets.contract.table import Schedule
 from medallion_assets.lake import audit_log, catalog_checks, ledger
 from medallion_assets.lake.releases import MayRestate, restates_nothing
 from medallion_assets.lake.table import Table
+from medallion_assets.layers import resets
 from medallion_assets.layers.bronze.feeds import feeds_of, stamp_of
 from medallion_assets.layers.bronze.pending import BronzeBacklog, FeedWatch
 from medallion_assets.layers.bronze.sync import sync_bronze
@@ -28,7 +29,6 @@ from medallion_assets.layers.enriched.references import ReferenceFiles, has_new_
 from medallion_assets.layers.enriched.sync import sync_enriched
 from medallion_assets.layers.gold import database, release_guard
 from medallion_assets.layers.gold.sync import product_lock, sync_product
-from medallion_assets.layers.silver import resets
 from medallion_assets.layers.silver.pending import is_behind_its_contract, pending_batches
 from medallion_assets.layers.silver.split_store import SplitStore
 from medallion_assets.layers.silver.sync import sync_silver

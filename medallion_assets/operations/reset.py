@@ -5,7 +5,7 @@ from medallion_assets.decode.envelopes.epochs import EpochEnd
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.bronze.feeds import feeds_of
 from medallion_assets.layers.bronze.progress import BronzeProgress
-from medallion_assets.layers.silver.resets import BACKWARDS, record_reset
+from medallion_assets.layers.resets import BACKWARDS, record_reset
 from medallion_assets.runtime.waiting import doubts_of
 from medallion_assets.runtime.workspace import Workspace
 from medallion_resources.errors import UsageError

@@ -14,7 +14,7 @@ from medallion_assets.contract.source_tables import SPLITTER_ENGINE, Source
 from medallion_assets.decode.splitter import Split, Splitter
 from medallion_assets.lake.lake import OTHER_ENGINE
 from medallion_assets.lake.table import Table
-from medallion_assets.layers.silver import resets
+from medallion_assets.layers import resets
 from medallion_assets.runtime import token_keys
 from medallion_assets.runtime.workspace import Workspace
 from medallion_resources.errors import MedallionError

@@ -8,7 +8,7 @@ from medallion_assets.contract.source_tables import Source
 from medallion_assets.decode.splitter import Splitter
 from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.table import Table
-from medallion_assets.layers.silver import resets
+from medallion_assets.layers import resets
 from medallion_assets.layers.silver.semantics.base import Semantics
 from medallion_assets.layers.silver.semantics.kinds import semantics_of
 from medallion_assets.runtime import token_keys

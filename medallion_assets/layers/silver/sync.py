@@ -17,8 +17,9 @@ from medallion_assets.lake.change import Change, Write
 from medallion_assets.lake.horizon import removed_from
 from medallion_assets.lake.progress import Mark
 from medallion_assets.lake.table import Table
+from medallion_assets.layers import resets
 from medallion_assets.layers.bronze.progress import BronzeProgress
-from medallion_assets.layers.silver import checks, resets, work
+from medallion_assets.layers.silver import checks, work
 from medallion_assets.layers.silver.draft import CurrentRows, Log
 from medallion_assets.layers.silver.intake import Intake, allow_for_removed, refuse_removed_days
 from medallion_assets.layers.silver.merger import Draft, Merger

@@ -6,12 +6,14 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 from pyiceberg.manifest import DataFile
 
+from medallion_assets.decode.envelopes.epochs import EpochEnd
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.bronze.batches import BatchWriter, in_chunks
 from medallion_assets.layers.bronze.feeds.database.comparison import RepeatedKeyError, differences
 from medallion_assets.layers.bronze.feeds.database.marks import DatabaseProgress, Report, TableMark
 from medallion_assets.layers.bronze.feeds.database.plans import Plan
 from medallion_assets.layers.bronze.feeds.database.records import Records
+from medallion_assets.layers.resets import record_reset
 from medallion_assets.layers.suppression.screen import screen_for
 from medallion_assets.runtime.parallel import ahead
 from medallion_assets.runtime.spill import Scratch
@@ -116,6 +118,9 @@ class Intake:
         # What Bronze adds up to cannot be told under another key, or once `retain_rows` has removed a part.
         has_other_key = plan.mark is None or plan.mark.key != plan.key
         if not is_first and (has_other_key or self._progress.removed_through >= self._first_batch):
+            if plan.mark is None:
+                # The earlier records are a connector's, whose positions may well be higher than ours.
+                record_reset(self._lake, plan.source, self.bronze.uuid, EpochEnd(batch=self._progress.batch), None)
             yield self._records.truncate()
             stored, self._first_batch = stored.of(()), self._batch
         if not stored.files and (plan.has_unique_key or not plan.key):

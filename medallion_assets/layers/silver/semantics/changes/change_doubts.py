@@ -10,8 +10,8 @@ from medallion_assets.contract.source_columns import IDENTITY
 from medallion_assets.decode.envelopes.epochs import EpochEnd, Restart
 from medallion_assets.decode.envelopes.positions import IS_INCREMENTAL, IS_READ, KNOWN_CONNECTORS
 from medallion_assets.lake.view import View
+from medallion_assets.layers.resets import BACKWARDS
 from medallion_assets.layers.silver.merger import Merger
-from medallion_assets.layers.silver.resets import BACKWARDS
 from medallion_assets.layers.silver.semantics.changes.floor import SOURCE_TABLE, Truncate
 from medallion_assets.layers.silver.semantics.changes.progress import ChangeProgress
 from medallion_assets.runtime import tasks

@@ -124,7 +124,10 @@ class ChangeMerger(Merger[ChangeProgress]):
 
     def merge(self, rows: pl.DataFrame | None, touched: pl.DataFrame | None) -> Merged:
         keys, fold = self.keys_of(rows, touched), self.fold_over(self.history.base)
-        changes = self.history.base.matching(keys).collect().with_columns(_implied=pl.lit(None, pl.Boolean))
+        refused, looked_up = self.quarantined.of(keys), keys
+        if rows is not None and self._come_after_history(rows):
+            looked_up = self.keys_of(rows.filter(pl.col("_unavailable").is_not_null()), touched, refused)
+        changes = self.history.base.matching(looked_up).collect().with_columns(_implied=pl.lit(None, pl.Boolean))
         if rows is not None:
             changes = pl.concat([changes, rows], how="diagonal") if changes.height else rows
             if self.source.contract.deletes_by_tombstone:
@@ -132,7 +135,6 @@ class ChangeMerger(Merger[ChangeProgress]):
         changes, merged = self._record(order.in_log_order(changes, self.key), self.key)
         changes = changes.with_columns(_reason=pl.lit(None, pl.String))
         # Few keys have quarantined changes. They are put in order apart, which spares copying all the others.
-        refused = self.quarantined.of(keys)
         parts = [changes]
         if refused.height:
             beside = changes.join(refused, on=self.key, how="semi")
@@ -146,6 +148,15 @@ class ChangeMerger(Merger[ChangeProgress]):
         if refused.height:
             current = pl.concat([current, self._current_rows(fold, parts[1])], how="diagonal")
         return self._merged(merged, current, keys, fold)
+
+    def _come_after_history(self, rows: pl.DataFrame) -> bool:
+        """If so, none of them is a repeat, and a whole row needs no earlier one.
+
+        A database's changes are read once and in order. A connector's positions prove no such thing.
+        """
+        if not self.source.contract.kind.is_database or self._redoing or self.progress.has_moved_values:
+            return False
+        return not self.history.base.between("_position", rows["_position"].min(), None).files
 
     def _keys_to_defer(self, changes: pl.DataFrame) -> pl.DataFrame:
         disputed = order.disputed_events(changes, self.key)

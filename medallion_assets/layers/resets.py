@@ -1,4 +1,4 @@
-"""Resets: an operator's word that the source database's log starts anew."""
+"""Resets: the places in Bronze at which the source database's log starts anew."""
 
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.decode.envelopes.epochs import EpochEnd
