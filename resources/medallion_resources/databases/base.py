@@ -140,9 +140,13 @@ class Database(ABC):
         self.say = say
 
     @classmethod
-    def head_start(cls, url: str, name: str) -> AbstractContextManager[None]:
+    def head_start(cls, url: str, name: str, note: str) -> AbstractContextManager[None]:
         """A run is starting. Within the block, the server may already work on what the first `snapshot` will read."""
         return nullcontext()
+
+    def head_start_note(self, logged: Sequence[Selection]) -> str:
+        """What the next run's `head_start` must know of these, as it comes before any contract is read."""
+        return ""
 
     def __enter__(self) -> Self:
         return self

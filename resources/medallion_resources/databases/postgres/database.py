@@ -11,6 +11,7 @@ from medallion_resources.databases.postgres.connection import Connection, litera
 from medallion_resources.databases.postgres.position import Position
 from medallion_resources.databases.postgres.slot import Slot
 from medallion_resources.databases.postgres.snapshot import PostgresSnapshot
+from medallion_resources.databases.postgres.wanted_columns import WantedColumns
 
 _OLDEST_VERSION = 13
 _MANY_ROWS = 1_000_000
@@ -41,8 +42,11 @@ class Postgres(Database):
             )
 
     @classmethod
-    def head_start(cls, url: str, name: str) -> AbstractContextManager[None]:
-        return head_start.head_start(url, name)
+    def head_start(cls, url: str, name: str, note: str) -> AbstractContextManager[None]:
+        return head_start.head_start(url, name, WantedColumns.parse(note))
+
+    def head_start_note(self, logged: Sequence[Selection]) -> str:
+        return str(WantedColumns.of(logged))
 
     def close(self) -> None:
         self._connection.close()

@@ -15,6 +15,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from medallion_resources.databases.postgres.connection import Connection
 from medallion_resources.databases.postgres.slot import Slot
 from medallion_resources.databases.postgres.snapshot import PostgresSnapshot
+from medallion_resources.databases.postgres.wanted_columns import WantedColumns
 from medallion_resources.errors import MedallionError
 
 # A server that is slow to answer holds up neither the start of a run nor its end for longer.
@@ -24,9 +25,9 @@ _KEPT_SECONDS = 30
 
 
 class _HeadStart(threading.Thread):
-    def __init__(self, url: str, slot_name: str) -> None:
+    def __init__(self, url: str, slot_name: str, wanted: WantedColumns) -> None:
         super().__init__(name="head-start", daemon=True)
-        self._url, self._slot_name = url, slot_name
+        self._url, self._slot_name, self._wanted = url, slot_name, wanted
         self._has_asked, self._is_decoded, self._is_over = threading.Event(), threading.Event(), threading.Event()
         self._decoding: Connection | None = None
         self._decoding_lock = threading.Lock()
@@ -80,7 +81,7 @@ class _HeadStart(threading.Thread):
                 self._decoding = slot.connection
                 self._has_asked.set()
             try:
-                snapshot.begin_log()
+                snapshot.begin_log(self._wanted)
             finally:
                 with self._decoding_lock:
                     self._decoding = None
@@ -93,8 +94,8 @@ _head_starts: dict[tuple[str, str], _HeadStart] = {}
 
 
 @contextmanager
-def head_start(url: str, name: str) -> Iterator[None]:
-    start = _head_starts[url, name] = _HeadStart(url, name)
+def head_start(url: str, name: str, wanted: WantedColumns) -> Iterator[None]:
+    start = _head_starts[url, name] = _HeadStart(url, name, wanted)
     start.begin()
     try:
         yield

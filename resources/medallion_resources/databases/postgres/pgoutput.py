@@ -9,6 +9,7 @@ import polars as pl
 from medallion_resources.databases.base import COMMITTED_MS, LOG_POSITION
 
 BEGIN, RELATION, INSERT, UPDATE, DELETE, TRUNCATE = b"BRIUDT"
+ROW_KINDS = (INSERT, UPDATE, DELETE)
 _NEW_ROW, _TEXT, _UNCHANGED = b"Ntu"
 _MS_FROM_1970_TO_2000 = 946_684_800_000
 _DATA = pl.col("data")
@@ -45,7 +46,7 @@ class Stream:
         begins = pl.concat([self._last_begin, messages.filter(kind=BEGIN).select("data")])
         self._last_begin = begins.tail(1)
         messages = messages.with_columns(begin=(pl.col("kind") == BEGIN).cum_sum())
-        rows = messages.filter(pl.col("kind").is_in([RELATION, INSERT, UPDATE, DELETE]))
+        rows = messages.filter(pl.col("kind").is_in([RELATION, *ROW_KINDS]))
         rows = self._with_layouts(rows.with_columns(oid=_number(1, pl.UInt32, 4)))
         truncates = messages.filter(kind=TRUNCATE)
         if truncates.height:

@@ -13,6 +13,7 @@ from medallion_resources.databases.postgres import pgoutput
 from medallion_resources.databases.postgres.catalog import PostgresTable, oid_array
 from medallion_resources.databases.postgres.connection import Connection, InUseError, literal, quoted
 from medallion_resources.databases.postgres.position import Position, lsn_text
+from medallion_resources.databases.postgres.wanted_columns import WantedColumns
 
 _IN_USE_SECONDS = 60
 # With nothing in it for us, this much log is still worth a run, which lets the server drop it.
@@ -73,7 +74,7 @@ class Slot:
         return None
 
     def publish(self, tables: Sequence[PostgresTable]) -> None:
-        """With no column list, since PostgreSQL would then refuse to drop or alter those columns."""
+        """With no column list: `WantedColumns` says why."""
         # It has no position while it is being made, which the session of a killed run may still be at.
         while (state := self.state()) and not state["confirmed"] and not state["is_invalid"]:
             self.say(_CREATING)
@@ -119,14 +120,10 @@ class Slot:
             time.sleep(0.02)
         return end
 
-    def messages(self, end: int) -> "FetchedAhead":
+    def messages(self, end: int, wanted: WantedColumns) -> "FetchedAhead":
         """Of the transactions that committed before this place. The slot stays where it is."""
-
-        def begun() -> FetchedAhead:
-            frames = self.connection.frames(f"select data from {self._peek(literal(lsn_text(end)))}")
-            return FetchedAhead(frames)
-
-        return self._when_free(begun)
+        query = wanted.query(self.connection, self.name, self._peek(literal(lsn_text(end))))
+        return self._when_free(lambda: FetchedAhead(self.connection.frames(query)))
 
     def has_backlog(self) -> bool:
         """Whether there is so much log that it takes a while to decode. `has_changes` is then true with no look."""
@@ -137,7 +134,7 @@ class Slot:
         state = self.state()
         if state is None or state["is_invalid"] or state["unread"] > _QUIET_BYTES:
             return True
-        kinds = (pgoutput.INSERT, pgoutput.UPDATE, pgoutput.DELETE, pgoutput.TRUNCATE)
+        kinds = (*pgoutput.ROW_KINDS, pgoutput.TRUNCATE)
         query = f"select from {self._peek('null')} where get_byte(data, 0) in {kinds} limit 1"
         return bool(state["unread"] and self._when_free(lambda: self.connection.ask(query)))
 

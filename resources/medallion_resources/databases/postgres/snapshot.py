@@ -14,6 +14,7 @@ from medallion_resources.databases.postgres.connection import Connection, litera
 from medallion_resources.databases.postgres.pgoutput import Stream
 from medallion_resources.databases.postgres.position import Position
 from medallion_resources.databases.postgres.slot import FetchedAhead, Slot
+from medallion_resources.databases.postgres.wanted_columns import WantedColumns
 
 # TRUNCATE and a rewrite give a table a new file, which looks empty to an earlier snapshot.
 _READ_A_NEW_FILE = """
@@ -27,6 +28,7 @@ class PostgresSnapshot(Snapshot):
         """The slot has another connection, which is in no transaction."""
         self._slot = slot
         self._messages: FetchedAhead | None = None
+        self._wanted = WantedColumns({})
         self._has_read_log = False
         with ExitStack() as stack:
             self.connection = stack.enter_context(closing(Connection(url)))
@@ -47,11 +49,14 @@ class PostgresSnapshot(Snapshot):
     def has_reached(self, position: str) -> bool:
         return self._position.includes(Position.parse(position))
 
-    def begin_log(self) -> Iterator[pl.DataFrame]:
-        """Returns once the server has decoded the log."""
+    def begin_log(self, wanted: WantedColumns) -> Iterator[pl.DataFrame]:
+        """Returns once the server has decoded the log. A head start may have asked for too little."""
         assert self._slot is not None
+        if self._messages and not self._wanted.include(wanted):
+            self._messages.close()
+            self._messages = None
         if self._messages is None:
-            self._messages = self._slot.messages(self._position.lsn)
+            self._messages, self._wanted = self._slot.messages(self._position.lsn, wanted), wanted
         return self._messages
 
     @property
@@ -76,7 +81,7 @@ class PostgresSnapshot(Snapshot):
     def changes(self, since: Sequence[tuple[Selection, str]]) -> Iterator[tuple[int, pl.DataFrame]]:
         readers = [(TableChanges(selection, self.connection), Position.parse(start)) for selection, start in since]
         stream, xid = Stream(), pl.col("xid")
-        for messages in self.begin_log():
+        for messages in self.begin_log(WantedColumns.of(selection for selection, _ in since)):
             changes = stream.changes(messages).with_columns(xid=self._position.full_xid(xid))
             later = changes.filter(~self._position.sees(xid))
             if later.height:

@@ -116,6 +116,7 @@ class _Round:
                     tables[intake.bronze.spec.name] = TableState(uuid=intake.bronze.uuid, batch=batch, mark=mark)
             end = snapshot.position
         whole = [intake.bronze.spec.name for intake in intakes if intake.is_up_to_date]
+        self._state.head_start_note = self._database.head_start_note([p.selection for p in plans if p.is_logged])
         self._note(tables, whole, began)
         if with_log:
             self._database.acknowledge(end)
