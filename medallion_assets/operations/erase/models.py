@@ -2,7 +2,8 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 
 import polars as pl
 
@@ -26,29 +27,39 @@ from medallion_resources.errors import MedallionError
 
 def with_inherited_marks(project: Project, model: ModelTable) -> dict[str, Column]:
     """A column has the `subject` and `pii` of an input's that it copies, or comes from under the same name and type."""
-    inputs = {short: _columns_of(project, read.table) for short, read in model.contract.inputs.items()}
+
+    @cache
+    def columns_of(table: str) -> Mapping[str, Column]:
+        if above := project.models.get(table):
+            return _marked_columns(project, above, columns_of)
+        return project.source_of[table].contract.columns
+
+    return _marked_columns(project, model, columns_of)
+
+
+def _marked_columns(
+    project: Project, model: ModelTable, columns_of: Callable[[str], Mapping[str, Column]]
+) -> dict[str, Column]:
+    inputs = {short: columns_of(read.table) for short, read in model.contract.inputs.items()}
     lineage, copies = model_lineage(model, project.tables), copied_columns(model, project.tables)
 
     def marked(name: str, column: Column) -> Column:
-        made_of = lineage.get(name, {(short, name) for short in inputs})
-        origins = copies.get(name) or {(short, each) for short, each in made_of if each == name}
-        alike = [inputs[short][each] for short, each in origins if each in inputs.get(short, ())]
+        origins = lineage.get(name, {(short, name) for short in inputs})
+        alike = [inputs[short][name] for short, each in origins if each == name and name in inputs.get(short, ())]
         marks = {(each.subject, each.pii) for each in alike if each.type == column.type or each.pii == "token"}
         # Any table may have an `id`.
         if name != "id":
             marks.discard((None, None))
+        if not alike:
+            # In a union, all must agree: a supplier may have a customer's number.
+            copied = [inputs.get(short, {}).get(each) for short, each in copies.get(name, ())]
+            marks = {(each.subject, each.pii) if each else (None, None) for each in copied}
         if column.subject or len(marks) != 1:
             return column
         ((subject, pii),) = marks
         return column.model_copy(update={"subject": subject, "pii": column.pii or pii})
 
     return {name: marked(name, column) for name, column in model.contract.columns.items()}
-
-
-def _columns_of(project: Project, table: str) -> Mapping[str, Column]:
-    if model := project.models.get(table):
-        return with_inherited_marks(project, model)
-    return project.source_of[table].contract.columns
 
 
 def _versions(workspace: Workspace, model: ModelTable, spec: TableSpec) -> list[ModelTable]:
@@ -72,15 +83,18 @@ def _stored_contract(project: Project, versions: list[ModelTable], spec: TableSp
 
 def _copies_of(project: Project, model: ModelTable, source: Source, column: str) -> set[str]:
     """The model's columns that are that one of the source under any name, also by way of other models."""
-    origins = set()
-    for short, read in model.contract.inputs.items():
-        if above := project.models.get(read.table):
-            origins |= {(short, name) for name in _copies_of(project, above, source, column)}
-        elif project.source_of[read.table].name == source.name:
-            origins.add((short, column))
-    if not origins:
-        return set()
-    return {name for name, copied in copied_columns(model, project.tables).items() if copied <= origins}
+
+    @cache
+    def in_table(table: str) -> set[str]:
+        if above := project.models.get(table):
+            return in_model(above)
+        return {column} if project.source_of[table].name == source.name else set()
+
+    def in_model(each: ModelTable) -> set[str]:
+        origins = {(short, name) for short, read in each.contract.inputs.items() for name in in_table(read.table)}
+        return {name for name, copied in copied_columns(each, project.tables).items() if copied <= origins}
+
+    return in_model(model)
 
 
 def _under_own_names(

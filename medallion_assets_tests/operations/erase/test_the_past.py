@@ -113,19 +113,23 @@ def test_a_blocked_product_loses_the_person_from_tables_that_rename_their_column
         "by_subject": "with o as (select customer_id as who, address from test_clean.orders) select who as buyer, "
         "address as street from o",
         "below": "select number as reference, street from test_mart.by_key",
-        "sums": "select sum(order_id)::bigint as number, count(customer_id) + 40 as buyer from test_clean.orders "
+        "numbers": "select customer_id as number from test_clean.orders where customer_id = 7 "
+        "union select order_id from test_clean.orders where customer_id = 7",
+        "sums": "select sum(order_id)::bigint as number, count(customer_id) + 38 as buyer from test_clean.orders "
         "where customer_id = 7",
     }
     tables = {name: {"sql": sql} for name, sql in selects.items()}
     house.product(tables)
-    house.land(change("c", 1, order(3, 42)), change("c", 2, order(1, 7)), change("c", 3, order(2, 7)), table="orders")
+    orders = [order(3, 42), order(1, 7), order(2, 7), order(42, 7), order(-42, 7)]
+    house.land(*(change("c", n, row) for n, row in enumerate(orders, 1)), table="orders")
     house.run()
     house.product(tables | {"sums": tables["sums"] | {"checks": {"never": {"sql": "select 1"}}}})
 
     assert len(forget(house).blocked) == len(tables)
 
     assert files_with(house, "Wren Lane") == []
-    assert house.gold("select reference from test_mart.below order by 1") == [(1,), (2,)]
+    assert house.gold("select reference from test_mart.below order by 1") == [(-42,), (1,), (2,), (42,)]
+    assert (42,) in house.gold("select number from test_mart.numbers")
     assert house.gold("select number, buyer from test_mart.sums") == [(3, 42)]
 
 
