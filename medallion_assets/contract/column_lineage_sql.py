@@ -30,7 +30,7 @@ def sql_lineage(
 ) -> dict[str, Origins]:
     """The inputs' columns behind each output column, by its lower-case name. Filters and joins do not count.
 
-    With `only_copies`, a column that is worked out in any way is left out.
+    With `only_copies`, a column is left out if it is worked out in any way, or an outer join may do without its row.
     """
     # A full name stays one name, which no CTE has.
     names = {name: name for name in inputs} | dict(full_names or {})
@@ -160,6 +160,10 @@ class _CopyTracer(_Tracer):
         value = expression.unalias().unnest()
         if not isinstance(value, exp.Column):
             raise _UnknownError
+        for join in scope.expression.args.get("joins", ()):
+            is_joined = join.alias_or_name == value.table
+            if join.side == "FULL" or join.side == ("LEFT" if is_joined else "RIGHT"):
+                raise _UnknownError
         return self._column(value, scope)
 
 

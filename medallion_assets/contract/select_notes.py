@@ -53,20 +53,23 @@ class _Reader:
             columns = {} if cte["value"]["aliases"] else self.query(cte["value"]["query_node"], tables)
             tables = {**tables, cte["key"].lower(): columns}
         if node["type"] == "SET_OPERATION_NODE":
-            return self.query(node["children"][0], tables)
+            first, *others = (self.query(child, tables) for child in node["children"])
+            if not node["setop_type"].startswith("UNION"):
+                return first
+            return _with_shared_subjects(first, others, by_name=node["setop_type"] == "UNION_BY_NAME")
         if node["type"] != "SELECT_NODE":
             return {}
         relations, columns = self._relations(node["from_table"], tables), {}
         for item in node["select_list"]:
             if item["class"] == "STAR":
-                columns = _starred(item, relations) | columns
+                columns |= {name: each for name, each in _starred(item, relations).items() if name not in columns}
                 continue
             path = [part.lower() for part in item.get("column_names", [])]
             origin = _named(path, relations) if path else None
             if comment := self._comment_on(item):
                 origin = replace(origin or _UNDESCRIBED, description=comment)
-            if name := item["alias"].lower() or (path and path[-1]):
-                columns[name] = origin
+            # One with no name keeps its place, for a union.
+            columns[item["alias"].lower() or (path[-1] if path else f"#{len(columns)}")] = origin
         return columns
 
     def _relations(self, node: Node, tables: Mapping[str, Columns]) -> dict[str, Columns]:
@@ -90,6 +93,18 @@ class _Reader:
         return max(holding)[1] if holding else None
 
 
+def _with_shared_subjects(first: Columns, others: list[Columns], *, by_name: bool) -> Columns:
+    """A union's column is a person's id only if it is in every branch. A supplier may have a customer's number."""
+    columns = dict(first)
+    for other in others:
+        by_place = dict(zip(first, other.values(), strict=True)) if len(other) == len(first) else {}
+        for name, column in columns.items():
+            beside = other.get(name, column) if by_name else by_place.get(name)
+            if column and column.subject != (beside and beside.subject):
+                columns[name] = replace(column, subject=None)
+    return columns
+
+
 def _named(path: list[str], relations: Mapping[str, Columns]) -> StoredColumn | None:
     among = [relations.get(path[-2], {})] if len(path) > 1 else relations.values()
     return next((columns[path[-1]] for columns in among if path[-1] in columns), None)
@@ -101,16 +116,15 @@ def _starred(star: Node, relations: Mapping[str, Columns]) -> Columns:
     columns: Columns = {}
     for name, own in relations.items():
         if star["relation_name"].lower() in ("", name):
-            columns = own | columns
+            columns |= {each: column for each, column in own.items() if each not in columns}
     for name in star["exclude_list"]:
         columns.pop(name.lower(), None)
     for each in star.get("qualified_exclude_list", []):
         columns.pop(each["column"].lower(), None)
     for each in star["replace_list"]:
         columns[each["key"].lower()] = None
-    for each in star.get("rename_list", []):
-        columns[each["value"].lower()] = columns.pop(each["key"]["column"].lower(), None)
-    return columns
+    renamed = {each["key"]["column"].lower(): each["value"].lower() for each in star.get("rename_list", [])}
+    return {renamed.get(name, name): column for name, column in columns.items()}
 
 
 @dataclass

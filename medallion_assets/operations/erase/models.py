@@ -50,10 +50,9 @@ def _marked_columns(
         # Any table may have an `id`.
         if name != "id":
             marks.discard((None, None))
-        if not alike:
-            # In a union, all must agree: a supplier may have a customer's number.
-            copied = [inputs.get(short, {}).get(each) for short, each in copies.get(name, ())]
-            marks = {(each.subject, each.pii) if each else (None, None) for each in copied}
+        # In a union, all of these must agree: a supplier may have a customer's number.
+        renamed = [inputs.get(short, {}).get(each) for short, each in copies.get(name, ()) if each != name]
+        marks |= {(each.subject, each.pii) if each else (None, None) for each in renamed}
         if column.subject or len(marks) != 1:
             return column
         ((subject, pii),) = marks
@@ -102,6 +101,8 @@ def _under_own_names(
 ) -> Iterator[pl.DataFrame]:
     """The source's keys, under each set of names that the model may have for them."""
     names = [_copies_of(project, model, source, column) for column in keys.columns]
+    if keys.width > 1 and any(len(copies) > 1 for copies in names):
+        names = [set() for _ in names]  # they may be of different rows
     # Any source may have an `id`.
     if keys.columns != ["id"] or is_only_source:
         names = [copies or {column} for copies, column in zip(names, keys.columns, strict=True)]

@@ -133,6 +133,45 @@ def test_a_blocked_product_loses_the_person_from_tables_that_rename_their_column
     assert house.gold("select number, buyer from test_mart.sums") == [(3, 42)]
 
 
+@pytest.mark.parametrize("name", ["party", "customer_id"])
+def test_a_supplier_with_the_persons_number_stays_in_a_union(house, name):
+    house.source(ORDERS, "orders")
+    house.source({"bill_id": "long", "supplier_id": "long"}, "bills")
+    customers = f"select 'customer' as kind, customer_id as {name} from test_clean.orders"
+    house.product({"parties": {"sql": f"{customers} union all select 'supplier', supplier_id from test_clean.bills"}})
+    house.land(change("c", 1, order(1, 42)), change("c", 2, order(2, 7)), table="orders")
+    house.land(change("c", 1, {"bill_id": 9, "supplier_id": 42}), table="bills")
+    house.run()
+
+    forget(house)
+
+    assert house.gold(f"select kind, {name} from test_mart.parties order by 1") == [("customer", 7), ("supplier", 42)]
+    assert_verified(house)
+
+
+def test_a_blocked_table_keeps_the_rows_that_only_seem_to_have_the_persons_key(house):
+    columns = {"shop": "long", "number": "long", "customer_id": ORDERS["customer_id"]}
+    house.source(columns, "sales", key=["shop", "number"])
+    house.source(ORDERS | {"replaces": "long"}, "orders")
+    selects = {
+        "pairs": "select a.shop as s1, a.number as n1, b.shop as s2, b.number as n2 "
+        "from test_clean.sales a join test_clean.sales b on a.customer_id = b.customer_id and a.shop < b.shop",
+        "replacements": "select a.order_id, b.order_id as replaced "
+        "from test_clean.orders a left join test_clean.orders b on a.replaces = b.order_id",
+    }
+    house.product({name: {"sql": sql} for name, sql in selects.items()})
+    sales = [dict(zip(columns, row, strict=True)) for row in [(1, 5, 7), (2, 6, 7), (1, 6, 42)]]
+    house.land(*(change("c", n, row) for n, row in enumerate(sales, 1)), table="sales")
+    house.land(change("c", 1, order(1, 42)), change("c", 2, order(2, 7, replaces=1)), table="orders")
+    house.run()
+    house.product({name: {"sql": sql, "checks": {"never": {"sql": "select 1"}}} for name, sql in selects.items()})
+
+    assert len(forget(house).blocked) == len(selects)
+
+    assert house.gold("select s1, n1, s2, n2 from test_mart.pairs") == [(1, 5, 2, 6)]
+    assert house.gold("select order_id from test_mart.replacements") == [(2,)]
+
+
 def test_rows_go_whose_bronze_records_have_expired(house):
     house.source(CUSTOMERS, "customers", bronze={"retain_rows": "7d"})
     house.source(ORDERS, "orders", on_erase="unlink", bronze={"retain_rows": "7d"})
