@@ -20,6 +20,6 @@ def databases_started(project: Path | None) -> Iterator[None]:
             from medallion_resources.databases.engines import implementation_of
 
             with suppress(MedallionError, OSError):
-                if followed := followed_as(settings.store_of(paths), database):
+                if followed := followed_as(settings.store_of(paths), paths, database):
                     stack.enter_context(implementation_of(url).head_start(url, *followed))
         yield

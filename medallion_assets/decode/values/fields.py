@@ -127,9 +127,9 @@ def extract(
     inspected: Sequence[Fields] = (),
     is_compact: bool = False,
 ) -> pl.DataFrame:
-    """In one parse: the fields' JSON, that at other pointers, and what `inspect_names` needs of some objects.
+    """The fields' JSON, that at other pointers, and what `inspect_names` needs of the `inspected` ones.
 
-    Those share a root. A text that `is_compact` is known to be valid, with no white space.
+    All that are `inspected` have one root. A text that `is_compact` is known to be valid, with no white space.
     """
 
     def pointers(kinds: Collection[str] | None = None) -> list[str]:

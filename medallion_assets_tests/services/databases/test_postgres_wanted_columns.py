@@ -1,11 +1,14 @@
 """A column that no contract reads does not leave the server."""
 
+from contextlib import closing
 from unittest import mock
 
 import polars as pl
 import pytest
 
 from medallion_assets.operations.head_start import databases_started
+from medallion_assets_tests.services.databases.connected import Connected
+from medallion_assets_tests.services.databases.postgres_server import Shop
 from medallion_assets_tests.support import invoke
 from medallion_resources.databases.postgres import head_start, slot
 from medallion_resources.databases.postgres.connection import Connection
@@ -105,10 +108,47 @@ def test_nor_in_a_head_start_after_a_column_was_added(fetched, followed, shop, a
     assert followed.changes("whole", "id", "note") == [("c", 1, "plain")]
 
 
+def test_nor_in_a_head_start_after_the_contract_has_lost_it(fetched, followed, shop, any_log_is_long):
+    followed.edit("whole", without=["note"])
+    shop.sql("insert into whole values (1, 'SECRET')")
+    with databases_started(followed.root):
+        followed.run()
+
+    assert b"SECRET" not in fetched
+    followed.assert_equal("whole", "id")
+
+
+@pytest.mark.parametrize("ending", ["drop table people", "alter table people replica identity nothing"])
+def test_nor_once_its_table_is_no_longer_published(fetched, followed, shop, any_log_is_long, ending):
+    shop.sql(f"insert into people values ('SECRET', 2); insert into whole values (1, 'plain'); {ending}")
+    with databases_started(followed.root):
+        followed.run(may_block=True)
+
+    assert b"SECRET" not in fetched
+    followed.assert_equal("whole", "id", "note")
+
+
+def test_names_beyond_ascii_are_found_in_a_database_with_no_encoding(tmp_path, server):
+    owner = server.new_database().name
+    server.sql(f"drop database {owner}")
+    server.sql(f"create database {owner} owner {owner} encoding 'SQL_ASCII' locale 'C' template template0")
+    house = Connected(tmp_path, shop := Shop(server, owner))
+    with closing(shop.connect()) as connection:
+        connection.set_client_encoding("UTF8")
+        connection.cursor().execute('create table t (id int primary key, "né" text, secret text)')
+    house.connect()
+    house.edit("t", without=["secret"])
+    house.run()
+    shop.sql("insert into t values (1, 'a', 'b')")
+    house.run()
+
+    assert house.rows("shop_clean.t", *house.contract("t")["columns"]) == [(1, "a")]
+
+
 def test_a_column_that_the_contract_gains_is_read_in_spite_of_a_head_start(followed, shop, any_log_is_long):
     shop.sql("insert into people values ('wanted', 2); update people set secret = 'too' where id = 2")
-    followed.edit("people", columns={"secret": "string"})
     with databases_started(followed.root):
+        followed.edit("people", columns={"secret": "string"})
         followed.run()
 
     assert followed.changes("people", "id", "secret")[1:3] == [("c", 2, "wanted"), ("u", 2, "too")]

@@ -121,7 +121,8 @@ class PostgresTable(Table):
 def described(connection: Connection, publication: str, names: Collection[str] | None) -> dict[str, PostgresTable]:
     wanted = _OF_USERS
     if names is not None:
-        wanted = f"n.nspname || '.' || c.relname in (select json_array_elements_text({literal(json.dumps([*names]))}))"
+        listed = literal(json.dumps([*names], ensure_ascii=False))  # a database in SQL_ASCII refuses escapes
+        wanted = f"n.nspname || '.' || c.relname in (select json_array_elements_text({listed}))"
     tables = connection.ask(_TABLES.format(publication=literal(publication), wanted=wanted))
     columns: dict[int, list[_Row]] = {table["oid"]: [] for table in tables}
     for column in connection.ask(_COLUMNS.format(tables=oid_array(columns))):

@@ -15,27 +15,30 @@ from medallion_resources.databases.postgres.catalog import PostgresColumn, Postg
 from medallion_resources.databases.postgres.connection import Connection, literal
 
 # A dropped column counts for as long as the slot's log may have it.
-_WITH_OTHER_COLUMNS = """
-select distinct r.prrelid::bigint as oid
+_WITH_NO_OTHER_COLUMN = """
+select r.prrelid::bigint as oid
 from pg_publication p
 join pg_publication_rel r on r.prpubid = p.oid
 join pg_attribute a on a.attrelid = r.prrelid and a.attnum > 0 and a.attgenerated = ''
 join pg_replication_slots s on s.slot_name = p.pubname
-where p.pubname = {name} and case
-    when a.attisdropped then age(a.xmin) <= age(s.catalog_xmin)
-    else not coalesce({wanted}::jsonb -> r.prrelid::text ? a.attname, false)
-end
+where p.pubname = {name}
+group by r.prrelid
+having bool_and(case
+    when a.attisdropped then age(a.xmin) > age(s.catalog_xmin)
+    else coalesce({wanted}::jsonb -> r.prrelid::text ? a.attname, false)
+end)
 """
-# Each row of a table follows a message with its layout. That becomes its number, and then 1 for each wanted column.
-_MESSAGES = f"""
-select case
-    when kind not in {pgoutput.ROW_KINDS} then data
-    when layout is not null then ({{without_other_values}})
-    when table_id = any({{whole_tables}}) then data
+# A row of a table that is not wanted keeps only its kind and the table's id.
+_WHOLE_OR_NOT_AT_ALL = f"""case
+    when substr(data, 2, 4) = any({{whole_tables}}) or get_byte(data, 0) not in {pgoutput.ROW_KINDS} then data
     else substr(data, 1, 5)
-end as data
+end"""
+# A table's rows follow a message that lists its columns. `layout` is that message's number, by which `max` picks the
+# latest, and then for each column 1 if it is wanted, or else 0.
+_NARROWED = f"""
+select case when kind in {pgoutput.ROW_KINDS} and layout is not null then ({{narrowed}}) else {{others}} end as data
 from (
-    select data, number, kind, table_id, case table_id {{last_layouts}} else null::bigint[] end as layout
+    select data, number, kind, case table_id {{last_layouts}} end as layout
     from (
         select *, case when kind = {pgoutput.RELATION} then number || ({{marks}}) end as announced
         from {{peek}} with ordinality peeked(lsn, xid, data, number),
@@ -97,26 +100,25 @@ class WantedColumns:
         return cls({int(oid): frozenset(names) for oid, names in json.loads(text).items()})
 
     def __str__(self) -> str:
-        return json.dumps({oid: sorted(names) for oid, names in sorted(self.names.items())})
+        return json.dumps({oid: sorted(names) for oid, names in sorted(self.names.items())}, ensure_ascii=False)
 
     def include(self, other: Self) -> bool:
         return all(names <= self.names.get(oid, frozenset()) for oid, names in other.names.items())
 
     def query(self, connection: Connection, name: str, peek: str) -> str:
-        """For the messages that `peek` gives. Of a table that is not wanted at all, a row says only whose it is."""
-        asked = _WITH_OTHER_COLUMNS.format(name=literal(name), wanted=literal(str(self)))
-        wider = {row["oid"] for row in connection.ask(asked)}
-        if not wider:
-            return f"select data from {peek}"
-        narrowed = sorted(wider & self.names.keys())
+        """For the messages that `peek` gives."""
+        asked = _WITH_NO_OTHER_COLUMN.format(name=literal(name), wanted=literal(str(self)))
+        whole = {row["oid"] for row in connection.ask(asked)}
+        others = _WHOLE_OR_NOT_AT_ALL.format(whole_tables=_array(map(_id_of, whole)))
+        if not (narrowed := sorted(self.names.keys() - whole)):
+            return f"select {others} as data from {peek}"
         names = (_id_of(oid) + name.encode() for oid in narrowed for name in self.names[oid])
-        last_layouts = [_LAST_LAYOUT.format(id=_bytes(_id_of(oid))) for oid in narrowed]
-        return _MESSAGES.format(
+        return _NARROWED.format(
             peek=peek,
             marks=_MARKS.format(names=_array(names)),
-            last_layouts=" ".join(last_layouts) or "when null then null",
-            without_other_values=_WITHOUT_OTHER_VALUES,
-            whole_tables=_array(map(_id_of, self.names.keys() - wider)),
+            last_layouts=" ".join(_LAST_LAYOUT.format(id=_bytes(_id_of(oid))) for oid in narrowed),
+            narrowed=_WITHOUT_OTHER_VALUES,
+            others=others,
         )
 
 

@@ -69,6 +69,7 @@ class DatabaseState(BaseModel):
     name_on_server: str
     is_disconnected: bool = False
     head_start_note: str = ""  # the engine's own
+    contracts_digest: str = ""  # of those that the note is about
     rounds: int = 0
     run_id: str | None = None  # of the last round
     compare_after: dt.datetime | None = None  # comparing is to take only a small share of the time

@@ -90,7 +90,8 @@ class Records:
         for number, name in enumerate(self._plan.columns):
             value = pl.col(value_column(number))
             if name in self._plan.embedded:
-                value = pl.when(value == UNCHANGED_JSON).then(value).otherwise(value.str.json_decode(pl.String))
+                embedded = value.str.json_decode(pl.String).str.strip_chars()
+                value = pl.when(value == UNCHANGED_JSON).then(value).otherwise(embedded)
             fields[name] = value
         return fields
 

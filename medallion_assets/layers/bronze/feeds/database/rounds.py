@@ -10,6 +10,7 @@ from contextlib import ExitStack
 
 from medallion_assets.contract.source_tables import Source
 from medallion_assets.decode.files.streams import CHUNK_BYTES
+from medallion_assets.lake.database_files import contracts_digest
 from medallion_assets.lake.table import Table
 from medallion_assets.layers.bronze.feeds.database import marks
 from medallion_assets.layers.bronze.feeds.database.intake import Intake
@@ -117,6 +118,7 @@ class _Round:
             end = snapshot.position
         whole = [intake.bronze.spec.name for intake in intakes if intake.is_up_to_date]
         self._state.head_start_note = self._database.head_start_note([p.selection for p in plans if p.is_logged])
+        self._state.contracts_digest = contracts_digest(self._workspace.project.paths, self._name)
         self._note(tables, whole, began)
         if with_log:
             self._database.acknowledge(end)
