@@ -12,7 +12,6 @@ from medallion_resources.errors import DeniedError, MedallionError
 from medallion_resources.local_files import replacing, write_atomically
 from medallion_resources.locks import confirm_locks, exclusive
 from medallion_resources.s3 import PAGE_KEYS, S3, SCHEME, ChangedError, S3Object, split
-from medallion_resources.sealed_duckdb import log_of, make_read_only
 from medallion_resources.store import Store, StoredFile
 from medallion_resources.timeouts import ATTEMPTS
 
@@ -52,6 +51,9 @@ class S3Store(Store):
             yield file
 
     def mirrored(self, name: str) -> Path | None:
+        # Imported here, so that a database's head start need not wait for DuckDB.
+        from medallion_resources.sealed_duckdb import log_of, make_read_only
+
         file = self.folder / name
         with exclusive(self.folder / "locks", "mirror"):
             for _ in range(ATTEMPTS):
