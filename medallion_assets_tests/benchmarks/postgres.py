@@ -85,7 +85,7 @@ def measure(scale: float) -> dict[str, float]:
     if not find_spec("dlt"):
         print("  The dlt peer is left out, as it is not installed.")
     rows, changes = round(ROWS * scale), round(CHANGES * scale)
-    figures = median_of([_once(rows, changes) for _ in range(RUNS)])
+    figures = median_of([_once(rows, changes, files_first=run % 2 == 1) for run in range(RUNS)])
     figures["changes_per_s"] = changes / figures["changes_wall_s"]
     figures["debezium_changes_per_s"] = changes / figures["debezium_changes_wall_s"]
     if "dlt_wall_s" in figures:
@@ -93,7 +93,7 @@ def measure(scale: float) -> dict[str, float]:
     return {"rows": rows, "changes": changes, **figures}
 
 
-def _once(rows: int, changes: int) -> dict[str, float]:
+def _once(rows: int, changes: int, *, files_first: bool) -> dict[str, float]:
     from medallion_assets_tests.services.databases.postgres_server import running
     from medallion_assets_tests.services.servers import PASSWORD
 
@@ -130,9 +130,13 @@ def _once(rows: int, changes: int) -> dict[str, float]:
         timed([MEDALLION, "run"], files)
         land("2.jsonl", "op <> 'r'")
         shop.sql(CHANGE)
-        run("changes", [MEDALLION, "run"], direct)
-        bring_into_cache(landing / "2.jsonl")
-        run("debezium_changes", [MEDALLION, "run"], files)
+        # The changes took long to make. Whichever came first would pay for loading the libraries from the disk again.
+        timed([MEDALLION, "demo"], Path(folder))
+        turns = [("changes", direct), ("debezium_changes", files)]
+        for name, project in reversed(turns) if files_first else turns:
+            for file in filter(Path.is_file, project.rglob("*")):
+                bring_into_cache(file)
+            run(name, [MEDALLION, "run"], project)
         return taken
 
 
