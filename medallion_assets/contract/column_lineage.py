@@ -1,17 +1,21 @@
 """Which columns each column is made from."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.contract.plan.sql_tables import full_names
 from medallion_assets.contract.spec import TableSpec
+
+if TYPE_CHECKING:
+    from medallion_assets.contract.column_lineage_sql import Follow
 
 Origin = tuple[str, str]  # a table or an input, and its column
 
 
 def model_lineage(model: ModelTable, tables: Mapping[str, TableSpec]) -> dict[str, set[Origin]]:
     """By the model's short names for its inputs and reference sources. A column of unknown making is left out."""
-    derived = _of_select(model, tables, only_copies=False)
+    derived = _of_select(model, tables, "all")
     return {
         name: derived.get(name.lower(), set()) | set(map(split_origin, column.derived_from or []))
         for name, column in model.contract.columns.items()
@@ -19,19 +23,22 @@ def model_lineage(model: ModelTable, tables: Mapping[str, TableSpec]) -> dict[st
     }
 
 
-def copied_columns(model: ModelTable, tables: Mapping[str, TableSpec]) -> dict[str, set[Origin]]:
-    """Those that a select takes over as they are, under any name. One of a union has several origins."""
-    copies = _of_select(model, tables, only_copies=True)
+def copied_columns(model: ModelTable, tables: Mapping[str, TableSpec], *, certain: bool) -> dict[str, set[Origin]]:
+    """Those that a select takes over as they are, under any name. One of a union has several origins.
+
+    A copy is `certain` if its row would not be there without the input's, as it would after an outer join.
+    """
+    copies = _of_select(model, tables, "certain copies" if certain else "copies")
     return {name: copies[name.lower()] for name in model.contract.columns if name.lower() in copies}
 
 
-def _of_select(model: ModelTable, tables: Mapping[str, TableSpec], *, only_copies: bool) -> dict[str, set[Origin]]:
+def _of_select(model: ModelTable, tables: Mapping[str, TableSpec], follow: "Follow") -> dict[str, set[Origin]]:
     if not model.code.is_sql:
         return {}
     from medallion_assets.contract.column_lineage_sql import sql_lineage
 
     names = full_names(model.code.text, model.short_names)
-    return sql_lineage(model.code.text, input_columns(model, tables), names, only_copies=only_copies)
+    return sql_lineage(model.code.text, input_columns(model, tables), names, follow)
 
 
 def input_columns(model: ModelTable, tables: Mapping[str, TableSpec]) -> dict[str, list[str]]:

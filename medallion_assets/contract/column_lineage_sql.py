@@ -5,6 +5,7 @@ Restricted columns are tracked with this, so it gives no answer where it might g
 
 import logging
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 import sqlglot
 from sqlglot import exp
@@ -12,6 +13,7 @@ from sqlglot.optimizer.qualify import qualify
 from sqlglot.optimizer.scope import Scope, build_scope
 
 Origins = set[tuple[str, str]]
+Follow = Literal["all", "copies", "certain copies"]
 
 # Its warnings are about writing SQL for other engines.
 logging.getLogger("sqlglot").setLevel(logging.ERROR)
@@ -25,12 +27,12 @@ def sql_lineage(
     text: str,
     inputs: Mapping[str, Sequence[str]],
     full_names: Mapping[str, str] | None = None,
-    *,
-    only_copies: bool = False,
+    follow: Follow = "all",
 ) -> dict[str, Origins]:
     """The inputs' columns behind each output column, by its lower-case name. Filters and joins do not count.
 
-    With `only_copies`, a column is left out if it is worked out in any way, or an outer join may do without its row.
+    To `follow` only `copies` leaves out a column that is worked out. `certain copies` also leaves out one whose row
+    an outer join may do without.
     """
     # A full name stays one name, which no CTE has.
     names = {name: name for name in inputs} | dict(full_names or {})
@@ -45,7 +47,7 @@ def sql_lineage(
         return {}
     if root is None or _hides_columns(root.expression):
         return {}
-    tracer, found = (_CopyTracer if only_copies else _Tracer)(root, inputs, names), {}
+    tracer, found = _TRACERS[follow](root, inputs, names), {}
     for name in _names(root):
         try:
             found[name] = tracer.output(root, name)
@@ -158,6 +160,17 @@ class _Tracer:
 class _CopyTracer(_Tracer):
     def _used_in(self, expression: exp.Expr, scope: Scope) -> Origins:
         value = expression.unalias().unnest()
+        # As in a union, each row has the value of one of these.
+        if isinstance(value, exp.Coalesce):
+            return {origin for each in (value.this, *value.expressions) for origin in self._used_in(each, scope)}
+        if not isinstance(value, exp.Column):
+            raise _UnknownError
+        return self._column(value, scope)
+
+
+class _CertainCopyTracer(_Tracer):
+    def _used_in(self, expression: exp.Expr, scope: Scope) -> Origins:
+        value = expression.unalias().unnest()
         if not isinstance(value, exp.Column):
             raise _UnknownError
         for join in scope.expression.args.get("joins", ()):
@@ -165,6 +178,9 @@ class _CopyTracer(_Tracer):
             if join.side == "FULL" or join.side == ("LEFT" if is_joined else "RIGHT"):
                 raise _UnknownError
         return self._column(value, scope)
+
+
+_TRACERS = {"all": _Tracer, "copies": _CopyTracer, "certain copies": _CertainCopyTracer}
 
 
 def _reads_unnamed_columns(node: exp.Expr) -> bool:

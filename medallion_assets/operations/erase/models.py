@@ -41,7 +41,7 @@ def _marked_columns(
     project: Project, model: ModelTable, columns_of: Callable[[str], Mapping[str, Column]]
 ) -> dict[str, Column]:
     inputs = {short: columns_of(read.table) for short, read in model.contract.inputs.items()}
-    lineage, copies = model_lineage(model, project.tables), copied_columns(model, project.tables)
+    lineage, copies = model_lineage(model, project.tables), copied_columns(model, project.tables, certain=False)
 
     def marked(name: str, column: Column) -> Column:
         origins = lineage.get(name, {(short, name) for short in inputs})
@@ -91,9 +91,29 @@ def _copies_of(project: Project, model: ModelTable, source: Source, column: str)
 
     def in_model(each: ModelTable) -> set[str]:
         origins = {(short, name) for short, read in each.contract.inputs.items() for name in in_table(read.table)}
-        return {name for name, copied in copied_columns(each, project.tables).items() if copied <= origins}
+        copies = copied_columns(each, project.tables, certain=True)
+        return {name for name, copied in copies.items() if copied <= origins}
 
     return in_model(model)
+
+
+def _joined_with(project: Project, model: ModelTable) -> dict[str, set[str]]:
+    """For each column that is copied from a row which the model can do without, all that may come from that row."""
+    copies, certain = (copied_columns(model, project.tables, certain=each) for each in (False, True))
+    inputs = {name: {short for short, _ in origins} for name, origins in model_lineage(model, project.tables).items()}
+    others = model.contract.columns.keys() - certain.keys()
+    return {
+        name: {other for other in others if other not in inputs or inputs[other] & inputs[name]}
+        for name in copies.keys() & others
+    }
+
+
+def _blanked(rows: pl.DataFrame, where: pl.Series, columns: set[str], spec: TableSpec) -> pl.DataFrame:
+    """A row goes if one of those must have a value."""
+    stored = [column for column in spec.columns if column.name in columns]
+    if any(column.required for column in stored):
+        return rows.filter(~where)
+    return rows.with_columns(pl.when(~where).then(column.name).alias(column.name) for column in stored)
 
 
 def _under_own_names(
@@ -122,6 +142,7 @@ def clean_model(
     above = [source for source in project.sources if tables_above & {spec.name for spec in source.silver_tables}]
     marks = [mark for mark in subjects.subject_marks(contract.columns) if mark[1] in people.values]
     unlink = contract.on_erase == "unlink" or any(source.contract.on_erase == "unlink" for source in above)
+    joined = _joined_with(project, versions[-1]) if marks and not unlink else {}
     is_marked = any(kind in people.values for _, kind in subjects.subject_marks(model.contract.columns))
     # With no subject column, a row is the person's if it has a deleted row's key.
     parents = [
@@ -145,6 +166,9 @@ def clean_model(
             hit = hit.plus(frozen.without(hit).files_of(frozen.matching(keys, with_path=True)).files)
         for part in hit.in_parts(FILE_ROWS):
             rows = part.read()
+            for name, kind in marks:
+                if name in joined:
+                    rows = _blanked(rows, people.in_rows(rows, [(name, kind)])[name], joined[name], spec)
             left, _ = without_people(rows, contract, people.in_rows(rows, marks), unlink)
             for keys in parents:
                 left = left.join(keys, on=keys.columns, how="anti", maintain_order="left")

@@ -133,6 +133,32 @@ def test_a_blocked_product_loses_the_person_from_tables_that_rename_their_column
     assert house.gold("select number, buyer from test_mart.sums") == [(3, 42)]
 
 
+def test_a_blocked_table_keeps_its_row_and_loses_the_person_that_an_outer_join_gave_it(house):
+    house.source(ORDERS | {"address": "string"}, "orders")
+    house.source({"parcel": "long", "order_no": "long"}, "parcels")
+    joined = "from test_clean.parcels p left join test_clean.orders o on order_no = o.order_id"
+    selects = {
+        "renamed": f"select parcel, customer_id as buyer, trim(address) as street {joined}",
+        "same": f"select parcel, customer_id, address {joined}",
+        "either": "select parcel, coalesce(o.customer_id, n.customer_id) as buyer, o.address as street "
+        f"{joined} left join test_clean.orders n on order_no + 1 = n.order_id",
+    }
+    tables = {name: {"sql": sql} for name, sql in selects.items()}
+    tables["renamed"]["columns"] = {"parcel": "long", "buyer": "long", "street": "string"}
+    house.product(tables)
+    house.land(change("c", 1, order(1, 42)), change("c", 2, order(5, 7)), table="orders")
+    house.land(*(change("c", n, {"parcel": n, "order_no": n}) for n in (1, 5)), table="parcels")
+    house.run()
+    house.product({name: table | {"checks": {"never": {"sql": "select 1"}}} for name, table in tables.items()})
+
+    assert len(forget(house).blocked) == len(selects)
+
+    assert files_with(house, "Wren Lane") == []
+    for name in selects:
+        rows = house.gold(f"select * exclude updated_at from test_mart.{name} order by 1")
+        assert rows == [(1, None, None), (5, 7, "2 Oak Road")]
+
+
 @pytest.mark.parametrize("name", ["party", "customer_id"])
 def test_a_supplier_with_the_persons_number_stays_in_a_union(house, name):
     house.source(ORDERS, "orders")
