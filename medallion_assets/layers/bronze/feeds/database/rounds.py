@@ -117,9 +117,7 @@ class _Round:
                     tables[intake.bronze.spec.name] = TableState(uuid=intake.bronze.uuid, batch=batch, mark=mark)
             end = snapshot.position
         whole = [intake.bronze.spec.name for intake in intakes if intake.is_up_to_date]
-        self._state.head_start_note = self._database.head_start_note([p.selection for p in plans if p.is_logged])
-        self._state.contracts_digest = contracts_digest(self._workspace.project.paths, self._name)
-        self._note(tables, whole, began)
+        self._note(plans, tables, whole, began)
         if with_log:
             self._database.acknowledge(end)
 
@@ -190,10 +188,12 @@ class _Round:
     def _batches_in_silver(self) -> dict[str, int]:
         return {each.bronze.name: self._lake.table(each.current).progress().last_batch for each in self._sources}
 
-    def _note(self, tables: dict[str, TableState], whole: list[str], began: dt.datetime) -> None:
+    def _note(self, plans: list[Plan], tables: dict[str, TableState], whole: list[str], began: dt.datetime) -> None:
         state, now = self._state, dt.datetime.now(dt.UTC)
         state.tables = tables
         state.add_cut({name: tables[name].batch for name in whole}, self._batches_in_silver)
+        state.head_start_note = self._database.head_start_note([plan.selection for plan in plans if plan.is_logged])
+        state.contracts_digest = contracts_digest(self._workspace.project.paths, self._name)
         state.rounds += 1
         state.run_id = self._workspace.run_id
         state.compare_after = now + max(_LEAST_REST, (now - began) * _RESTS_PER_COMPARISON)
