@@ -46,7 +46,7 @@ from dagster._core.storage.event_log.sql_event_log import SqlEventLogStorage
 from dagster._core.storage.event_log.sqlite import sqlite_event_log
 from dagster._core.storage.event_log.sqlite.sqlite_event_log import INDEX_SHARD_NAME
 from dagster._core.storage.partition_status_cache import AssetStatusCacheValue
-from dagster._core.storage.runs import SqlRunStorage
+from dagster._core.storage.runs import SqliteRunStorage, SqlRunStorage
 from dagster._core.storage.runs.schema import RunsTable
 from dagster._core.storage.runs.sqlite import sqlite_run_storage
 from dagster._core.storage.schedules.sqlite import sqlite_schedule_storage
@@ -69,6 +69,10 @@ _OPEN_SHARDS = 8
 _EVENTS, _TAGS, _CHECKS = SqlEventLogStorageTable, AssetEventTagsTable, AssetCheckExecutionsTable
 _INSERT_EVENT, _INSERT_RESULT = _EVENTS.insert(), _CHECKS.insert()
 _UPDATE_ASSET = AssetKeyTable.update().where(AssetKeyTable.c.asset_key == sqlalchemy.bindparam("name"))
+_RESULT_KEY = ("asset_key", "check_name", "run_id", "partition")
+_UPDATE_RESULT = _CHECKS.update().where(
+    *(_CHECKS.c[name].is_not_distinct_from(sqlalchemy.bindparam(f"own_{name}")) for name in _RESULT_KEY)
+)
 _MATERIALIZED = dg.DagsterEventType.ASSET_MATERIALIZATION.value
 _PLANNED = dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED.value
 _IN_RUN_LOG = 100  # of a table's materializations in one step. The asset's page has them all.
@@ -614,10 +618,7 @@ class PooledEventLog(SqliteEventLogStorage):
                 yield connection
 
     def _open(self, shard: str) -> sqlalchemy.Engine:
-        engine = sqlalchemy.create_engine(
-            self.conn_string_for_shard(shard), connect_args={"timeout": SQLITE_BUSY_TIMEOUT_SECONDS}
-        )
-        sqlalchemy.event.listen(engine, "connect", sync_at_checkpoints)
+        engine = _pooled_engine(self.conn_string_for_shard(shard))
         if shard not in self._initialized_dbs:
             if shard == INDEX_SHARD_NAME:
                 self._initdb(engine)
@@ -657,22 +658,6 @@ class PooledEventLog(SqliteEventLogStorage):
         if key and values and not conn.execute(_UPDATE_ASSET, values | {"name": key.to_string()}).rowcount:
             super()._store_asset_event(conn, event, event_id)
 
-    def _store_asset_check_evaluation_planned(self, event: dg.EventLogEntry, event_id: int | None) -> None:
-        """Dagster compiles a statement of its own for each of these."""
-        planned = event.get_dagster_event().asset_check_planned_data
-        row = {
-            "asset_key": planned.asset_key.to_string(),
-            "check_name": planned.check_name,
-            "run_id": event.run_id,
-            "execution_status": "PLANNED",
-            "evaluation_event": serialize_value(event),
-            "evaluation_event_timestamp": _as_stored(event.timestamp),
-            "evaluation_event_storage_id": event_id,
-        }
-        partitions = planned.partitions_subset.get_partition_keys() if planned.partitions_subset else [None]
-        with self.index_connection() as connection:
-            connection.execute(_INSERT_RESULT, [row | {"partition": partition} for partition in partitions])
-
     def has_table(self, table_name: str) -> bool:
         """Dagster asks this for each check result, through a new engine."""
         if table_name not in self._tables and super().has_table(table_name):
@@ -690,8 +675,8 @@ class PooledEventLog(SqliteEventLogStorage):
                 if kind in ASSET_EVENTS:
                     self._store_asset_event_tags(connection, [event], [number])
                     self._store_asset_event(connection, event, number)
-            if kind in ASSET_CHECK_EVENTS:
-                self.store_asset_check_event(event, number)
+                if kind in ASSET_CHECK_EVENTS:
+                    _store_check_event(connection, event, row, number)
         # The UI follows a run by watching this file, and the event has only reached the write-ahead log.
         with contextlib.suppress(OSError):
             os.utime(self.path_for_shard(event.run_id))
@@ -708,6 +693,68 @@ class PooledEventLog(SqliteEventLogStorage):
     def _close(self) -> None:
         while self._engines:
             self._engines.popitem()[1].dispose()
+
+
+def _store_check_event(
+    connection: sqlalchemy.Connection, event: dg.EventLogEntry, row: dict[str, Any], id: int
+) -> None:
+    """A result takes the place of its run's plan for that partition. `row` and `id` are the event's in the log."""
+    data: Any = event.get_dagster_event().event_specific_data
+    check = {"asset_key": data.asset_key.to_string(), "check_name": data.check_name, "run_id": event.run_id}
+    check |= {
+        "evaluation_event": row["event"],
+        "evaluation_event_timestamp": row["timestamp"],
+        "evaluation_event_storage_id": id,
+    }
+    if not isinstance(data, dg.AssetCheckEvaluation):
+        partitions = data.partitions_subset.get_partition_keys() if data.partitions_subset else [None]
+        connection.execute(
+            _INSERT_RESULT, [check | {"execution_status": "PLANNED", "partition": p} for p in partitions]
+        )
+        return
+    target = data.target_materialization_data
+    check |= {
+        "execution_status": "SUCCEEDED" if data.passed else "FAILED",
+        "partition": data.partition,
+        "materialization_event_storage_id": target.storage_id if target else None,
+    }
+    own = {f"own_{name}": check[name] for name in _RESULT_KEY}
+    if not (event.run_id and connection.execute(_UPDATE_RESULT, check | own).rowcount):
+        connection.execute(_INSERT_RESULT, check)
+
+
+class PooledRunStorage(SqliteRunStorage):
+    """SQLite's run storage with its connections kept open. The stock one makes an engine for each query."""
+
+    def __init__(self, conn_string: str, inst_data: Any = None) -> None:
+        super().__init__(conn_string, inst_data)
+        self._engine = _pooled_engine(conn_string)
+
+    @classmethod
+    def from_config_value(cls, inst_data: Any, config_value: Any) -> Self:
+        return cls.from_local(inst_data=inst_data, **config_value)
+
+    @contextlib.contextmanager
+    def connect(self) -> Iterator[sqlalchemy.Connection]:
+        with self._engine.begin() as connection:
+            yield connection
+
+    def dispose(self) -> None:
+        self._engine.dispose()
+
+
+def _pooled_engine(address: str) -> sqlalchemy.Engine:
+    engine = _engine_of(address)
+    engine.dispose()  # of connections to a file that may have been deleted since
+    return engine
+
+
+@lru_cache(2 * _OPEN_SHARDS)
+def _engine_of(address: str) -> sqlalchemy.Engine:
+    """It keeps its compiled statements for the next instance."""
+    engine = sqlalchemy.create_engine(address, connect_args={"timeout": SQLITE_BUSY_TIMEOUT_SECONDS}, max_overflow=-1)
+    sqlalchemy.event.listen(engine, "connect", sync_at_checkpoints)
+    return engine
 
 
 def sync_at_checkpoints(connection: object, _: object) -> None:

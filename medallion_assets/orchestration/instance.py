@@ -99,10 +99,14 @@ def _overrides(settings: Path, storage: dict[str, Any] | None) -> dict[str, Any]
         if own := sorted(chosen.keys() & {"storage", "run_storage", "event_log_storage", "schedule_storage"}):
             raise UsageError(f"{settings} has `{own[0]}`, and medallion.yaml has `dagster_storage`. Remove one.")
         overrides["storage"] = storage
-    elif not any(key in chosen for key in ("storage", "event_log_storage")):
-        overrides["event_log_storage"] = {
-            "module": event_log.__name__,
-            "class": event_log.PooledEventLog.__name__,
-            "config": {"base_dir": str(settings.parent / "history" / "runs")},
-        }
+    elif "storage" not in chosen:
+        history = settings.parent / "history"
+        if "run_storage" not in chosen:
+            overrides["run_storage"] = _stored_in(history, event_log.PooledRunStorage)
+        if "event_log_storage" not in chosen:
+            overrides["event_log_storage"] = _stored_in(history / "runs", event_log.PooledEventLog)
     return overrides
+
+
+def _stored_in(folder: Path, kind: type) -> dict[str, Any]:
+    return {"module": event_log.__name__, "class": kind.__name__, "config": {"base_dir": str(folder)}}

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Self
 
 from dagster import ConfigurableResource
+from pydantic import PrivateAttr
 
 from medallion_resources.cluster import Cluster
 from medallion_resources.iceberg import CATALOG_NAME, Warehouse
@@ -22,6 +23,7 @@ class IcebergResource(ConfigurableResource[Warehouse]):
     catalog_name: str = CATALOG_NAME
     catalog_properties: str | None = None
     timeout_seconds: float = TIMEOUT_SECONDS
+    _opened: dict[S3, Warehouse] = PrivateAttr(default_factory=dict)
 
     @classmethod
     def of(cls, warehouse: Warehouse) -> Self:
@@ -36,6 +38,12 @@ class IcebergResource(ConfigurableResource[Warehouse]):
         )
 
     def warehouse(self, s3: S3) -> Warehouse:
+        """The steps of a run share one, and so connect to its catalog once."""
+        if s3 not in self._opened:
+            self._opened[s3] = self._warehouse(s3)
+        return self._opened[s3]
+
+    def _warehouse(self, s3: S3) -> Warehouse:
         if self.catalog_properties is None:
             return Warehouse(Path(self.folder), self.url, s3)
         from medallion_resources.catalogs import CatalogService
