@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Iterator
 
-_M_TOP_PAD, _M_MMAP_THRESHOLD = -2, -3
+_M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -2, -3, -8
 
 
 def keep_freed_memory() -> None:
@@ -16,12 +16,16 @@ def keep_freed_memory() -> None:
     # Imports make a million objects that never die.
     gc.set_threshold(50_000, 20, 20)
     atexit.register(gc.freeze)
+    # An arena's free memory is of no use to another, so there are few.
     arenas = 1 + (os.cpu_count() or 1) // 4
-    os.environ.setdefault("_RJEM_MALLOC_CONF", f"dirty_decay_ms:5000,narenas:{arenas},oversize_threshold:0")  # Polars
-    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "5000")  # Arrow
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):  # Python's own blocks
+    polars_settings = f"dirty_decay_ms:2000,muzzy_decay_ms:0,narenas:{arenas},oversize_threshold:0"
+    os.environ.setdefault("_RJEM_MALLOC_CONF", polars_settings)
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        # Arrow then shares the C library's memory with Python and DuckDB.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
         mallopt(_M_TOP_PAD, 64 << 20)
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_ARENA_MAX, arenas)
 
 
 @contextlib.contextmanager

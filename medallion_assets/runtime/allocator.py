@@ -2,8 +2,11 @@
 
 import ctypes
 
+import pyarrow as pa
+
 
 def release_freed_memory() -> None:
-    """The C library keeps what Python and the drivers have freed, and Polars, with its own allocator, cannot use it."""
+    """Arrow and the C library keep what was freed, and Polars, with its own allocator, cannot use it."""
+    pa.default_memory_pool().release_unused()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import polars as pl
-import pyarrow as pa
+
+from medallion_assets.runtime.allocator import release_freed_memory
 
 # Polars counts only the cores that a container may use. One thread more fills in while another waits for the disk.
 WORKERS = min(pl.thread_pool_size() + 1, 4)
@@ -25,17 +26,27 @@ def ahead(items: Iterator[_Out], count: int = 1) -> Iterator[_Out]:
             yield item
 
 
+@contextmanager
+def meanwhile(work: Callable[[], _Out]) -> Iterator[Future[_Out]]:
+    """It runs in another thread, and the block does not end before it has."""
+    with _pool(1) as (pool, running):
+        running.append(future := pool.submit(work))
+        yield future
+
+
 def map_ordered(work: Callable[[_In], _Out], items: Iterable[_In], workers: int = WORKERS) -> Iterator[_Out]:
     """Threads are enough: Polars, Arrow and DuckDB release the interpreter's lock."""
+    is_large = False
     with _pool(workers) as (pool, running):
         for item in items:
             running.append(pool.submit(work, item))
             if len(running) > workers:
+                is_large = True
                 yield _first_result(running)
         while running:
             yield _first_result(running)
-    # What comes next may allocate through Polars or DuckDB, which cannot use the memory that Arrow keeps.
-    pa.default_memory_pool().release_unused()
+    if is_large:
+        release_freed_memory()
 
 
 def _first_result(running: deque[Future[_Out]]) -> _Out:
