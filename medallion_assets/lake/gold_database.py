@@ -40,7 +40,7 @@ def bring_up_to_date(
         label = json.dumps({release.id: release.released_at.isoformat() for release in current})
         is_outdated = lake.store.exists(GOLD_OUTDATED)
         file = lake.store.mirrored(GOLD_DATABASE) if current else None
-        is_current = file and _label_of(file) == label and (not purge or _is_new(lake, file))
+        is_current = file and _has_label(lake, file, label) and (not purge or _is_new(lake, file))
         if current and not is_current:
             last = None if purge or is_outdated else file
             _replace(lake, releases.by_table(current), label, last, connect)
@@ -64,6 +64,11 @@ def outdating(lake: Lake) -> Iterator[None]:
     with lake.lock(GOLD_DATABASE):
         lake.store.write(GOLD_OUTDATED, "")
         yield
+
+
+def _has_label(lake: Lake, file: Path, label: str) -> bool:
+    """The note is written before the file is swapped in, so it can only tell that the file is behind."""
+    return _contents(lake).label in ("", label) and _label_of(file) == label
 
 
 def _label_of(file: Path) -> str | None:
@@ -102,7 +107,7 @@ def _replace(lake: Lake, published: Mapping[str, Release], label: str, last: Pat
             f"{GOLD_DATABASE} could not be written: {cause}. Nothing is lost; fix that and repeat the command."
         ) from None
     contents = update.contents
-    contents.digest = _digest(draft)
+    contents.digest, contents.label = _digest(draft), label
     if contents.is_new:
         contents.bytes_when_new = draft.stat().st_size
     lake.store.write(_CONTENTS, contents.model_dump_json())

@@ -33,6 +33,7 @@ class Contents(BaseModel):
     """Kept beside the file. It is true only of a file that has this digest."""
 
     digest: str = ""
+    label: str = ""  # names its releases
     tables: dict[str, CopiedTable] = {}
     bytes_when_new: int = 0
     deleted_rows: int = 0  # since it was new; DuckDB only marks them

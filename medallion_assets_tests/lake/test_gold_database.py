@@ -7,7 +7,6 @@ import duckdb
 import pytest
 
 from medallion_assets.lake import gold_tables, gold_update, releases
-from medallion_assets.layers.gold import sync
 from medallion_assets.layers.gold.database import lacks_release
 from medallion_assets.operations.maintain import maintain
 from medallion_assets_tests.operations.erase.support import forget, shop
@@ -41,7 +40,7 @@ def test_a_release_within_a_second_of_the_file_is_looked_for_in_it(house, monkey
     open_shop(house).land(order(1, 1, 1, 10))
     house.run()
     if not is_copied:  # as after a crash
-        monkeypatch.setattr(sync, "refresh_gold_database", lambda workspace: None)
+        monkeypatch.setattr("medallion_assets.layers.gold.database.refresh_gold_database", lambda workspace: None)
     house.land(order(2, 2, 1, 5))
     house.run()
     lake = house.workspace().lake

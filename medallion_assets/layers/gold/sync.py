@@ -1,6 +1,7 @@
 """Bringing a data product up to date: build every table, audit them all, then publish one release."""
 
 from collections.abc import Collection, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
@@ -15,7 +16,7 @@ from medallion_assets.layers.derived import output
 from medallion_assets.layers.derived.build import Build, tables_read
 from medallion_assets.layers.derived.review import live_model
 from medallion_assets.layers.gold import notes
-from medallion_assets.layers.gold.database import refresh_gold_database
+from medallion_assets.layers.gold.database import refreshing_gold_database
 from medallion_assets.layers.gold.outdated import outdated_inputs
 from medallion_assets.layers.gold.rechecks import Rechecks
 from medallion_assets.layers.gold.release import Holds, Publishable
@@ -56,7 +57,7 @@ def sync_product(
     `may_restate` says which certified days may change, which only a replay allows.
     """
     lake = workspace.lake
-    with lake.lock(product_lock(product)):
+    with nullcontext() if lake.overlay else refreshing_gold_database(workspace), lake.lock(product_lock(product)):
         if not lake.overlay:  # a replay sees to this itself, since a rollback returns to an earlier promise
             refuse_breaking_changes(lake, product)
             refuse_moved_tables(lake, product)
@@ -69,10 +70,7 @@ def sync_product(
                         )
         anew = [model.name for model in product.tables if starts_anew(lake, product, model)]
         with Change.open(lake, [model.spec for model in product.tables], anew) as change:
-            outcome = _ProductRun(workspace, product, change, rebuild or {}, may_restate).complete()
-    if not lake.overlay:
-        refresh_gold_database(workspace)
-    return outcome
+            return _ProductRun(workspace, product, change, rebuild or {}, may_restate).complete()
 
 
 def _with_tables(product: Product, models: list[ModelTable]) -> Product:
