@@ -51,7 +51,7 @@ def write_snapshot(
     wanted = {file.file_path for file in files}
     held = {entry.data_file.file_path for _, entries in manifests for entry in entries}
     added = [file for file in files if file.file_path not in held]
-    make_durable(metadata.location, [file.file_path for file in added])
+    unsynced = [file.file_path for file in added]
 
     is_tidying = len(wanted) < len(held) or wanted == held
     merging = is_tidying or small_manifests([manifest for manifest, _ in manifests]) > _MAX_SMALL_MANIFESTS
@@ -76,12 +76,14 @@ def write_snapshot(
     for number, changes in enumerate(each for group in groups for each in _in_manifests(group)):
         output = io.new_output(f"{metadata.location}/metadata/{commit}-m{number}.avro")
         listed.append(write_manifest(shape, output, snapshot_id, changes))
+        unsynced.append(output.location)
 
     parent_id, sequence = parent.snapshot_id if parent else None, metadata.next_sequence_number()
     manifest_list = f"{metadata.location}/metadata/snap-{snapshot_id}-{commit}.avro"
     output = io.new_output(manifest_list)
     with write_manifest_list(version, output, snapshot_id, parent_id, sequence, "deflate") as list_writer:
         list_writer.add_manifests(listed)
+    make_durable(metadata.location, [*unsynced, manifest_list])
 
     counts = SnapshotSummaryCollector()
     for file in added:

@@ -32,6 +32,10 @@ class Spill(ABC):
     def scan(self, start: int, rows: int) -> pl.LazyFrame:
         """Little but those rows is read."""
 
+    def discard(self) -> None:
+        """Nothing will read it again. What is left goes with its `Scratch`."""
+        return
+
 
 class Slice(NamedTuple):
     spill: Spill
@@ -187,6 +191,10 @@ class _OnDisk(Spill):
             part = pl.DataFrame(pa.concat_batches(wanted.to_batches()) if is_small else wanted)
         shared = [pl.lit(each).first() for each in self.constants]
         return part.with_columns(shared).select(self.columns).lazy()
+
+    def discard(self) -> None:
+        with contextlib.suppress(OSError):
+            self.path.unlink()
 
 
 @dataclass(frozen=True)

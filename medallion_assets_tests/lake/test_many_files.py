@@ -90,9 +90,14 @@ def test_every_file_and_its_folders_are_synced_before_the_commit_that_names_it(d
     with lake.writing(spec) as table:
         files = table.write(table.view.read().with_columns(pl.col("day") + dt.timedelta(100)))
         paths = [Path(file.file_path.removeprefix("file://")) for file in files]
+        folder = Path(table.stored.location().removeprefix("file://"))
+        earlier = set(folder.glob("metadata/*"))
 
         def checked(*arguments):
-            assert {each.stat().st_ino for path in paths for each in (path, *path.parents[:3])} <= synced
+            manifests = set(folder.glob("metadata/*")) - earlier
+            assert len(manifests) >= 2
+            needed = {each for path in (*paths, *manifests) for each in (path, *path.parents)}
+            assert {each.stat().st_ino for each in needed if each.is_relative_to(folder)} <= synced
             return apply(*arguments)
 
         monkeypatch.setattr(refs, "apply", checked)

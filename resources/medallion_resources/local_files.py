@@ -16,6 +16,16 @@ def sync(path: Path | str) -> None:
         os.close(descriptor)
 
 
+def release_from_cache(path: Path | str) -> None:
+    """Linux starts to write what is unwritten, and forgets the rest. Other systems take no such advice."""
+    if hasattr(os, "posix_fadvise"):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        finally:
+            os.close(descriptor)
+
+
 def make_folder(folder: Path) -> None:
     if not folder.is_dir():
         make_folder(folder.parent)

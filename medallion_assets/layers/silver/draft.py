@@ -24,7 +24,7 @@ class Merged:
 
     current: pl.DataFrame  # the new current rows
     replaces: pl.DataFrame | None = None  # the keys whose old rows go
-    history: list[DataFile] = field(default_factory=list)
+    history: pl.DataFrame | None = None  # the rows to add to it
     refused: pl.DataFrame | None = None  # quarantine rows
     incomplete: pl.DataFrame | None = None  # rows with a value that history lacks
     counts: Counter[str] = field(default_factory=Counter)

@@ -55,7 +55,7 @@ class _Part:
     def around(self, column: str, low: Any, high: Any) -> Slice | None:
         if column != self.lead or (low is None and high is None):
             return self.whole
-        if low is not None and self.last < low:
+        if (low is not None and self.last < low) or (high is not None and self.sample[self.lead][0] >= high):
             return None
         start = 0 if low is None else max(0, self._marks_below(low) - 1) * self.every
         end = self.whole.rows if high is None else min(self.whole.rows, self._marks_below(high) * self.every)
@@ -108,6 +108,12 @@ class Staging:
             changes = [found for part in self._changes if (found := part.around(lead, low, high))]
             touched = [found for part in self._touched if (found := part.around(lead, low, high))]
             yield KeyRange(lead, low, high, changes, touched)
+
+    def discard_through(self, done: KeyRange) -> None:
+        """What no later range needs, so that the files that a merge writes take its place on the disk."""
+        for part in self._changes:
+            if done.high is None or (part.lead == done.column and part.last < done.high):
+                part.whole.spill.discard()
 
     def _sortable(self, rows: pl.DataFrame) -> list[str]:
         return [name for name in self._key if rows.schema[name] in _SORTABLE] or self._key[:1]

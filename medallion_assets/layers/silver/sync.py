@@ -145,7 +145,7 @@ class _Run:
         self._take_in(merger, scratch, already_split)
         if prepared := merger.prepare():
             self.counts.update(prepared.counts)
-            merger.history.add(prepared.history)
+            merger.history.add(tasks.one(workspace.lake, work.write_history, merger, prepared))
         merger.check_currencies()
         if not merger.doubts:
             self._merge(merger, scratch)
@@ -200,7 +200,9 @@ class _Run:
         if not ranges:
             return
         range_tasks = RangeTasks(merger, self.audit, spiller_in(scratch), self.current.view, is_all=len(ranges) == 1)
-        for result in tasks.each(lake, partial(merge, range_tasks), ranges, _RANGES_AT_ONCE):
+        results = tasks.each(lake, partial(merge, range_tasks), ranges, _RANGES_AT_ONCE)
+        for result, keys in zip(results, ranges, strict=True):
+            staging.discard_through(keys)
             placed.append(self._absorb(result))
             lake.say(f"merging part {len(placed)} of {len(ranges)}")
         self.current.apply(placed)

@@ -4,6 +4,7 @@ import copy
 import datetime as dt
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -20,7 +21,9 @@ from medallion_assets.layers.silver.merger import Merger
 from medallion_assets.layers.silver.rewrite import Placed, place
 from medallion_assets.layers.silver.staging import KeyRange
 from medallion_assets.runtime.audit import Audit
+from medallion_assets.runtime.parallel import meanwhile
 from medallion_assets.runtime.spill import Slice, Spiller, read_each
+from medallion_resources.synced_io import note_as_read
 
 
 @dataclass
@@ -54,6 +57,7 @@ class RangeResult:
 
 def split_chunk(merger: Merger[Any], spiller: Spiller, intake: Intake, files: tuple[DataFile, ...]) -> Taken:
     records = intake.read(intake.bronze.of(files))
+    note_as_read(file.file_path for file in files)
     return take_split(merger, spiller, (records.height, merger.splitter.split(records))) if records.height else Taken()
 
 
@@ -63,6 +67,10 @@ def take_split(merger: Merger[Any], spiller: Spiller, part: tuple[int, Split]) -
         merger.take(split)
     refused = spiller.put_all([split.quarantine] if split.quarantine.height else [])
     return Taken(records, split.control, split.unknown_fields, split.repeatable, refused, split.source_time)
+
+
+def write_history(merger: Merger[Any], merged: Merged) -> list[DataFile]:
+    return [] if merged.history is None else merger.history.table.write(merged.history)
 
 
 def quarantine_spilled(table: Table, slices: list[Slice]) -> Quarantined:
@@ -101,6 +109,7 @@ class RangeTasks:
         if merger.progress.kept_from:
             # History still has the keys of the days that `retain_rows` has removed.
             rows = rows.filter(is_kept(merger.source.current, merger.progress.kept_from))
-        placed = place(merger.current.table, self.view, self.spiller, rows, merged.replaces, is_all=self.is_all)
-        quarantined = _quarantine(merger.quarantine.table, merged.refused)
-        return RangeResult(merged.history, quarantined, merged.counts, audit.collected(), placed)
+        with meanwhile(partial(write_history, merger, merged)) as history:
+            placed = place(merger.current.table, self.view, self.spiller, rows, merged.replaces, is_all=self.is_all)
+            quarantined = _quarantine(merger.quarantine.table, merged.refused)
+        return RangeResult(history.result(), quarantined, merged.counts, audit.collected(), placed)

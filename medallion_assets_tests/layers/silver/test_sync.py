@@ -7,8 +7,12 @@ import duckdb
 import polars as pl
 import pytest
 
+from medallion_assets.decode.envelopes.positions import LOG_ORDER
+from medallion_assets.layers.bronze import batches
 from medallion_assets.layers.silver import rewrite, staging
 from medallion_assets.layers.silver.semantics.changes.fold import ChangeFold
+from medallion_assets.layers.silver.semantics.changes.order import in_log_order
+from medallion_assets.runtime import chunks
 from medallion_assets_tests.support import change, invoke
 from medallion_resources.errors import ContractError, MedallionError
 
@@ -99,6 +103,36 @@ def test_a_key_of_any_type_finds_its_old_row(house, monkeypatch, kind):
     house.land(change("d", 2, before=rows[0]), *(change("u", 2, row | {"v": 10 + row["v"]}) for row in rows[2:]))
     house.run()
     assert house.rows(SILVER, "v") == [(1,), (9,), (12,), (13,), (14,), (15,)]
+
+
+def test_spilled_rows_are_deleted_as_the_merge_passes_their_keys_and_no_sooner(house, monkeypatch):
+    monkeypatch.setattr(staging, "BUCKET_ROWS", 10)
+    monkeypatch.setattr(staging, "_SAMPLE_EVERY", 1)
+    monkeypatch.setattr(batches, "CHUNK_ROWS", 10)
+    monkeypatch.setattr(chunks, "CHUNK_ROWS", 10)
+    discard, left = staging.Staging.discard_through, []
+
+    def counted(self, done):
+        discard(self, done)
+        left.append(sum(part.whole.spill.path.exists() for part in self._changes if hasattr(part.whole.spill, "path")))
+
+    monkeypatch.setattr(staging.Staging, "discard_through", counted)
+    house.source(COLUMNS)
+    for start in range(0, 80, 10):
+        house.land(*(put("c", key + 1, key, "new") for key in range(start, start + 10)))
+    house.land(*(put("u", key + 100, key, "late") for key in range(7, 80, 8)))
+    house.run()
+    assert state(house) == {key: "late" if key % 8 == 7 else "new" for key in range(80)}
+    assert left[0] > left[len(left) // 2] > left[-1] == 0
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_changes_are_put_in_log_order_whatever_their_arrival(seed):
+    draw = random.Random(seed)
+    arrivals = draw.sample([(batch, ordinal) for batch in (1, 2, 10**9) for ordinal in (*range(99), 10**9)], 200)
+    rows = [(draw.randrange(60), draw.choice([0, 0, 0, 1]), draw.choice(["", "1", "2"]), *each) for each in arrivals]
+    changes = pl.DataFrame(rows, schema=["id", *LOG_ORDER], orient="row")
+    assert in_log_order(changes, ["id"]).equals(changes.sort("id", *LOG_ORDER))
 
 
 def test_an_update_of_the_contracts_key_moves_the_row_with_its_values(house):

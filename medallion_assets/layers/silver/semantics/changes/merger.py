@@ -258,13 +258,13 @@ class ChangeMerger(Merger[ChangeProgress]):
         )
 
     def _record(self, changes: pl.DataFrame, key: list[str]) -> tuple[pl.DataFrame, Merged]:
-        """Drop the repeats from changes in log order, and write the new ones to history."""
+        """Drop the repeats from changes in log order, and pick the new ones for history."""
         repeats = find_repeats(changes, key, self._columns) & changes["_implied"].is_not_null()
         duplicates = int((repeats & ~changes["_implied"]).sum())
         changes = changes.filter(~repeats) if repeats.any() else changes
         new = changes.filter(_IS_NEW) if changes["_implied"].has_nulls() else changes
         counts = Counter(duplicates=duplicates, implied_deletes=int(new["_implied"].sum()))
-        return changes, Merged(self.source.current.empty(), history=self.history.table.write(new), counts=counts)
+        return changes, Merged(self.source.current.empty(), history=new, counts=counts)
 
     def _with_tombstones_placed(self, changes: pl.DataFrame) -> pl.DataFrame:
         """A tombstone takes the place of its key's previous record, be that a redelivery."""

@@ -26,14 +26,14 @@ _Side = Callable[[str], pl.Expr]
 
 def in_log_order(changes: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
     """Sorting by text is slow, so only the keys whose changes arrived out of order are sorted by position."""
-    life = [*key, "_epoch"]
-    places = changes.select(*key, *LOG_ORDER).with_row_index("_row").sort(*life, "_batch", "_ordinal")
-    places = places.with_columns(_life=starts_key(life).cum_sum())
-    late = places.select(
-        pl.col("_life").filter(~starts_key(["_life"]), pl.col("_position") < pl.col("_position").shift(1))
-    )
-    disordered = places["_life"].is_in(late["_life"].implode()).arg_true()
-    in_order = places[disordered].sort("_life", *LOG_ORDER)["_row"]
+    # Polars sorts by two 64-bit numbers five times as fast as by three, or by a wider one.
+    arrival = pl.col("_batch") * (pl.col("_ordinal").max() + 1) + pl.col("_ordinal")
+    places = changes.select(*key, *LOG_ORDER).with_row_index("_row").sort(*key, arrival)
+    places = places.with_columns(_run=starts_key(key).cum_sum())
+    may_be_late = starts_key(["_epoch"]) | (pl.col("_position") < pl.col("_position").shift(1))
+    late = places.select(pl.col("_run").filter(~starts_key(["_run"]), may_be_late))
+    disordered = places["_run"].is_in(late["_run"].implode()).arg_true()
+    in_order = places[disordered].sort("_run", *LOG_ORDER)["_row"]
     return changes[places["_row"].scatter(disordered, in_order)]
 
 

@@ -233,7 +233,7 @@ class ExtractMerger(Merger[ExtractProgress]):
             self._blanked.append(self._blanked_in(ordered))
         if self.has_new_key and not contract.sequence_by:
             self._note_conflicts(rows)
-        return Merged(fold.rows(ordered), affected, self.history.table.write(rows))
+        return Merged(fold.rows(ordered), affected, rows)
 
     def _note_conflicts(self, rows: pl.DataFrame) -> None:
         """Bronze refuses a file with different rows under one key, but has judged these by the old key."""
