@@ -50,7 +50,9 @@ _DEBEZIUM = Format(
     checks=(NOT_WAITING, _UP_TO_DATE, _AVAILABLE),
     is_log=True,
 )
-_DATABASE = replace(_DEBEZIUM, options=("table", "unavailable_value", "outdated_rows"), is_database=True)
+_DATABASE = replace(
+    _DEBEZIUM, envelope="database", options=("table", "unavailable_value", "outdated_rows"), is_database=True
+)
 _EVENTS = Format(
     envelope="plain",
     semantics="events",

@@ -28,6 +28,7 @@ class Envelope(ABC):
     row_path: ClassVar[tuple[str, ...]] = ()  # where in a message's value the row is
     old_row_path: ClassVar[tuple[str, ...] | None] = None  # and the row as it was before
     message_keys: ClassVar[Keys] = "none"  # those that are needed
+    comes_in_order: ClassVar[bool] = False  # whether each change arrives once, and in the order of its position
     has_row: ClassVar[pl.Expr] = pl.lit(True)
     has_key: ClassVar[pl.Expr] = pl.lit(True)
 

@@ -51,7 +51,7 @@ class Debezium(Envelope):
         connector = positions.likely_connector(text)
         holders = {name: _holders(after, name) for name in columns}
         others = [*positions.pointers(connector, root), *(pointer for each in holders.values() for pointer in each)]
-        is_own = contract.kind.is_database and _have_no_origin(messages)
+        is_own = self._are_own(messages)
         # A column that a path leads into is stored as the database spells it.
         is_compact = is_own and not any(holders.values())
         found = fields.extract(
@@ -66,7 +66,6 @@ class Debezium(Envelope):
         has_row = rows["_op"].is_in(["c", "r", "u"]).fill_null(False)
         is_delete = (rows["_op"] == "d").fill_null(False)
         unknown = set[str]()
-        # The rows that Medallion reads from a database have just the columns that it asked for.
         if not is_own:
             rows, unknown = fields.inspect_names(rows, found, after)
             rows = rows.with_columns(refuse(has_row & ~pl.col("_has_fields"), "not_a_change")).drop("_has_fields")
@@ -90,6 +89,10 @@ class Debezium(Envelope):
         listed = comma_list(names)
         rows = fields.with_columns(rows, columns, typed).with_columns(_unavailable=listed, _implied=False)
         return _with_implied_deletes(rows, old_key, contract), {name for name in unknown if not name.startswith(PREFIX)}
+
+    def _are_own(self, messages: pl.DataFrame) -> bool:
+        """Whether Medallion wrote them, so that they are valid and have just the columns that it asked for."""
+        return False
 
     def source_time(self, rows: pl.DataFrame) -> dt.datetime | None:
         """An incremental read is timed by the connector, and says nothing of how far the stream has come."""
@@ -130,11 +133,6 @@ class Debezium(Envelope):
 def _holders(fields: Fields, name: str) -> list[str]:
     """The payload's columns that a path leads into. The connector leaves out a whole map or array at once."""
     return [fields.members[path[0]] for path in fields.places[name] if len(path) > 1]
-
-
-def _have_no_origin(messages: pl.DataFrame) -> bool:
-    """A table that is now read from its database may once have had a connector."""
-    return not (messages["_landing_file"].count() or messages["_topic"].count())
 
 
 def _only(typed: Typed, where: pl.Series) -> Typed:

@@ -150,11 +150,8 @@ class ChangeMerger(Merger[ChangeProgress]):
         return self._merged(merged, current, keys, fold)
 
     def _come_after_history(self, rows: pl.DataFrame) -> bool:
-        """If so, none of them is a repeat, and a whole row needs no earlier one.
-
-        A database's changes are read once and in order. A connector's positions prove no such thing.
-        """
-        if not self.source.contract.kind.is_database or self._redoing or self.progress.has_moved_values:
+        """If so, none of them is a repeat, and a whole row needs no earlier one."""
+        if not self.splitter.envelope.comes_in_order or self._redoing or self.progress.has_moved_values:
             return False
         return not self.history.base.between("_position", rows["_position"].min(), None).files
 
