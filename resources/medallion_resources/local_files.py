@@ -1,9 +1,10 @@
 """Local files that other processes may be reading."""
 
+import io
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -17,13 +18,10 @@ def sync(path: Path | str) -> None:
 
 
 def release_from_cache(path: Path | str) -> None:
-    """Linux starts to write what is unwritten, and forgets the rest. Other systems take no such advice."""
+    """Linux starts to write what is unwritten, and forgets the rest. Not every system takes this advice."""
     if hasattr(os, "posix_fadvise"):
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-        finally:
-            os.close(descriptor)
+        with suppress(OSError), io.FileIO(path) as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def make_folder(folder: Path) -> None:

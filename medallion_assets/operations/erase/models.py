@@ -2,12 +2,12 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 
 import polars as pl
 
-from medallion_assets.contract.column_lineage import copied_columns, model_lineage
+from medallion_assets.contract.column_lineage import Origin, copied_columns, model_lineage
 from medallion_assets.contract.columns import Column
 from medallion_assets.contract.model_tables import ModelTable
 from medallion_assets.contract.product import ModelContract
@@ -41,7 +41,12 @@ def _marked_columns(
     project: Project, model: ModelTable, columns_of: Callable[[str], Mapping[str, Column]]
 ) -> dict[str, Column]:
     inputs = {short: columns_of(read.table) for short, read in model.contract.inputs.items()}
-    lineage, copies = model_lineage(model, project.tables), copied_columns(model, project.tables, certain=False)
+    lineage, copies = model_lineage(model, project.tables), copied_columns(model, project.tables, certain=True)
+    possible_copies = copied_columns(model, project.tables, certain=False)
+
+    def marks_of(origins: Iterable[Origin]) -> set[tuple[str | None, str | None]]:
+        found = [inputs.get(short, {}).get(name) for short, name in origins]
+        return {(each.subject, each.pii) if each else (None, None) for each in found}
 
     def marked(name: str, column: Column) -> Column:
         origins = lineage.get(name, {(short, name) for short in inputs})
@@ -51,8 +56,9 @@ def _marked_columns(
         if name != "id":
             marks.discard((None, None))
         # In a union, all of these must agree: a supplier may have a customer's number.
-        renamed = [inputs.get(short, {}).get(each) for short, each in copies.get(name, ()) if each != name]
-        marks |= {(each.subject, each.pii) if each else (None, None) for each in renamed}
+        marks |= marks_of((short, each) for short, each in copies.get(name, ()) if each != name)
+        if not marks:
+            marks = marks_of(possible_copies.get(name, ()))
         if column.subject or len(marks) != 1:
             return column
         ((subject, pii),) = marks
@@ -97,25 +103,6 @@ def _copies_of(project: Project, model: ModelTable, source: Source, column: str)
     return in_model(model)
 
 
-def _joined_with(project: Project, model: ModelTable) -> dict[str, set[str]]:
-    """For each column that is copied from a row which the model can do without, all that may come from that row."""
-    copies, certain = (copied_columns(model, project.tables, certain=each) for each in (False, True))
-    inputs = {name: {short for short, _ in origins} for name, origins in model_lineage(model, project.tables).items()}
-    others = model.contract.columns.keys() - certain.keys()
-    return {
-        name: {other for other in others if other not in inputs or inputs[other] & inputs[name]}
-        for name in copies.keys() & others
-    }
-
-
-def _blanked(rows: pl.DataFrame, where: pl.Series, columns: set[str], spec: TableSpec) -> pl.DataFrame:
-    """A row goes if one of those must have a value."""
-    stored = [column for column in spec.columns if column.name in columns]
-    if any(column.required for column in stored):
-        return rows.filter(~where)
-    return rows.with_columns(pl.when(~where).then(column.name).alias(column.name) for column in stored)
-
-
 def _under_own_names(
     project: Project, model: ModelTable, source: Source, keys: pl.DataFrame, *, is_only_source: bool
 ) -> Iterator[pl.DataFrame]:
@@ -142,7 +129,6 @@ def clean_model(
     above = [source for source in project.sources if tables_above & {spec.name for spec in source.silver_tables}]
     marks = [mark for mark in subjects.subject_marks(contract.columns) if mark[1] in people.values]
     unlink = contract.on_erase == "unlink" or any(source.contract.on_erase == "unlink" for source in above)
-    joined = _joined_with(project, versions[-1]) if marks and not unlink else {}
     is_marked = any(kind in people.values for _, kind in subjects.subject_marks(model.contract.columns))
     # With no subject column, a row is the person's if it has a deleted row's key.
     parents = [
@@ -166,9 +152,6 @@ def clean_model(
             hit = hit.plus(frozen.without(hit).files_of(frozen.matching(keys, with_path=True)).files)
         for part in hit.in_parts(FILE_ROWS):
             rows = part.read()
-            for name, kind in marks:
-                if name in joined:
-                    rows = _blanked(rows, people.in_rows(rows, [(name, kind)])[name], joined[name], spec)
             left, _ = without_people(rows, contract, people.in_rows(rows, marks), unlink)
             for keys in parents:
                 left = left.join(keys, on=keys.columns, how="anti", maintain_order="left")

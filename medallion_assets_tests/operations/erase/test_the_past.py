@@ -133,30 +133,41 @@ def test_a_blocked_product_loses_the_person_from_tables_that_rename_their_column
     assert house.gold("select number, buyer from test_mart.sums") == [(3, 42)]
 
 
-def test_a_blocked_table_keeps_its_row_and_loses_the_person_that_an_outer_join_gave_it(house):
-    house.source(ORDERS | {"address": "string"}, "orders")
+def test_a_blocked_table_loses_the_person_that_an_outer_join_or_coalesce_gave_it(house):
+    house.source(ORDERS | {"address": "string", "legacy": "long"}, "orders")
     house.source({"parcel": "long", "order_no": "long"}, "parcels")
-    joined = "from test_clean.parcels p left join test_clean.orders o on order_no = o.order_id"
+    house.source({"customer_id": ORDERS["customer_id"], "tier": "string"}, "tiers")
+    orders = "test_clean.orders"
     selects = {
-        "renamed": f"select parcel, customer_id as buyer, trim(address) as street {joined}",
-        "same": f"select parcel, customer_id, address {joined}",
-        "either": "select parcel, coalesce(o.customer_id, n.customer_id) as buyer, o.address as street "
-        f"{joined} left join test_clean.orders n on order_no + 1 = n.order_id",
+        "optional": f"customer_id as buyer, trim(address) as street from test_clean.parcels left join {orders} "
+        "on order_no = order_id",
+        "shared": f"customer_id as buyer, address as street from {orders} join test_clean.tiers using (customer_id)",
+        "dimension": f"t.customer_id as buyer, address as street from {orders} o left join test_clean.tiers t "
+        "on o.customer_id = t.customer_id",
+        "either": f"coalesce(customer_id, legacy) as customer_id, address as street from {orders}",
     }
-    tables = {name: {"sql": sql} for name, sql in selects.items()}
-    tables["renamed"]["columns"] = {"parcel": "long", "buyer": "long", "street": "string"}
+    tables = {
+        name: {"sql": f"select {sql}", "columns": {"customer_id" if name == "either" else "buyer": "long"}}
+        for name, sql in selects.items()
+    }
+    for table in tables.values():
+        table["columns"]["street"] = "string"
     house.product(tables)
     house.land(change("c", 1, order(1, 42)), change("c", 2, order(5, 7)), table="orders")
     house.land(*(change("c", n, {"parcel": n, "order_no": n}) for n in (1, 5)), table="parcels")
+    house.land(*(change("c", n, {"customer_id": n, "tier": "gold"}) for n in (7, 42)), table="tiers")
     house.run()
     house.product({name: table | {"checks": {"never": {"sql": "select 1"}}} for name, table in tables.items()})
 
-    assert len(forget(house).blocked) == len(selects)
+    assert len(forget(house).blocked) == len(tables)
 
     assert files_with(house, "Wren Lane") == []
-    for name in selects:
-        rows = house.gold(f"select * exclude updated_at from test_mart.{name} order by 1")
-        assert rows == [(1, None, None), (5, 7, "2 Oak Road")]
+    for name in tables:
+        assert house.gold(f"select * exclude updated_at from test_mart.{name}") == [(7, "2 Oak Road")]
+
+    house.product(tables)
+    house.run()
+    assert house.gold("select buyer from test_mart.optional order by 1") == [(7,), (None,)]
 
 
 @pytest.mark.parametrize("name", ["party", "customer_id"])
