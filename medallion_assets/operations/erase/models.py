@@ -24,6 +24,8 @@ from medallion_assets.layers.suppression.subjects import Subjects
 from medallion_assets.runtime.workspace import Workspace
 from medallion_resources.errors import MedallionError
 
+_Marks = set[tuple[str | None, str | None]]  # each a `subject` and a `pii`
+
 
 def with_inherited_marks(project: Project, model: ModelTable) -> dict[str, Column]:
     """A column has the `subject` and `pii` of an input's that it copies, or comes from under the same name and type."""
@@ -44,14 +46,14 @@ def _marked_columns(
     lineage, copies = model_lineage(model, project.tables), copied_columns(model, project.tables, certain=True)
     possible_copies = copied_columns(model, project.tables, certain=False)
 
-    def marks_of(origins: Iterable[Origin]) -> set[tuple[str | None, str | None]]:
+    def marks_of(origins: Iterable[Origin]) -> _Marks:
         found = [inputs.get(short, {}).get(name) for short, name in origins]
         return {(each.subject, each.pii) if each else (None, None) for each in found}
 
     def marked(name: str, column: Column) -> Column:
         origins = lineage.get(name, {(short, name) for short in inputs})
         alike = [inputs[short][name] for short, each in origins if each == name and name in inputs.get(short, ())]
-        marks = {(each.subject, each.pii) for each in alike if each.type == column.type or each.pii == "token"}
+        marks: _Marks = {(each.subject, each.pii) for each in alike if each.type == column.type or each.pii == "token"}
         # Any table may have an `id`.
         if name != "id":
             marks.discard((None, None))
