@@ -30,8 +30,9 @@ _UTF8 = (
     r"^(?:[\x00-\x7f]|[\xc2-\xdf][\x80-\xbf]|\xe0[\xa0-\xbf][\x80-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]{2}"
     r"|\xed[\x80-\x9f][\x80-\xbf]|\xf0[\x90-\xbf][\x80-\xbf]{2}|[\xf1-\xf3][\x80-\xbf]{3}|\xf4[\x80-\x8f][\x80-\xbf]{2})*$"
 )
-# After one bad row, `try` takes its 2,048 neighbours one by one. Most bad rows are cut short, and easy to leave out.
-_UNCUT = "case when suffix(text, '}') then text when json_valid(text) then text end"
+_VALID_TEXT = "case when json_valid(text) then text end"
+# Most bad rows are cut short, and can be left out without parsing the others twice.
+_UNCUT_TEXT = f"case when suffix(text, '}}') then text else {_VALID_TEXT} end"
 
 
 def pointer(*names: str) -> str:
@@ -41,6 +42,11 @@ def pointer(*names: str) -> str:
 def path_names(path: str) -> tuple[str, ...]:
     """`lines[0].sku` as its steps."""
     return tuple(re.sub(r"\[(\d+)\]", r".\1", path).split("."))
+
+
+def has_character(text: pl.Series, character: str) -> pl.Series:
+    """Polars searches bytes for a single one twice as fast as it does text."""
+    return text.cast(pl.Binary).bin.contains(character.encode())
 
 
 def as_text(payloads: pl.Series) -> tuple[pl.Series, pl.Series]:
@@ -74,7 +80,7 @@ def _with_trailing_comma(text: pl.Series) -> pl.Series:
 
 def _too_deep(text: pl.Series, limit: int) -> pl.Series:
     # A level of objects takes five bytes at least. That, and counting brackets, clears nearly every record.
-    suspects = ((text.str.len_bytes() > 5 * limit) | text.str.contains("[", literal=True)).arg_true()
+    suspects = ((text.str.len_bytes() > 5 * limit) | has_character(text, "[")).arg_true()
     opened = text[suspects].str.count_matches("{", literal=True) + text[suspects].str.count_matches("[", literal=True)
     suspects = suspects.filter(opened > limit)
     if suspects.is_empty():
@@ -133,7 +139,7 @@ def kinds(text: pl.Series, pointers: Sequence[str]) -> pl.DataFrame:
 
 def field_names(text: pl.Series, at: str) -> pl.Series:
     """The names of the object at a pointer, as a JSON array."""
-    return _query(text, f"to_json(try(json_keys({_UNCUT}, {duck.literal(at or '$')})))").to_series().cast(pl.String)
+    return _parsed(text, "json_keys", duck.literal(at or "$"), "to_json(found)").to_series().cast(pl.String)
 
 
 def repeats_any(text: pl.Series, at: str, names: Collection[str]) -> pl.Series:
@@ -161,7 +167,7 @@ def unquoted(values: pl.Series) -> tuple[pl.Series, pl.Series]:
     """`unquote`, and which of the values were strings."""
     # That takes too much only of a string with an escape, which is decoded anew.
     text, quoted, nulls = values.str.strip_chars('"'), values.str.starts_with('"'), values.eq_missing("null")
-    if quoted.any() and len(escaped := (quoted & text.str.contains("\\", literal=True)).arg_true()):
+    if quoted.any() and len(escaped := (quoted & has_character(text, "\\")).arg_true()):
         text = text.scatter(escaped, values[escaped].str.json_decode(pl.String))
     return text.set(nulls, None) if nulls.any() else text, quoted
 
@@ -198,7 +204,7 @@ def _at_pointers(text: pl.Series, function: str, pointers: Sequence[str]) -> pl.
     if text.null_count() == len(text):
         return text.is_not_null().to_frame(VALID).with_columns(pl.lit(None, pl.String).alias(at) for at in pointers)
     columns = ["found is not null", *(f"found[{place}]" for place in range(1, len(pointers) + 1))]
-    found = _query(text, f"try({function}({_UNCUT}, {_list(pointers)}))", ", ".join(columns))
+    found = _parsed(text, function, _list(pointers), ", ".join(columns))
     found.columns = [VALID, *pointers]
     return found
 
@@ -209,6 +215,14 @@ def _list(pointers: Sequence[str]) -> str:
         "$" + each.replace("/", ".") if re.fullmatch(r"(/[A-Za-z_]\w*)*", each, re.ASCII) else each for each in pointers
     ]
     return f"[{', '.join(map(duck.literal, paths))}]"
+
+
+def _parsed(text: pl.Series, function: str, paths: str, columns: str) -> pl.DataFrame:
+    """`found` is null for invalid text. DuckDB's `try` would take the 2,048 rows around a bad one singly."""
+    try:
+        return _query(text, f"{function}({_UNCUT_TEXT}, {paths})", columns)
+    except duckdb.InvalidInputException:
+        return _query(text, f"{function}({_VALID_TEXT}, {paths})", columns)
 
 
 def _query(text: pl.Series, expression: str, columns: str = "found") -> pl.DataFrame:

@@ -210,6 +210,8 @@ class View:
 
     def matching(self, wanted: pl.DataFrame, *, with_path: bool = False, with_place: bool = False) -> pl.LazyFrame:
         """The rows that equal one of these on its columns."""
+        if not self.files:
+            return self.scan(with_path=with_path, with_place=with_place)
         wanted = wanted.cast({name: self.spec.schema[name] for name in wanted.columns}, strict=False).drop_nulls()
         files = self.holding(wanted)
         rows = files.scan(with_path=with_path, with_place=with_place)

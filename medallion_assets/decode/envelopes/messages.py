@@ -15,6 +15,7 @@ from medallion_assets.decode.envelopes.unwrapped import rewrapped
 
 Keys = Literal["all", "of deletes", "none"]
 TOTAL = "total"  # the `_encoding` of a totals row, which is a control message
+_START_OF_INSERT, _START_OF_OTHERS = b'{"before":null,"after":{', b'{"before":{'
 
 
 def groups(rows: pl.DataFrame, *names: str) -> dict[tuple[Any, ...], pl.DataFrame]:
@@ -109,9 +110,8 @@ def _opened(records: pl.DataFrame, contract: SourceContract, keys: Keys) -> pl.D
     if not contract.kind.is_log:
         return _out_of_wrappers(messages, contract, keys)
     # What starts as Debezium's own envelope does need not be searched for a wrapper or another layout.
-    is_bare = text.str.starts_with('{"before":null,"after":{').fill_null(False)
-    others = (~is_bare).arg_true()
-    is_bare.scatter(others, text[others].str.starts_with('{"before":{').fill_null(False))
+    start = text.cast(pl.Binary).bin.head(len(_START_OF_INSERT))
+    is_bare = (start.bin.starts_with(_START_OF_INSERT) | start.bin.starts_with(_START_OF_OTHERS)).fill_null(False)
     is_bare &= contract.framing not in ("wrapper", "kcat")
     messages = messages.with_columns(_is_bare=is_bare)
     if is_bare.all():

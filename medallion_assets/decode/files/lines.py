@@ -128,11 +128,11 @@ def records_in(block: bytes, lines_before: int) -> tuple[pl.DataFrame, int]:
 
 def _numbered(payloads: pl.Series, lines_before: int) -> pl.DataFrame:
     numbers = pl.int_range(lines_before + 1, lines_before + 1 + len(payloads), dtype=pl.Int64)
-    rows = payloads.to_frame("payload").with_columns(_line=numbers, _is_object=pl.col("payload").bin.starts_with(b"{"))
-    is_object = rows.drop_in_place("_is_object")
-    if is_object.all():
+    rows = payloads.to_frame("payload").with_columns(_line=numbers)
+    # White space sorts before all that is printed, and to compare reads less than `starts_with` does.
+    odd = rows.filter(pl.col("payload") < b"!")
+    if odd.is_empty():
         return rows
-    odd = rows.filter(~is_object)
     blank = odd.filter(pl.Series(pc.match_substring_regex(odd["payload"].to_arrow(), r"^[ \t\r\x1a]*$")))
     return rows.filter(~pl.col("_line").is_in(blank["_line"].implode()))
 

@@ -25,6 +25,7 @@ TOO_DENSE = f"to over {MAX_EXPANSION} times its size, or over {MAX_FILE_BYTES >>
 NAME_THE_CHARSET = "Save it as UTF-8, or name its character set with `charset`, such as windows-1252"
 
 _MAX_BLOCK_LINES = 1 << 20
+_SAMPLE_STEP = 4093  # a prime, so that lines of one length do not fall into step with it
 
 
 class CutShortError(RefusedFileError):
@@ -115,7 +116,8 @@ def blocks(stream: IO[bytes], size: int) -> Iterator[bytes]:
 
 def has_too_many_lines(block: bytes) -> bool:
     # A sample clears nearly every block, and spares counting all of it.
-    return block[::251].count(b"\n") * 251 > _MAX_BLOCK_LINES and block.count(b"\n") > _MAX_BLOCK_LINES
+    estimate = block[::_SAMPLE_STEP].count(b"\n") * _SAMPLE_STEP
+    return estimate > _MAX_BLOCK_LINES and block.count(b"\n") > _MAX_BLOCK_LINES
 
 
 def is_plain_utf8(head: bytes, charset: str | None) -> bool:

@@ -52,9 +52,9 @@ def to_float(text: pl.Series, kind: pl.DataType) -> Typed:
 
 def refusing_shortened(typed: Typed, text: pl.Series, quoted: pl.Series) -> Typed:
     """A spreadsheet saves a cell of twelve digits or more as 1.23457E+11. In JSON, such a bare number is exact."""
-    suspect = quoted & text.str.contains("E+", literal=True)
-    if not suspect.any():
+    if not (quoted & json_text.has_character(text, "E")).any():
         return typed
+    suspect = quoted & text.str.contains("E+", literal=True)
     exponent = pl.col("exponent").cast(pl.Int64, strict=False)
     is_short = (exponent >= 11) & (pl.col("fraction").str.len_bytes() < exponent)
     parts = text.str.extract_groups(_PARTS).struct.unnest()

@@ -26,6 +26,7 @@ _Side = Callable[[str], pl.Expr]
 
 def in_log_order(changes: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
     """Sorting by text is slow, so only the keys whose changes arrived out of order are sorted by position."""
+    changes = changes.rechunk()  # picking rows out of several chunks is far slower than this copy
     # Polars sorts by two 64-bit numbers five times as fast as by three, or by a wider one.
     arrival = pl.col("_batch") * (pl.col("_ordinal").max() + 1) + pl.col("_ordinal")
     places = changes.select(*key, *LOG_ORDER).with_row_index("_row").sort(*key, arrival)
@@ -55,7 +56,7 @@ def in_source_order(changes: pl.DataFrame, key: Sequence[str], shared: Sequence[
 def disputed_events(changes: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
     """From log order: the keys with two changes in one binlog event whose rows and arrival disagree, and the event."""
     if not (changes["_position"].str.len_bytes() == BINLOG_POSITION_LENGTH).any():
-        changes = changes.clear()
+        return pl.DataFrame(schema={name: changes.schema[name] for name in key} | {"_event": pl.String()})
     rows = _places_where(changes, key, IS_IN_BINLOG).with_columns(_event=BINLOG_EVENT)
     return rows.filter(~starts_key([*key, "_event"]), ARRIVAL.shift(1) > ARRIVAL).select(*key, "_event")
 

@@ -29,8 +29,11 @@ def find_repeats(changes: pl.DataFrame, key: Sequence[str], columns: Mapping[str
         same_before = ~pl.struct("_identity", "_before_hash").is_first_distinct()
         seen &= same_before | pl.col("_before_hash").has_nulls().over("_identity")
     rows = rows.with_row_index("_row").with_columns(_seen=seen)
-    genuine = pl.concat([_values_that_come_back(rows, key), _statements_that_recur(rows, key)])
-    return repeats.scatter(tied, rows["_seen"].scatter(genuine, False))
+    is_repeat = rows["_seen"]
+    if rows.select((~IS_PLACED | MAY_BE_SHARED).any()).item():
+        genuine = pl.concat([_values_that_come_back(rows, key), _statements_that_recur(rows, key)])
+        is_repeat = is_repeat.scatter(genuine, False)
+    return repeats.scatter(tied, is_repeat)
 
 
 def _statements_that_recur(rows: pl.DataFrame, key: Sequence[str]) -> pl.Series:
