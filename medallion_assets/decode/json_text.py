@@ -6,6 +6,7 @@ DuckDB does the parsing, since one bad line does not fail its neighbours there.
 import json
 import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
@@ -219,10 +220,10 @@ def _list(pointers: Sequence[str]) -> str:
 
 def _parsed(text: pl.Series, function: str, paths: str, columns: str) -> pl.DataFrame:
     """`found` is null for invalid text. DuckDB's `try` would take the 2,048 rows around a bad one singly."""
-    try:
+    # Its error quotes the text, and cannot be decoded if the quote ends within a character.
+    with suppress(duckdb.InvalidInputException, UnicodeDecodeError):
         return _query(text, f"{function}({_UNCUT_TEXT}, {paths})", columns)
-    except duckdb.InvalidInputException:
-        return _query(text, f"{function}({_VALID_TEXT}, {paths})", columns)
+    return _query(text, f"{function}({_VALID_TEXT}, {paths})", columns)
 
 
 def _query(text: pl.Series, expression: str, columns: str = "found") -> pl.DataFrame:
@@ -241,4 +242,6 @@ def _database() -> duckdb.DuckDBPyConnection:
     database = duck.connect(threads=1)
     # Polars takes string views as they are.
     database.execute("set global arrow_output_version = '1.4'; set global produce_arrow_string_view = true").fetchall()
+    # These queries have nothing to optimise, and most are small.
+    database.execute("set global enable_optimizer = false").fetchall()
     return database

@@ -9,25 +9,20 @@ from medallion_assets.lake.view import View
 
 CHUNK_ROWS = 160_000
 CHUNK_STORED_BYTES = 4 << 20
+CHUNK_BLOCKS = 2
 
 
-def chunks_of(bronze: View) -> Iterator[View]:
-    """A file of this size is one block of input, so two are still small unpacked, and share a chunk's fixed cost."""
-    waiting = None
+def chunks_of(bronze: View, blocks: int = CHUNK_BLOCKS) -> Iterator[View]:
+    """A file of this size is one block of input, so a few are still small unpacked, and share a chunk's fixed cost."""
+    waiting = bronze.of(())
     for part in bronze.in_parts(CHUNK_ROWS, CHUNK_STORED_BYTES):
-        is_block = len(part.files) == 1 and part.files[0].file_size_in_bytes < 2 * CHUNK_STORED_BYTES
-        if waiting and is_block and waiting.rows + part.rows <= CHUNK_ROWS:
-            yield waiting.plus(part.files)
-            waiting = None
-            continue
-        if waiting:
+        joined = waiting.plus(part.files)
+        are_blocks = all(file.file_size_in_bytes < 2 * CHUNK_STORED_BYTES for file in joined.files)
+        if waiting.files and not (are_blocks and len(joined.files) <= blocks and joined.rows <= CHUNK_ROWS):
             yield waiting
-            waiting = None
-        if is_block:
-            waiting = part
-        else:
-            yield part
-    if waiting:
+            joined = part
+        waiting = joined
+    if waiting.files:
         yield waiting
 
 

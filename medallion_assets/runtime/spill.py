@@ -22,6 +22,7 @@ from medallion_resources.errors import MedallionError
 from medallion_resources.iceberg import Warehouse, readable, scan_options
 
 _ROW_GROUP_BYTES = 1 << 20  # the least that is fetched for a slice
+_VIEW_BYTES = 16
 _HELD_FILES = 128  # well within any limit on open files
 
 
@@ -58,7 +59,7 @@ class Spiller(ABC):
         if not frames:
             return []
         spill, starts = self.put(pl.concat(frames)), accumulate(map(len, frames), initial=0)
-        return [Slice(spill, at, each.height, each.estimated_size()) for at, each in zip(starts, frames, strict=False)]
+        return [Slice(spill, at, each.height, size_in_memory(each)) for at, each in zip(starts, frames, strict=False)]
 
 
 class LocalSpiller(Spiller):
@@ -71,7 +72,7 @@ class LocalSpiller(Spiller):
     def put(self, rows: pl.DataFrame) -> Spill:
         with self._lock:
             self._rows_left -= rows.height
-            self._bytes_left -= rows.estimated_size()
+            self._bytes_left -= size_in_memory(rows)
             if self._rows_left >= 0 and self._bytes_left > 0:
                 return _Held(detached(rows))
         # The first column stays, since a frame with none has no rows.
@@ -136,6 +137,12 @@ class Scratch:
         threading.Thread(target=held.close).start()
         if self.lake.cluster:
             self.lake.store.clear(self._in_store)
+
+
+def size_in_memory(rows: pl.DataFrame) -> float:
+    """Polars leaves out the view that each text has, null or not, which is most of a table of many short ones."""
+    texts = [column for column in rows if column.dtype in (pl.String, pl.Binary) and column.count()]
+    return rows.estimated_size() + _VIEW_BYTES * rows.height * len(texts)
 
 
 def detached(rows: pl.DataFrame) -> pl.DataFrame:

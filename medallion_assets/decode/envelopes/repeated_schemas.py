@@ -13,6 +13,7 @@ from medallion_assets.decode import json_text
 from medallion_assets.decode.envelopes.lookalikes import WRAPPER_FIELDS
 
 _SAMPLE_ROWS = 16
+_SLICE_ROWS = 4000
 _WORTH_BYTES = 200
 _LEAD_BYTES = 20
 _OPENING, _IN_WRAPPER = '{"schema":', ',"value":'
@@ -57,7 +58,11 @@ def values_of(payloads: pl.Series, schema: Schema) -> pl.DataFrame:
     is_bare = text.str.starts_with(_OPENING)
     before = _before(text.set(is_bare, None), _IN_WRAPPER + _OPENING)
     rest = f'{schema.spelling},"payload":'
-    value = _between(text.str.strip_prefix(before), _IN_WRAPPER + _OPENING + rest, "}}")
+    # A slice at a time, since stripping copies each record's schema.
+    slices = pl.DataFrame({"text": text, "before": before}).iter_slices(_SLICE_ROWS)
+    tails = (each["text"].str.strip_prefix(each["before"]) for each in slices)
+    values = [_between(tail, _IN_WRAPPER + _OPENING + rest, "}}") for tail in tails]
+    value = pl.concat([text.clear(), *values], rechunk=True)
     if is_bare.any():
         value = value.fill_null(_between(text, _OPENING + rest, "}"))
     value = json_text.screen(value.cast(pl.Binary), within=2)[0]

@@ -1,7 +1,7 @@
 """Which Bronze records a run splits: those above the mark, or some below it again. `retain_rows` limits that."""
 
 import datetime as dt
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import polars as pl
@@ -9,11 +9,15 @@ import polars as pl
 from medallion_assets.contract.days import Day, date_of, in_order
 from medallion_assets.contract.source_columns import IDENTITY
 from medallion_assets.contract.source_tables import Source
+from medallion_assets.decode.envelopes.repeated_schemas import schemas_in
 from medallion_assets.lake.horizon import below, removed_from
+from medallion_assets.lake.lake import Lake
 from medallion_assets.lake.table import Table
 from medallion_assets.lake.view import View
 from medallion_assets.layers.bronze.progress import BronzeProgress
 from medallion_assets.layers.silver.progress import SilverProgress
+from medallion_assets.runtime import tasks
+from medallion_assets.runtime.chunks import CHUNK_BLOCKS, chunks_of
 from medallion_resources.errors import MedallionError
 
 
@@ -31,6 +35,12 @@ class Intake:
     @property
     def files(self) -> View:
         return self._new_files if self.redo is None else self.bronze.holding(self.redo)
+
+    def chunks(self, lake: Lake) -> Iterator[View]:
+        """Records that each repeat Connect's schema leave little once it is cut out, so twice as much fits."""
+        files = self.files
+        is_roomy = len(files.files) > CHUNK_BLOCKS and tasks.one(lake, _starts_with_schemas, files)
+        return chunks_of(files, 2 * CHUNK_BLOCKS if is_roomy else CHUNK_BLOCKS)
 
     def new_records(self) -> pl.LazyFrame:
         return self._new_files.scan().filter(self._is_new)
@@ -61,6 +71,11 @@ class Intake:
     @property
     def _is_new(self) -> pl.Expr:
         return pl.col("_batch").is_between(self.mark + 1, self.last_batch)
+
+
+def _starts_with_schemas(bronze: View) -> bool:
+    first = bronze.of(bronze.files[:1]).scan().select("payload").head(1).collect()
+    return bool(schemas_in(first["payload"]))
 
 
 def refuse_removed_days(source: Source, progress: SilverProgress, days: Collection[Day]) -> None:

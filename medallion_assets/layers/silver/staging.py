@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from medallion_assets.lake.collector import Collected
-from medallion_assets.runtime.spill import LocalSpiller, Scratch, Slice, Spiller, detached, read_together
+from medallion_assets.runtime.spill import LocalSpiller, Scratch, Slice, Spiller, detached, read_together, size_in_memory
 
 BUCKET_ROWS = 200_000
 BUCKET_BYTES = 96 << 20
@@ -126,5 +126,5 @@ class Staging:
             lead = next(name for name in names if 2 * counts[name] >= max(counts.values()))
         rows = rows.sort(lead)
         sample = detached(rows.select(self._key).gather_every(_SAMPLE_EVERY))
-        whole = Slice(self._spiller.put(rows), 0, rows.height, rows.estimated_size())
+        whole = Slice(self._spiller.put(rows), 0, rows.height, size_in_memory(rows))
         return _Part(whole, lead, sample, _SAMPLE_EVERY, rows[lead][-1])

@@ -33,7 +33,7 @@ from medallion_assets.layers.silver.work import Quarantined, RangeResult, RangeT
 from medallion_assets.runtime import tasks, token_keys
 from medallion_assets.runtime.allocator import release_freed_memory
 from medallion_assets.runtime.audit import Audit
-from medallion_assets.runtime.chunks import CHUNK_ROWS, chunks_of
+from medallion_assets.runtime.chunks import CHUNK_ROWS
 from medallion_assets.runtime.declared_checks import State, run_declared_checks
 from medallion_assets.runtime.outcome import Outcome, TableOutcome
 from medallion_assets.runtime.parallel import WORKERS, map_ordered
@@ -230,7 +230,7 @@ class _Run:
         if already_split and intake.redo is not None:
             results = map_ordered(partial(work.take_split, merger, spiller), already_split.of(intake.redo))
         else:
-            chunks = (chunk.files for chunk in chunks_of(intake.files))
+            chunks = (chunk.files for chunk in intake.chunks(lake))
             results = tasks.each(lake, partial(work.split_chunk, merger, spiller, intake), chunks)
         unknown: set[str] = set()
         refused: list[list[Slice]] = [[]]

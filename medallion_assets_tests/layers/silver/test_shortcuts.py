@@ -8,9 +8,12 @@ import pytest
 
 from medallion_assets.contract.project import load_project
 from medallion_assets.decode import json_text
-from medallion_assets.decode.envelopes import framing, messages
+from medallion_assets.decode.envelopes import framing, messages, repeated_schemas
 from medallion_assets.decode.envelopes.repeated_schemas import schemas_in, shortened, values_of
 from medallion_assets.decode.json_layout import Layout
+from medallion_assets.lake.view import View
+from medallion_assets.layers.bronze import batches
+from medallion_assets.layers.silver import work
 from medallion_assets_tests.layers.silver.splitting import Refused, fates, split
 from medallion_assets_tests.support import change
 
@@ -56,6 +59,7 @@ def records(kind, seed, count=600):
 @pytest.mark.parametrize("kind", ["debezium", "events"])
 @pytest.mark.parametrize("seed", [0, 1])
 def test_wrappers_and_repeated_schemas_are_read_as_they_are_the_long_way(house, monkeypatch, kind, seed):
+    monkeypatch.setattr(repeated_schemas, "_SLICE_ROWS", 70)
     lines = list(records(kind, seed))
     payloads = pl.Series(lines).cast(pl.Binary)
     assert shortened(payloads, schemas_in(payloads)).changed.sum() > len(lines) / 4
@@ -94,6 +98,17 @@ def test_rows_with_the_usual_layout_are_read_as_they_are_the_long_way(house, mon
     assert quick.rows.sort("_ordinal").equals(thorough.rows.sort("_ordinal"))
     assert quick.quarantine.sort("_ordinal").equals(thorough.quarantine.sort("_ordinal"))
     assert "more" in quick.unknown_fields == thorough.unknown_fields
+
+
+@pytest.mark.parametrize("letter", ["a", "é", "東", "🙂", "\0"])
+@pytest.mark.parametrize("padding", range(4))
+def test_broken_json_that_ends_as_an_object_does_costs_only_its_own_row(letter, padding):
+    """DuckDB's error quotes the start of the text, cut at some byte."""
+    texts = [json.dumps({"id": number}) for number in range(5000)]
+    texts[4321] = f'{{"{"x" * padding}{letter * 200}" 1}}'
+    found = json_text.extract(pl.Series(texts), ["/id"])
+    assert found.rows() == [(False, None) if number == 4321 else (True, str(number)) for number in range(5000)]
+    assert json_text.field_names(pl.Series(texts[4320:4322]), "").to_list() == ['["id"]', None]
 
 
 def as_connect_writes(value):
@@ -185,3 +200,18 @@ def test_no_repeated_or_unknown_field_hides_behind_the_length_of_the_others(hous
     known = [line for line, each in zip(lines, given, strict=True) if set(each) <= {"v", "w", "é/\t"}]
     odd_one = '{"id":1,"v":1.50000,"":0}'  # as long as it would be without the unknown field, with its zeros
     assert split(house, columns, [*known, odd_one], format="events").unknown_fields == {""}
+
+
+@pytest.mark.parametrize(("has_schema", "blocks"), [(False, [2, 2, 1]), (True, [4, 1])])
+def test_a_chunk_has_more_blocks_only_if_its_records_repeat_a_schema(house, monkeypatch, has_schema, blocks):
+    monkeypatch.setattr(batches, "CHUNK_ROWS", 1)
+    house.source(COLUMNS)
+    for number in range(5):
+        value = change("c", number + 1, {"id": number, "v": "a"})
+        house.land(ENVELOPE | {"payload": value} if has_schema else value)
+    sizes, split_chunk = [], work.split_chunk
+    monkeypatch.setattr(View, "in_parts", lambda view, *limits: (view.of([file]) for file in view.files))
+    monkeypatch.setattr(work, "split_chunk", lambda *given: sizes.append(len(given[-1])) or split_chunk(*given))
+    house.run()
+    assert sorted(sizes, reverse=True) == blocks
+    assert house.rows("test_clean.t", "id") == [(number,) for number in range(5)]

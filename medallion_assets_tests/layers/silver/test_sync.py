@@ -390,3 +390,13 @@ def test_mysqls_whole_seconds_do_not_lose_to_an_incremental_snapshots_millisecon
     house.land(put("r", None, 1, "read", **read), put("r", None, 2, "read", **read))
     house.run()
     assert state(house) == expected
+
+
+def test_a_range_of_many_short_texts_is_bounded_by_the_memory_that_they_take(tmp_path, monkeypatch):
+    monkeypatch.setattr(staging, "BUCKET_BYTES", 1 << 20)
+    rows = pl.DataFrame({"id": range(4000)} | {f"flag_{number}": ["y", None] * 2000 for number in range(60)})
+    staged = staging.Staging(tmp_path, ["id"])
+    staged.add(rows)
+    ranges = [keys.read(keys.changes) for keys in staged.ranges()]
+    assert pl.concat(ranges).equals(rows)
+    assert max(part.to_arrow(compat_level=pl.CompatLevel.newest()).nbytes for part in ranges) < 1.1 * (1 << 20)
