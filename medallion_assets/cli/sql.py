@@ -89,11 +89,12 @@ def sql(
                 result = describe.with_required(result, name, _released(project) if shown is None else shown)
             if name:
                 result = describe.with_descriptions(result, name, descriptions)
-            if file_name and file:
-                _write(result, file_name, file)
-            else:
-                printers = {"table": rows.print_as_table, "csv": rows.print_as_csv, "json": rows.print_as_json}
-                printers[output](result)
+            printers = {"table": rows.print_as_table, "csv": rows.print_as_csv, "json": rows.print_as_json}
+            with duck.whole_errors():
+                if file_name and file:
+                    _write(result, file_name, file)
+                else:
+                    printers[output](result)
         except duckdb.Error as error:
             hint = ""
             if isinstance(error, duckdb.CatalogException) and not (all_layers or as_of or release or replay):

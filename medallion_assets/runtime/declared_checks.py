@@ -264,7 +264,8 @@ def query_check(
         if any(casts):
             names = map(duck.identifier, rows.columns)
             rows = rows.project(", ".join(f"#{n + 1}{casts[n]} as {name}" for n, name in enumerate(names)))
-        return sql.to_frame(rows.to_arrow_table())
+        with duck.whole_errors():
+            return sql.to_frame(rows.to_arrow_table())
 
 
 def _reused_connection() -> duckdb.DuckDBPyConnection:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
@@ -62,10 +63,22 @@ def bound(connection: duckdb.DuckDBPyConnection, select: str) -> duckdb.DuckDBPy
         raise
 
 
+@contextmanager
+def whole_errors() -> Iterator[None]:
+    """DuckDB may cut the value that an error quotes within a character, and then fails to decode its own message."""
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        if not re.match(rb"[\w ]+ Error: ", error.object):
+            raise
+        raise duckdb.Error(error.object.decode(errors="replace")) from None
+
+
 def streamed(connection: duckdb.DuckDBPyConnection, select: str, rows: int) -> Iterator[pa.Table]:
     """A select's result in parts, the first of which is empty."""
     try:
-        reader = bound(connection, select).to_arrow_reader(rows)
+        with whole_errors():
+            reader = bound(connection, select).to_arrow_reader(rows)
         yield reader.schema.empty_table()
         for batch in reader:
             yield pa.Table.from_batches([batch])

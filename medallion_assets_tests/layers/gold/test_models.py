@@ -4,7 +4,7 @@ from collections import defaultdict
 import pytest
 
 from medallion_assets_tests.shop import DAILY, FACT, ORDERS, day, money, open_shop, order, revenue
-from medallion_assets_tests.support import change
+from medallion_assets_tests.support import change, invoke
 from medallion_resources.errors import MedallionError
 
 BY_DAY = {"table": "test_clean.t", "by": "partition"}
@@ -158,3 +158,16 @@ def test_a_models_failure_quotes_no_row(house):
     with pytest.raises(MedallionError, match="Conversion Error") as raised:
         house.run()
     assert "someone" not in str(raised.value)
+
+
+def test_an_error_that_quotes_half_a_character_is_explained_as_any_other(house):
+    broken = "select id from test_clean.t where json_extract(v, 'a') = 1"
+    house.source({"id": "long", "v": "string"}, checks={"parses": {"sql": broken, "severity": "warn"}})
+    house.land(change("c", 1, {"id": 1, "v": f'{{"{"é" * 200}" 1}}'}))
+    (finding,) = house.run(may_block=True).findings("test_clean.t")
+    assert "Invalid Input Error (the value is left out" in finding.message
+    assert "The query failed: Invalid Input Error: Malformed" in invoke(house, "sql", "--all-layers", broken, status=2)
+    house.source({"id": "long", "v": "string"})
+    house.product({"parsed": {"sql": broken}})
+    with pytest.raises(MedallionError, match=r"Invalid Input Error \(the value is left out"):
+        house.run()
