@@ -231,9 +231,8 @@ def _query(text: pl.Series, expression: str, columns: str = "found") -> pl.DataF
     table = pa.table({"text": text.to_arrow(compat_level=pl.CompatLevel.newest())})
     with _database().cursor() as cursor:
         cursor.register("texts", table)
-        return pl.DataFrame(
-            cursor.sql(f"select {columns} from (select {expression} as found from texts)").to_arrow_table()
-        )
+        found = cursor.sql(f"select {columns} from (select {expression} as found from texts)")
+        return pl.DataFrame(found.to_arrow_table(max(1, len(text))))  # as one batch, which Polars need not join
 
 
 @cache

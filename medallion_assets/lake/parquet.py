@@ -24,8 +24,7 @@ from medallion_assets.lake.statistics import FileStatistics
 
 EPOCH = dt.date(1970, 1, 1)
 ROW_GROUP_ROWS = 65_536
-_PAGE_BYTES = 256 << 10  # a page is compressed while it is still in the processor's cache
-_SEARCHED_PAGE_BYTES = 32 << 10  # a search by key unpacks a whole page of each column for one row
+_NARROW_ROW_BYTES = 400
 _SAMPLE_ROWS, _SAMPLE_RUNS = 1000, 8
 _FEW_ROWS = 10 * _SAMPLE_ROWS
 _DICTIONARY_ROWS = 100  # with fewer, a dictionary's own page takes more than it saves
@@ -36,6 +35,16 @@ class _Partition(NamedTuple):
     date: dt.date | None = None
     region: str | None = None
     hour: int | None = None
+
+
+class _Pages(NamedTuple):
+    size: int
+    least_rows: int
+
+
+_BRONZE_PAGES = _Pages(256 << 10, 1024)  # a page is compressed while it is still in the processor's cache
+_WIDE_PAGES = _Pages(32 << 10, 1024)  # a search by key unpacks a whole page of each column for one row
+_NARROW_PAGES = _Pages(32 << 10, 4096)  # but zstd is slower on small pages of hashes
 
 
 @dataclass(frozen=True)
@@ -56,7 +65,8 @@ class ParquetWriter:
         start, all_rows = 0, None
         for partition, size in sizes.items():
             of_partition = rows.slice(start, size)
-            count = max(-(-size // file_rows), 1 + int(of_partition.estimated_size()) // file_bytes)
+            held_bytes = int(of_partition.estimated_size())
+            count, pages = max(-(-size // file_rows), 1 + held_bytes // file_bytes), self._pages(held_bytes // size)
             for part in of_partition.iter_slices(-(-size // count)):
                 if part.height >= _FEW_ROWS:
                     table = self._to_arrow(part)
@@ -64,7 +74,7 @@ class ParquetWriter:
                     # Converting costs more for each call than for each row, so small files share one.
                     all_rows = self._to_arrow(rows) if all_rows is None else all_rows
                     table = all_rows.slice(start, part.height)
-                yield self._write_file(table, partition, self._repeating_columns(part))
+                yield self._write_file(table, partition, self._repeating_columns(part), pages)
                 start += part.height
 
     def _by_partition(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, dict[_Partition, int]]:
@@ -79,7 +89,12 @@ class ParquetWriter:
         sizes = groups.with_columns(pl.col("_number").list.len())
         return rows[groups["_number"].explode()], {_Partition(*place): size for *place, size in sizes.iter_rows()}
 
-    def _write_file(self, table: pa.Table, partition: _Partition, repeating: list[str]) -> DataFile:
+    def _pages(self, row_bytes: int) -> _Pages:
+        if self.spec.layer == "bronze":
+            return _BRONZE_PAGES
+        return _NARROW_PAGES if row_bytes <= _NARROW_ROW_BYTES else _WIDE_PAGES
+
+    def _write_file(self, table: pa.Table, partition: _Partition, repeating: list[str], pages: _Pages) -> DataFile:
         spec, (date, region, hour) = self.spec, partition
         place = (date and (date - EPOCH).days, region, hour)
         folder = f"region={quote(str(region), safe='')}/" if spec.region else ""
@@ -93,7 +108,9 @@ class ParquetWriter:
                 compression="none" if self.spec.codec == "uncompressed" else self.spec.codec,
                 use_dictionary=repeating,
                 write_statistics=self._bounded_columns,
-                data_page_size=_SEARCHED_PAGE_BYTES if self.spec.layer != "bronze" else _PAGE_BYTES,
+                data_page_size=pages.size,
+                write_batch_size=pages.least_rows,
+                max_rows_per_page=ROW_GROUP_ROWS,
                 store_decimal_as_integer=True,
                 store_schema=False,
             )

@@ -77,7 +77,7 @@ class LocalSpiller(Spiller):
                 return _Held(detached(rows))
         # The first column stays, since a frame with none has no rows.
         constants = constant_columns(rows.drop(rows.columns[0]))
-        table = rows.drop(constants).rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
+        table = pa.table({column.name: _compact(column) for column in rows.drop(constants).rechunk()})
         path = self._folder / f"{uuid.uuid4()}.arrow"
         with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, table.schema) as writer:
             writer.write_table(table)
@@ -137,6 +137,13 @@ class Scratch:
         threading.Thread(target=held.close).start()
         if self.lake.cluster:
             self.lake.store.clear(self._in_store)
+
+
+def _compact(column: pl.Series) -> pa.Array:
+    """Text has no views then, which would point all over the file, and narrow offsets where those reach."""
+    if column.dtype == pl.String and column.estimated_size() < 1 << 31:
+        return column.to_arrow(compat_level=pl.CompatLevel.newest()).cast(pa.string())
+    return column.to_arrow(compat_level=pl.CompatLevel.oldest())
 
 
 def size_in_memory(rows: pl.DataFrame) -> float:

@@ -11,7 +11,7 @@ import polars as pl
 from medallion_assets.lake.collector import Collected
 from medallion_assets.runtime.spill import LocalSpiller, Scratch, Slice, Spiller, detached, read_together, size_in_memory
 
-BUCKET_ROWS = 200_000
+BUCKET_ROWS = 300_000
 BUCKET_BYTES = 96 << 20
 _SAMPLE_EVERY = 200
 _SORTABLE = (pl.Int32, pl.Int64, pl.String, pl.Date, pl.Datetime, pl.Decimal, pl.Binary)

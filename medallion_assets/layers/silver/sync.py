@@ -43,7 +43,7 @@ from medallion_assets.runtime.workspace import Workspace
 from medallion_resources.errors import MedallionError
 from medallion_resources.lake_format import FORMAT_VERSION
 
-# A range takes about 250 MB and seldom waits for the disk, so there is no thread to spare.
+# A range takes about 350 MB and seldom waits for the disk, so there is no thread to spare.
 _RANGES_AT_ONCE = max(2, WORKERS - 1)
 _Merge = Callable[[RangeTasks, KeyRange], RangeResult]
 
