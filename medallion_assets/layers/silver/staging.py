@@ -9,7 +9,15 @@ from typing import Any
 import polars as pl
 
 from medallion_assets.lake.collector import Collected
-from medallion_assets.runtime.spill import LocalSpiller, Scratch, Slice, Spiller, detached, read_together, size_in_memory
+from medallion_assets.runtime.spill import (
+    LocalSpiller,
+    Scratch,
+    Slice,
+    Spiller,
+    detached,
+    read_together,
+    size_in_memory,
+)
 
 BUCKET_ROWS = 300_000
 BUCKET_BYTES = 96 << 20
