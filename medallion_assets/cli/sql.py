@@ -84,13 +84,13 @@ def sql(
                 shown = [view.spec for view in views.values()]
             query, name = describe.with_described_name(connection, query)
             descriptions = _descriptions(connection, workspace) if name else {}
-            result = connection.sql(query)
-            if name and "null" in result.columns:
-                result = describe.with_required(result, name, _released(project) if shown is None else shown)
-            if name:
-                result = describe.with_descriptions(result, name, descriptions)
             printers = {"table": rows.print_as_table, "csv": rows.print_as_csv, "json": rows.print_as_json}
             with duck.whole_errors():
+                result = connection.sql(query)
+                if name and "null" in result.columns:
+                    result = describe.with_required(result, name, _released(project) if shown is None else shown)
+                if name:
+                    result = describe.with_descriptions(result, name, descriptions)
                 if file_name and file:
                     _write(result, file_name, file)
                 else:

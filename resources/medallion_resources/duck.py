@@ -57,7 +57,8 @@ def not_one_select(connection: duckdb.DuckDBPyConnection, text: str) -> str | No
 
 def bound(connection: duckdb.DuckDBPyConnection, select: str) -> duckdb.DuckDBPyRelation:
     try:
-        return connection.sql(select)
+        with whole_errors():
+            return connection.sql(select)
     except (duckdb.BinderException, duckdb.CatalogException):
         connection.execute(f"explain {select}").fetchall()  # fails the same way, and names the line
         raise

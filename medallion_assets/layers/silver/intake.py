@@ -20,6 +20,8 @@ from medallion_assets.runtime import tasks
 from medallion_assets.runtime.chunks import CHUNK_BLOCKS, chunks_of
 from medallion_resources.errors import MedallionError
 
+_SAMPLE_FILES = 6
+
 
 @dataclass(frozen=True)
 class Intake:
@@ -39,7 +41,7 @@ class Intake:
     def chunks(self, lake: Lake) -> Iterator[View]:
         """Records that each repeat Connect's schema leave little once it is cut out, so twice as much fits."""
         files = self.files
-        is_roomy = len(files.files) > CHUNK_BLOCKS and tasks.one(lake, _starts_with_schemas, files)
+        is_roomy = len(files.files) > CHUNK_BLOCKS and tasks.one(lake, _repeats_schemas, files)
         return chunks_of(files, 2 * CHUNK_BLOCKS if is_roomy else CHUNK_BLOCKS)
 
     def new_records(self) -> pl.LazyFrame:
@@ -73,9 +75,12 @@ class Intake:
         return pl.col("_batch").is_between(self.mark + 1, self.last_batch)
 
 
-def _starts_with_schemas(bronze: View) -> bool:
-    first = bronze.of(bronze.files[:1]).scan().select("payload").head(1).collect()
-    return bool(schemas_in(first["payload"]))
+def _repeats_schemas(bronze: View) -> bool:
+    """Going by the first record of a few files, spread over all."""
+    files = bronze.files
+    sample = [*files[:: 1 + len(files) // _SAMPLE_FILES], files[-1]]
+    first_records = (bronze.of([file]).scan().select("payload").head(1).collect() for file in sample)
+    return all(schemas_in(record["payload"]) for record in first_records)
 
 
 def refuse_removed_days(source: Source, progress: SilverProgress, days: Collection[Day]) -> None:

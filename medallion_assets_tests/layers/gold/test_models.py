@@ -166,7 +166,8 @@ def test_an_error_that_quotes_half_a_character_is_explained_as_any_other(house):
     house.land(change("c", 1, {"id": 1, "v": f'{{"{"é" * 200}" 1}}'}))
     (finding,) = house.run(may_block=True).findings("test_clean.t")
     assert "Invalid Input Error (the value is left out" in finding.message
-    assert "The query failed: Invalid Input Error: Malformed" in invoke(house, "sql", "--all-layers", broken, status=2)
+    for query in (broken, f"explain analyze {broken}"):
+        assert "failed: Invalid Input Error: Malformed" in invoke(house, "sql", "--all-layers", query, status=2)
     house.source({"id": "long", "v": "string"})
     house.product({"parsed": {"sql": broken}})
     with pytest.raises(MedallionError, match=r"Invalid Input Error \(the value is left out"):

@@ -202,13 +202,13 @@ def test_no_repeated_or_unknown_field_hides_behind_the_length_of_the_others(hous
     assert split(house, columns, [*known, odd_one], format="events").unknown_fields == {""}
 
 
-@pytest.mark.parametrize(("has_schema", "blocks"), [(False, [2, 2, 1]), (True, [4, 1])])
-def test_a_chunk_has_more_blocks_only_if_its_records_repeat_a_schema(house, monkeypatch, has_schema, blocks):
+@pytest.mark.parametrize(("with_schema", "blocks"), [([], [2, 2, 1]), ([0, 4], [2, 2, 1]), (range(5), [4, 1])])
+def test_a_chunk_has_more_blocks_only_if_its_records_repeat_a_schema(house, monkeypatch, with_schema, blocks):
     monkeypatch.setattr(batches, "CHUNK_ROWS", 1)
     house.source(COLUMNS)
     for number in range(5):
         value = change("c", number + 1, {"id": number, "v": "a"})
-        house.land(ENVELOPE | {"payload": value} if has_schema else value)
+        house.land(ENVELOPE | {"payload": value} if number in with_schema else value)
     sizes, split_chunk = [], work.split_chunk
     monkeypatch.setattr(View, "in_parts", lambda view, *limits: (view.of([file]) for file in view.files))
     monkeypatch.setattr(work, "split_chunk", lambda *given: sizes.append(len(given[-1])) or split_chunk(*given))
